@@ -1,0 +1,1 @@
+"""Saves energy by putting idle CPU cores to sleep."""

@@ -1,0 +1,1 @@
+"""gpenergyd and gpenergyctl: arguments in, text out."""

@@ -1,0 +1,236 @@
+"""Settings, their defaults, and the reading of gpenergyd.toml with its drop-ins."""
+
+import re
+import tomllib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct, inspect
+
+from gpenergyd.model.cpus import parse_cpus
+from gpenergyd.model.errors import InputError
+
+DEFAULT_FILE = Path("/etc/gpenergyd/gpenergyd.toml")
+MAX_FILE_BYTES = 1 << 20
+
+
+class PredictorConfig(Struct, frozen=True):
+    tick: Annotated[float, Meta(ge=0.05, le=60, description="Seconds between samples.")] = 1.0
+    rhythm: Annotated[
+        bool, Meta(description="Learn the daily and weekly rhythm, and have cores online ahead of it.")
+    ] = True
+
+
+class MigratorConfig(Struct, frozen=True):
+    mode: Annotated[
+        Literal["manage", "observe"],
+        Meta(description='"observe" decides and reports but changes nothing, as --dry-run does.'),
+    ] = "manage"
+    max_blocking: Annotated[
+        float,
+        Meta(
+            gt=0,
+            lt=1,
+            description="The share of arriving work that may find every active CPU busy. "
+            "This is the one knob that trades delay for energy.",
+        ),
+    ] = 0.10
+    min_active: Annotated[int, Meta(ge=1, description="Cores that always stay active.")] = 1
+    offline: Annotated[
+        Literal["auto", "always", "never"],
+        Meta(
+            description='Whether parked cores go offline. "auto" waits until this machine\'s meter shows '
+            "that it saves energy, and never offlines beside containers or KVM guests."
+        ),
+    ] = "auto"
+    offline_after: Annotated[
+        float, Meta(ge=0, le=1e7, description="Seconds that a core stays parked before it may go offline.")
+    ] = 300.0
+    offline_interval: Annotated[
+        float,
+        Meta(
+            ge=0,
+            le=1e7,
+            description="Seconds before the same core may go offline again. Coming online is never limited.",
+        ),
+    ] = 600.0
+    max_offline: Annotated[
+        float,
+        Meta(
+            ge=0,
+            le=1,
+            description="The share of cores that may be offline. A program started meanwhile counts only "
+            "the others.",
+        ),
+    ] = 0.5
+    steer_irqs: Annotated[
+        bool, Meta(description="Steer movable interrupts and unbound workqueues away from parked cores.")
+    ] = True
+
+
+class ProtectConfig(Struct, frozen=True):
+    cpus: Annotated[str, Meta(description='CPUs that are never parked, as a list such as "0-3,8".')] = ""
+    processes: Annotated[
+        tuple[str, ...],
+        Meta(description='Names of processes that are never re-pinned, as globs: "postgres*".'),
+    ] = ()
+    cgroups: Annotated[
+        tuple[str, ...],
+        Meta(
+            description="Cgroups whose processes, at any depth, are never re-pinned, as globs: "
+            '"system.slice/postgresql*".'
+        ),
+    ] = ()
+    irqs: Annotated[
+        tuple[Annotated[int, Meta(ge=0)] | str, ...],
+        Meta(description='Interrupts that are never steered, by number or by a glob of their name: "eth0*".'),
+    ] = ()
+
+    def __post_init__(self) -> None:
+        parse_cpus(self.cpus)
+
+
+class SavingsConfig(Struct, frozen=True):
+    experiments: Annotated[
+        bool, Meta(description="Where there is a meter, test whether parking and offlining save energy.")
+    ] = True
+
+
+class MetricsConfig(Struct, frozen=True):
+    textfile_dir: Annotated[
+        str, Meta(description="node_exporter's textfile directory, to write gpenergyd.prom in. Empty is off.")
+    ] = ""
+    port: Annotated[int, Meta(ge=0, le=65535, description="The port that serves /metrics. 0 is off.")] = 0
+    address: Annotated[str, Meta(description="The address that the port listens on.")] = "127.0.0.1"
+
+
+class Config(Struct, frozen=True):
+    predictor: PredictorConfig = PredictorConfig()
+    migrator: MigratorConfig = MigratorConfig()
+    protect: ProtectConfig = ProtectConfig()
+    savings: SavingsConfig = SavingsConfig()
+    metrics: MetricsConfig = MetricsConfig()
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One key, as errors and the manual describe it."""
+
+    section: str
+    key: str
+    description: str
+    allowed: str
+    is_text: bool
+
+    def value_in(self, config: Config) -> Any:
+        return getattr(getattr(config, self.section), self.key)
+
+
+def _allowed(kind: inspect.Type) -> str:
+    match kind:
+        case inspect.LiteralType():
+            return "one of " + ", ".join(f'"{value}"' for value in kind.values)
+        case inspect.IntType() | inspect.FloatType():
+            limits = {"above": kind.gt, "at least": kind.ge, "below": kind.lt, "at most": kind.le}
+            bounds = " and ".join(
+                f"{word} {limit:.10g}" for word, limit in limits.items() if limit is not None
+            )
+            return f"{'a whole number' if isinstance(kind, inspect.IntType) else 'a number'}, {bounds}"
+        case inspect.BoolType():
+            return "true or false"
+        case inspect.VarTupleType(item_type=inspect.StrType()):
+            return "a list of strings"
+        case inspect.VarTupleType():
+            return "a list of numbers and strings"
+    return "a string"
+
+
+def _settings() -> Iterator[Setting]:
+    for section in msgspec.structs.fields(Config):
+        for field in msgspec.structs.fields(section.type):
+            info = inspect.type_info(field.type)
+            assert isinstance(info, inspect.Metadata) and info.extra_json_schema
+            description = info.extra_json_schema["description"]
+            yield Setting(
+                section.name, field.name, description, _allowed(info.type), type(field.default) is str
+            )
+
+
+SETTINGS = {f"{setting.section}.{setting.key}": setting for setting in _settings()}
+
+
+def _setting(source: str, name: str) -> Setting:
+    if name in SETTINGS:
+        return SETTINGS[name]
+    section, key = name.partition(".")[0], name.rpartition(".")[2]
+    near = [known for known, setting in SETTINGS.items() if key == setting.key or section == setting.section]
+    raise InputError(f"{source}: unknown key {name}; allowed are {', '.join(near or SETTINGS)}")
+
+
+def _with(config: Config, source: str, name: str, value: object) -> Config:
+    setting = _setting(source, name)
+    sections = msgspec.to_builtins(config)
+    sections[setting.section][setting.key] = value
+    try:
+        return msgspec.convert(sections, Config)
+    except msgspec.ValidationError as error:
+        cause = f"{error.__cause__}; " if error.__cause__ else ""
+        raise InputError(f"{source}: {name} is {value!r}; {cause}it must be {setting.allowed}") from None
+
+
+def _read(path: Path) -> Iterator[tuple[str, object]]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE_BYTES + 1)
+        if len(text) > MAX_FILE_BYTES:
+            raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+        document = tomllib.loads(text)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        line = re.search(r"at line (\d+)", str(error))
+        quote = ": " + text.split("\n")[int(line[1]) - 1].strip()[:80] if line else ""
+        raise InputError(f"{path}: not valid TOML: {error}{quote}") from None
+    for section, table in document.items():
+        if isinstance(table, dict) and (table or section in Config.__struct_fields__):
+            yield from ((f"{section}.{key}", value) for key, value in table.items())
+        else:
+            yield section, table
+
+
+def _assignment(text: str) -> tuple[str, object]:
+    """Split KEY=VALUE. The value is TOML, but a string needs no quotes."""
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise InputError(f"--set {text}: expected KEY=VALUE, such as migrator.max_blocking=0.05")
+    # Every key is unique, so its section may be left out.
+    name = next((known for known, setting in SETTINGS.items() if setting.key == name), name)
+    if _setting("--set", name).is_text and not value.startswith(("'", '"')):
+        return name, value
+    try:
+        return name, tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return name, value
+
+
+def config_files(file: Path | None) -> list[Path]:
+    """The files that make up a configuration, in the order read. Only the default file may be absent."""
+    main = file or DEFAULT_FILE
+    drop_ins = sorted(main.parent.glob("conf.d/[!.]*.toml"))
+    return [main, *drop_ins] if file or main.exists() else drop_ins
+
+
+def load_config(files: Sequence[Path] = (), assignments: Sequence[str] = ()) -> Config:
+    """The defaults, overlaid by each file and then by each `KEY=VALUE`. Raises InputError."""
+    config = Config()
+    for path in files:
+        for name, value in _read(path):
+            config = _with(config, str(path), name, value)
+    for text in assignments:
+        config = _with(config, "--set", *_assignment(text))
+    return config

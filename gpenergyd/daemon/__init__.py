@@ -1,0 +1,1 @@
+"""The running service: its loop, signals, control socket and metrics."""

@@ -1,0 +1,1 @@
+"""The values that cross boundaries. Nothing here imports numpy at run time."""

@@ -1,0 +1,31 @@
+"""Failures that a user can put right. The commands print them as one message and exit with their status."""
+
+
+class UserError(Exception):
+    """Something could not be done. The message names the cause and, where there is one, the next step."""
+
+    exit_status = 1
+
+
+class InputError(UserError):
+    """A file, setting or argument is not acceptable."""
+
+    exit_status = 2
+
+
+class NotRunningError(UserError):
+    """No daemon answers."""
+
+    exit_status = 3
+
+
+class NotPermittedError(UserError):
+    """The caller lacks the rights."""
+
+    exit_status = 4
+
+
+class MissingExtraError(UserError):
+    """An optional dependency is not installed."""
+
+    exit_status = 5

@@ -1,0 +1,29 @@
+"""What the Controller wants the machine to look like."""
+
+from dataclasses import dataclass
+
+from gpenergyd.model.cpus import CpuSet
+from gpenergyd.model.forecast import Forecast
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """The desired state. `active`, `parked` and `offline` divide `Topology.cpus` between them."""
+
+    active: CpuSet
+    parked: CpuSet
+    offline: CpuSet
+    reason: str
+    """One sentence that tells an operator why."""
+    offline_note: str = ""
+    """One sentence on why parked cores are not going offline, naming the setting; or empty."""
+    enforce: bool = True
+    """False while the daemon only observes: the plan is reported, and the machine is left whole."""
+    demand: float = 0.0
+    """In CPUs, as last measured."""
+    blocking: float = 0.0
+    """The blocking rate expected under this plan."""
+    forecast: Forecast | None = None
+    """None until the first sample."""
+    ticks: int = 1
+    """How many ticks may pass before the next sample, provided that a burst would wake the daemon."""

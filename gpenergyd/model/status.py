@@ -1,0 +1,73 @@
+"""What the daemon reports. `gpenergyctl status --json` prints these fields."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+CpuState = Literal["active", "parked", "offline"]
+Mode = Literal["managing", "observing", "paused", "held"]
+
+
+@dataclass(frozen=True)
+class CpuStatus:
+    """Loads run from 0 to 1. An offline CPU's are 0."""
+
+    cpu: int
+    core: int
+    """The lowest CPU number among its siblings."""
+    package: int
+    state: CpuState
+    utilization: float
+    forecast: float
+    forecast_sd: float
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A change of plan, with the number of CPUs that it left in each state."""
+
+    time: float
+    """Unix seconds."""
+    active: int
+    parked: int
+    offline: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Moment:
+    """One tick, in CPUs: what was forecast for it, and what came."""
+
+    time: float
+    """Unix seconds."""
+    demand: float
+    forecast: float
+    forecast_sd: float
+    active: int
+
+
+@dataclass(frozen=True)
+class Status:
+    mode: Mode
+    """While observing, each CPU's state is the one that it would have."""
+    reason: str
+    cpus: tuple[CpuStatus, ...]
+    demand: float
+    """In CPUs, like the forecast."""
+    forecast: float
+    forecast_sd: float
+    blocking: float
+    max_blocking: float
+    watts: float | None
+    """Measured; None without a meter."""
+    notes: tuple[str, ...]
+    """Sentences on what holds the daemon back."""
+    repinned_threads: int
+    pid: int
+    ticks: int
+    """Counted since the start, like bursts and changes."""
+    bursts: int
+    changes: int
+    decisions: tuple[Decision, ...]
+    """The latest few, oldest first."""
+    history: tuple[Moment, ...]
+    """The latest ticks, oldest first. Empty unless asked for."""
