@@ -1,0 +1,48 @@
+"""The --scheduler option, which moves a command's fitting to a Dask cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import click
+
+from gpenergyd.cli.conventions import require_extra
+from gpenergyd.model.errors import InputError, UserError
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+CONNECT_SECONDS = 5
+
+scheduler_option = click.option(
+    "--scheduler",
+    metavar="ADDRESS",
+    help="Fit on the Dask cluster whose scheduler is at ADDRESS, such as tcp://head-node:8786.",
+)
+
+
+@contextmanager
+def connect(address: str | None) -> Iterator[Client | None]:
+    """A client of that scheduler, or None without an address. Either serves as a model's `executor`."""
+    if address is None:
+        yield None
+        return
+    require_extra("cluster", "distributed", "--scheduler")
+    from distributed import Client, KilledWorker
+    from distributed.client import FutureCancelledError
+
+    try:
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"--scheduler {address}: not an address like tcp://HOST:8786 ({error})") from None
+    except OSError:
+        raise UserError(f"no Dask scheduler answers at {address}; start one with: dask scheduler") from None
+    with client:
+        if not client.nthreads():
+            click.echo(f"Waiting for a worker. Start one with: dask worker {address}", err=True)
+        try:
+            yield client
+        except (KilledWorker, FutureCancelledError) as error:
+            raise UserError(f"the cluster at {address} could not finish the work: {error}") from None

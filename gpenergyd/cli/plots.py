@@ -1,0 +1,58 @@
+"""What every --plot does alike: early checks, one look, users' text kept as text, and a safe write."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from gpenergyd.cli.conventions import require_extra
+from gpenergyd.model.errors import InputError
+from gpenergyd.store import write_atomically
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FORMATS = (".png", ".svg", ".pdf")
+
+plot_option = click.option(
+    "--plot",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help=f"Draw the result in FILE ({', '.join(FORMATS)}).",
+)
+
+
+def check_plot(path: Path | None, *inputs: Path) -> None:
+    """Fail before any work is done if the plot, where one is asked for, could not be written."""
+    if path is None:
+        return
+    require_extra("plot", "matplotlib", "--plot")
+    if path.suffix.lower() not in FORMATS:
+        raise InputError(f"--plot {path}: the name must end in one of {', '.join(FORMATS)}")
+    if not path.parent.is_dir():
+        raise InputError(f"--plot {path}: there is no folder {path.parent}")
+    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
+        raise InputError(f"--plot {path}: that would overwrite the input")
+
+
+@contextmanager
+def figure(path: Path, width: float, height: float) -> Iterator[Figure]:
+    """A figure, sized in inches, that replaces `path` once the block has drawn it without an error."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    # With parse_math, a column named "$x^$" would be read as a formula.
+    style = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
+    with matplotlib.rc_context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        drawing = Figure(figsize=(width, height), dpi=120, layout="constrained")
+        yield drawing
+        content = BytesIO()
+        drawing.savefig(content, format=path.suffix[1:].lower())
+    write_atomically(path, content.getvalue())
