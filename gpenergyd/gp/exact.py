@@ -1,0 +1,89 @@
+"""The dense Gaussian process: O(n³), and the reference for every other model."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+import numpy as np
+
+from gpenergyd.gp import likelihood
+from gpenergyd.gp.kernels import Array, Kernel
+from gpenergyd.gp.model import Model, spread
+
+MAX_POINTS = 20_000  # a 3.2 GB matrix
+_ENTRIES = 2**18  # of the cross-covariance that are held at once
+
+
+class Posterior:
+    """A zero-mean process conditioned on (n, d) points X and their targets y."""
+
+    def __init__(self, kernel: Kernel, noise: float, X: Array, y: Array) -> None:
+        self.kernel, self.noise, self.X = kernel, noise, X
+        self.factor = likelihood.cholesky(covariance(kernel, X), noise)
+        self.weights = likelihood.solve(self.factor, y)
+
+    def mean(self, X: Array) -> Array:
+        return np.concatenate([self.kernel.matrix(part, self.X) @ self.weights for part in _parts(X, self.X)])
+
+    def predict(self, X: Array) -> tuple[Array, Array]:
+        """The mean, and the latent variance: that of the process, without noise."""
+        means, explained = [], []
+        for part in _parts(X, self.X):
+            cross = self.kernel.matrix(part, self.X)
+            white = likelihood.whiten(self.factor, cross.T)
+            means.append(cross @ self.weights)
+            explained.append(np.einsum("ij,ij->j", white, white))
+        return np.concatenate(means), np.maximum(self.kernel.diagonal(X) - np.concatenate(explained), 0.0)
+
+
+def _parts(X: Array, others: Array) -> list[Array]:
+    rows = max(64, _ENTRIES // len(others))
+    return [X[start : start + rows] for start in range(0, len(X), rows)]
+
+
+def covariance(kernel: Kernel, X: Array) -> Array:
+    """The upper triangle of kernel(X), which is all that `cholesky` reads, in strips that fit the cache."""
+    matrix = np.zeros((len(X), len(X)))
+    for start in range(0, len(X), 64):
+        matrix[start : start + 64, start:] = kernel.matrix(X[start : start + 64], X[start:])
+    return matrix
+
+
+class ExactGP(Model):
+    """Exact inference and maximum likelihood, for up to a few thousand points in any dimension."""
+
+    def __init__(
+        self,
+        kernel: Kernel | None = None,
+        noise: float | None = None,
+        *,
+        optimize: bool = True,
+        center: bool = True,
+        max_iter: int = 100,
+    ) -> None:
+        super().__init__(kernel, noise, optimize=optimize, center=center)
+        self.max_iter = max_iter
+
+    def _fit(self, X: Array, y: Array) -> None:
+        if len(X) > MAX_POINTS:
+            raise ValueError(
+                f"ExactGP takes at most {MAX_POINTS:,} points, not {len(X):,}: use PIC, DDM or FastGP"
+            )
+        kernel, noise = self._start(X, y)
+        if self.optimize:
+            start = likelihood.best_start(partial(likelihood.deviance, X=X, y=y), kernel, noise, X, spread(y))
+            objective = partial(likelihood.deviance_and_gradient, X=X, y=y)
+            kernel, noise = likelihood.learn(
+                objective, *start, count=len(y), spread=spread(y), max_iter=self.max_iter
+            )
+        self.kernel_, self.noise_ = kernel, noise
+        self._posterior = posterior = Posterior(kernel, noise, X.copy(), y)
+        deviance = float(y @ posterior.weights + 2 * np.log(posterior.factor.diagonal()).sum())
+        self.log_likelihood_ = -0.5 * (deviance + len(y) * math.log(2 * math.pi))
+
+    def _predict(self, X: Array, with_variance: bool) -> tuple[Array, Array | None]:
+        if not with_variance:
+            return self._posterior.mean(X), None
+        mean, latent = self._posterior.predict(X)
+        return mean, latent + self.noise_**2

@@ -1,0 +1,136 @@
+"""The exact likelihood, and learning by maximising it.
+
+With C = K + noise²·I, the deviance is yᵀC⁻¹y + ln det C: minus twice the log likelihood, less a constant.
+Its parameters are the kernel's `theta` followed by ln(noise).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy.linalg import lapack
+from scipy.optimize import minimize
+
+from gpenergyd.gp.kernels import Array, Kernel
+from gpenergyd.gp.model import ConvergenceError
+
+Objective = Callable[[Kernel, float], tuple[float, Array]]
+
+_REACH = math.log(1e4)  # how far a parameter may move from its start
+_LEAST_NOISE = 1e-4  # of the targets' spread: repeated points would otherwise drive it to zero
+_ROWS = 2**20  # entries of a gradient matrix that are held at once
+
+
+def pack(kernel: Kernel, noise: float) -> Array:
+    """All log parameters."""
+    return np.append(kernel.theta, math.log(noise))
+
+
+def unpack(kernel: Kernel, theta: Array) -> tuple[Kernel, float]:
+    """The inverse of `pack`, for a kernel of the same form."""
+    return kernel.with_theta(theta[:-1]), math.exp(theta[-1])
+
+
+def cholesky(covariance: Array, noise: float) -> Array:
+    """The lower factor of covariance + noise²·I. Overwrites `covariance`."""
+    covariance.flat[:: len(covariance) + 1] += noise**2
+    factor: Array
+    factor, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
+    if failed or not np.isfinite(factor.diagonal()).all():
+        raise ConvergenceError(
+            f"the covariance matrix is not positive definite with noise {noise:.3g}: "
+            "raise the noise, or check the kernel"
+        )
+    return factor
+
+
+def solve(factor: Array, values: Array) -> Array:
+    """C⁻¹·values, from C's lower factor."""
+    solution: Array = lapack.dpotrs(factor, values, lower=True)[0]
+    return solution
+
+
+def whiten(factor: Array, values: Array) -> Array:
+    """L⁻¹·values, for the lower factor L."""
+    solution: Array = lapack.dtrtrs(factor, values, lower=True)[0]
+    return solution
+
+
+def _deviance(factor: Array, y: Array, weights: Array) -> float:
+    return float(y @ weights + 2 * np.log(factor.diagonal()).sum())
+
+
+def deviance(kernel: Kernel, noise: float, X: Array, y: Array) -> float:
+    """The deviance of (n, d) points and centred targets."""
+    factor = cholesky(kernel.matrix(X, X), noise)
+    return _deviance(factor, y, solve(factor, y))
+
+
+def deviance_and_gradient(kernel: Kernel, noise: float, X: Array, y: Array) -> tuple[float, Array]:
+    """The deviance and its gradient, tr((C⁻¹ − ααᵀ)·∂C) with α = C⁻¹y."""
+    rows = max(1, _ROWS // len(X))
+    covariance, slopes = kernel.matrix_and_gradient(X, X) if rows >= len(X) else (kernel.matrix(X, X), None)
+    factor = cholesky(covariance, noise)
+    weights = solve(factor, y)
+    value = _deviance(factor, y, weights)
+    # ∂C is symmetric, so twice the one triangle that LAPACK fills stands for all of C⁻¹.
+    residual = lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T
+    residual *= 2
+    residual.flat[:: len(X) + 1] /= 2
+    residual -= np.outer(weights, weights)
+    if slopes is not None:
+        by_kernel = np.tensordot(slopes, residual)
+    else:
+        parts = (slice(start, start + rows) for start in range(0, len(X), rows))
+        by_kernel = np.sum(
+            [np.tensordot(kernel.gradient(X[part], X), residual[part]) for part in parts], axis=0
+        )
+    return value, np.append(by_kernel, 2 * noise**2 * residual.trace())
+
+
+def best_start(
+    cost: Callable[[Kernel, float], float], kernel: Kernel, noise: float, X: Array, spread: float
+) -> tuple[Kernel, float]:
+    """The given values, or whichever rescaling of them to the data has the lowest cost.
+
+    From a length far below the points' spacing, or a scale in the wrong unit, the gradient leads nowhere.
+    """
+    amplitude = spread / math.sqrt(float(kernel.diagonal(X[:100]).mean()))
+    starts = [(kernel, noise)]
+    starts += [(kernel.rescaled(amplitude, far), 0.3 * spread) for far in (1, 0.2, 0.03, 5, 30, 1e3, 1e-3)]
+
+    def cost_or_infinity(start: tuple[Kernel, float]) -> float:
+        try:
+            return cost(*start)
+        except ConvergenceError:
+            return math.inf
+
+    return min(starts, key=cost_or_infinity)
+
+
+def learn(
+    objective: Objective, kernel: Kernel, noise: float, *, count: int, spread: float, max_iter: int = 100
+) -> tuple[Kernel, float]:
+    """Minimise a deviance of `count` targets with root mean square `spread`, from the given values."""
+    start = pack(kernel, max(noise, _LEAST_NOISE * spread))
+    bounds = np.column_stack([start - _REACH, start + _REACH])
+    bounds[-1, 0] = math.log(_LEAST_NOISE * spread)
+    values: list[float] = []
+
+    def per_point(theta: Array) -> tuple[float, Array]:
+        try:
+            value, gradient = objective(*unpack(kernel, theta))
+        except ConvergenceError:
+            if not values:
+                raise
+            # A finite wall makes the line search step back, where infinity would end it.
+            return values[0] + 1, np.zeros_like(theta)
+        # Free of y's unit, so that the stopping rule is too.
+        values.append(value / count - 2 * math.log(spread))
+        return values[-1], gradient / count
+
+    options = {"maxiter": max_iter, "ftol": 1e-8}
+    best = minimize(per_point, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    return unpack(kernel, best.x)

@@ -1,0 +1,166 @@
+"""What every model shares: scikit-learn's conventions, checks of the input, and centring."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from abc import ABC, abstractmethod
+from typing import Any, Literal, Self, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpenergyd.gp.kernels import Array, Kernel, SquaredExponential, as_points
+
+
+class ConvergenceError(ValueError):
+    """A solver could not reach an answer that can be trusted."""
+
+
+class NotFittedError(ValueError, AttributeError):
+    """A model was used before `fit`."""
+
+
+def finite(name: str, values: ArrayLike) -> Array:
+    """`values` as floats, refusing NaN and infinity."""
+    if np.iscomplexobj(values):
+        raise ValueError(f"{name} must hold real numbers, not complex ones")
+    try:
+        array = np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of numbers: {error}") from None
+    if not np.isfinite(array).all():
+        row = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0, 0]
+        raise ValueError(f"{name} holds NaN or infinity, first in row {row}")
+    return array
+
+
+def spread(y: Array) -> float:
+    """The root mean square of centred targets, or 1 where they are all zero: a unit for scales and noise."""
+    return math.sqrt(float(y @ y) / len(y)) or 1.0
+
+
+def extent(X: Array) -> Array:
+    """The range of each input dimension, or 1 where it is constant: a unit for lengths."""
+    ranges = np.ptp(X, axis=0)
+    return np.where(ranges > 0, ranges, 1.0)
+
+
+class Model(ABC):
+    """A regressor. `noise` is a standard deviation; it and `kernel` are chosen from the data when None.
+
+    They are where learning starts, or with `optimize=False` the values used. With `center=False` the prior
+    mean is zero, not the mean of y. A subclass stores its constructor's arguments unchanged, by name.
+    """
+
+    kernel_: Kernel
+    noise_: float
+    mean_: float
+    n_features_in_: int
+
+    def __init__(
+        self,
+        kernel: Kernel | None = None,
+        noise: float | None = None,
+        *,
+        optimize: bool = True,
+        center: bool = True,
+    ) -> None:
+        self.kernel = kernel
+        self.noise = noise
+        self.optimize = optimize
+        self.center = center
+
+    @abstractmethod
+    def _fit(self, X: Array, y: Array) -> None:
+        """Set `kernel_` and `noise_` from checked (n, d) points, which are the caller's, and centred y."""
+
+    @abstractmethod
+    def _predict(self, X: Array, with_variance: bool) -> tuple[Array, Array | None]:
+        """The centred mean and, if asked, the variance of a new observation, noise included."""
+
+    def _default_kernel(self, X: Array, y: Array) -> Kernel:
+        lengths = extent(X) / 10
+        return SquaredExponential(lengths if len(lengths) > 1 else lengths[0], spread(y))
+
+    def _start(self, X: Array, y: Array) -> tuple[Kernel, float]:
+        """The kernel and noise that were given, or defaults that suit the data."""
+        kernel = self._default_kernel(X, y) if self.kernel is None else self.kernel
+        return kernel, 0.3 * spread(y) if self.noise is None else float(self.noise)
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Learn from points X, of shape (n,) or (n, d), and their targets y."""
+        self.__dict__.pop("n_features_in_", None)  # A fit that fails leaves no half-fitted model.
+        if not (self.kernel is None or isinstance(self.kernel, Kernel)):
+            raise ValueError(f"kernel must be a Kernel, such as SquaredExponential(), not {self.kernel!r}")
+        if not (self.noise is None or 0 < self.noise < math.inf):
+            raise ValueError(f"noise must be a positive, finite standard deviation, not {self.noise!r}")
+        points, targets = as_points(finite("X", X)), finite("y", y)
+        if targets.shape[1:] not in ((), (1,)):
+            raise ValueError(f"y must hold one value a point, not shape {targets.shape}")
+        if len(points) != targets.size:
+            raise ValueError(f"X and y differ in length: {len(points)} points and {targets.size} values")
+        if not points.size:
+            raise ValueError("X is empty: there is nothing to learn from")
+        targets = targets.reshape(-1)
+        # Averaging offsets from the first value makes a constant series centre to exactly zero.
+        self.mean_ = float(targets[0] + (targets - targets[0]).sum() / len(targets)) if self.center else 0.0
+        self._fit(points, targets - self.mean_)
+        self.n_features_in_ = points.shape[1]
+        return self
+
+    @overload
+    def predict(self, X: ArrayLike, return_std: Literal[False] = False) -> Array: ...
+    @overload
+    def predict(self, X: ArrayLike, return_std: Literal[True]) -> tuple[Array, Array]: ...
+    def predict(self, X: ArrayLike, return_std: bool = False) -> Array | tuple[Array, Array]:
+        """The mean at X and, if asked, the standard deviation of a new observation there."""
+        if "n_features_in_" not in self.__dict__:
+            raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
+        points = as_points(finite("X", X))
+        if not points.size:
+            raise ValueError("X is empty: there is nothing to predict")
+        if points.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {points.shape[1]} dimensions, but the model was fitted on {self.n_features_in_}"
+            )
+        mean, variance = self._predict(points, return_std)
+        if return_std and variance is not None:
+            return mean + self.mean_, np.sqrt(variance)
+        return mean + self.mean_
+
+    def score(self, X: ArrayLike, y: ArrayLike) -> float:
+        """R², the share of y's variance that the predictions explain."""
+        mean, targets = self.predict(X), finite("y", y).reshape(-1)
+        if len(mean) != len(targets):
+            raise ValueError(f"X and y differ in length: {len(mean)} points and {len(targets)} values")
+        error, variance = float(np.mean((targets - mean) ** 2)), float(targets.var())
+        return 1 - error / variance if variance else float(error == 0)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments."""
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+    def set_params(self, **params: Any) -> Self:
+        """Change constructor arguments. They take effect at the next `fit`."""
+        known = self.get_params()
+        if unknown := sorted(params.keys() - known.keys()):
+            raise ValueError(
+                f"{type(self).__name__} has no parameter {unknown[0]}; it has {', '.join(known)}"
+            )
+        self.__dict__.update(params)
+        return self
+
+    def __repr__(self) -> str:
+        defaults = inspect.signature(type(self)).parameters
+        given = (f"{k}={v!r}" for k, v in self.get_params().items() if repr(v) != repr(defaults[k].default))
+        return f"{type(self).__name__}({', '.join(given)})"
+
+    def __sklearn_clone__(self) -> Self:
+        # scikit-learn's own clone copies each argument, and an executor cannot be copied.
+        return type(self)(**self.get_params())
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import RegressorTags, Tags, TargetTags  # Only scikit-learn calls this.
+
+        return Tags("regressor", TargetTags(required=True), regressor_tags=RegressorTags())
