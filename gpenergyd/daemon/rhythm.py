@@ -1,0 +1,104 @@
+"""Keeps the demand history on disk and the rhythm fitted, without ever making the loop wait."""
+
+import logging
+import math
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from gpenergyd.control.rhythm import History, Outlook, Rhythm
+from gpenergyd.model.sample import Sample
+from gpenergyd.store import StateFile
+
+SAVE_SECONDS = 3600
+REFIT_TIMEOUT_SECONDS = 600
+REFIT_COMMAND = (sys.executable, "-P", "-m", "gpenergyd.daemon.refit")
+
+log = logging.getLogger(__name__)
+
+
+class StoredHistory(msgspec.Struct):
+    peaks: dict[int, Annotated[float, msgspec.Meta(ge=0, le=1e6)]]
+
+
+class RhythmKeeper:
+    """Owns the Rhythm that the Controller feeds. The disk and the subprocess are waited for on a thread."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self._file = StateFile(state_dir / "demand.json", StoredHistory, version=1)
+        self._may_save = True
+        self.rhythm = Rhythm(self._load(), refits_itself=False)
+        self.rhythm.utc_offset = time.localtime().tm_gmtoff
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="rhythm")
+        self._job: Future[Outlook | None] | None = None
+        self._child: subprocess.Popen[bytes] | None = None
+        self._closing = False
+        self._next_job = -math.inf
+
+    def after_tick(self, sample: Sample) -> None:
+        if self._job is not None and self._job.done():
+            self.rhythm.outlook = self._job.result() or self.rhythm.outlook
+            self._job = None
+        if self._job is None and sample.time >= self._next_job:
+            self._next_job = sample.time + SAVE_SECONDS
+            self.rhythm.utc_offset = time.localtime(sample.wall_time).tm_gmtoff
+            self._job = self._thread.submit(
+                self._save_and_refit, self.rhythm.history(), self.rhythm.refit_due
+            )
+
+    def close(self) -> None:
+        self._closing = True
+        if self._child is not None:
+            self._child.kill()
+        self._thread.shutdown()
+        self._save(self.rhythm.history())
+
+    def _load(self) -> dict[int, float]:
+        try:
+            stored = self._file.load()
+        except OSError as error:
+            self._may_save = False
+            log.warning(
+                "cannot read %s (%s); demand history lasts until exit", self._file.path, error.strerror
+            )
+            return {}
+        return stored.peaks if stored else {}
+
+    def _save(self, history: History) -> None:
+        if not (self._may_save and history.peaks):
+            return
+        try:
+            self._file.path.parent.mkdir(parents=True, exist_ok=True)
+            self._file.save(StoredHistory(history.peaks))
+        except OSError as error:
+            log.warning("cannot save %s: %s", self._file.path, error.strerror)
+
+    def _save_and_refit(self, history: History, refit: bool) -> Outlook | None:
+        self._save(history)
+        try:
+            return self._refit(history) if refit else None
+        except (OSError, subprocess.SubprocessError, msgspec.DecodeError) as error:
+            if not self._closing:
+                log.warning("cannot learn the rhythm of demand, will try again: %s", error)
+            return None
+
+    def _refit(self, history: History) -> Outlook:
+        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+        pipe = subprocess.PIPE
+        with subprocess.Popen(REFIT_COMMAND, stdin=pipe, stdout=pipe, env=environment) as child:
+            self._child = child
+            try:
+                output, _ = child.communicate(
+                    msgspec.json.encode(history), 0 if self._closing else REFIT_TIMEOUT_SECONDS
+                )
+            finally:
+                child.kill()
+        if child.returncode:
+            raise subprocess.CalledProcessError(child.returncode, REFIT_COMMAND)
+        return msgspec.json.decode(output, type=Outlook)
