@@ -1,0 +1,121 @@
+"""Where the table is in a CSV file: its separator, its header, and which lines and columns hold numbers."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpenergyd.formats.files import FormatError, quoted
+from gpenergyd.formats.numbers import decimal_mark, is_missing, is_number
+
+MAX_COLUMNS = 10_000
+_HEAD_LINES = 40
+_SAMPLE_CELLS = 4000
+
+_NO_CONTENT = re.compile(r'[\s,;"]*$|"?#(?![A-Z/0]+[!?]|N/A)|```|"?sep=.?"?$')
+_DATE_OR_CLOCK = re.compile(
+    r"\s*(?:\d{1,4}[-/. ]+\w{1,9}[-/. ]+\d{1,4}|\w{3,9} \d{1,2},? \d{4}|\d{1,2}:\d\d)"
+)
+_UNIT = re.compile(
+    r"|-|[(\[].*[)\]]|%|percent|pct|[mµun]?s|secs?|seconds|utc|k?w|watts|°.*|deg.*", re.IGNORECASE
+)
+_TOTAL = re.compile(r'[\s,;"]*(?:grand )?(?:totals?|sum|summe|gesamt|average|avg|mean)\b', re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    decimal_mark: str | None
+    names: list[str]
+    """One for each column; empty where the header gives none."""
+    numeric: list[bool]
+    rows: list[str]
+    """The lines that hold data."""
+    lines: list[int]
+    """Their numbers in the file, from 1."""
+
+
+def split(line: str, separator: str, number: int | None = None) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    except csv.Error as error:
+        raise FormatError(f"not CSV: {error}", number) from None
+
+
+def is_date(cell: str) -> bool:
+    return bool(_DATE_OR_CLOCK.match(cell)) and not is_number(cell)
+
+
+def _is_word(cell: str) -> bool:
+    return not (is_missing(cell) or is_number(cell) or is_date(cell))
+
+
+def _separator(head: Sequence[str]) -> str:
+    for separator in "\t;,":
+        divided = [separator in line and len(split(line, separator)) > 1 for line in head]
+        if 2 * sum(divided) > len(head):
+            break
+    else:
+        return ";" if any("," in line and is_number(line) for line in head) else ","
+    # Under a header of one name, 12,5 is one number.
+    names = [line for line in head if not is_number(line.strip('"'))]
+    return ";" if separator == "," and names and not any("," in line for line in names) else separator
+
+
+def _sample(rows: Sequence[str], separator: str) -> list[list[str]]:
+    """Rows from all over the file, cut into cells."""
+    width = rows[-1].count(separator) + 1
+    if width > MAX_COLUMNS:
+        raise FormatError(f"more than the limit of {MAX_COLUMNS:,} columns")
+    step = max(1, len(rows) // max(20, _SAMPLE_CELLS // width))
+    return [split(row, separator) for row in rows[::step]]
+
+
+def _columns(sample: Sequence[Sequence[str]], width: int) -> list[list[str]]:
+    """The cells of each column that are not missing."""
+    return [[row[i] for row in sample if i < len(row) and not is_missing(row[i])] for i in range(width)]
+
+
+def _header(head: Sequence[Sequence[str]]) -> tuple[int | None, int]:
+    """The index of the row of names, if there is one, and that of the first row after it and its units."""
+    width = Counter(map(len, head)).most_common(1)[0][0]
+    valued = [i for i, cells in enumerate(_columns(head, width)) if not all(map(_is_word, cells))]
+
+    def is_data(row: Sequence[str]) -> bool:
+        cells = [row[i] for i in valued if i < len(row)]
+        return not any(map(_is_word, cells)) and not all(map(is_missing, cells))
+
+    first = next((i for i, row in enumerate(head) if is_data(row)), len(head))
+    wordy = [i for i in range(first) if all(_is_word(cell) or is_missing(cell) for cell in head[i])]
+    if not wordy:
+        # Columns may be named by number, as in time,0,1,2.
+        return (first - 1, first) if first else (None, 0)
+    named = [i for i in wordy if not all(_UNIT.fullmatch(cell.strip()) for cell in head[i])] or wordy
+    header = max(reversed(named), key=lambda i: sum(bool(cell.strip()) for cell in head[i]))
+    units = header + 1 in wordy and header + 1 not in named
+    return header, header + 1 + units
+
+
+def find_layout(text: str) -> Layout:
+    """Look past titles, comments, units, empty rows, repeated headers and a closing row of totals."""
+    every = text.split("\n")
+    lines = [n for n, line in enumerate(every, 1) if line[:1].isdigit() or not _NO_CONTENT.match(line)]
+    if not lines:
+        raise FormatError("no rows of numbers")
+    separator = _separator([every[n - 1] for n in lines[:_HEAD_LINES]])
+    head = [split(every[n - 1], separator, n)[: MAX_COLUMNS + 1] for n in lines[:_HEAD_LINES]]
+    header, start = _header(head)
+    heading = None if header is None else every[lines[header] - 1]
+    first_line, lines = lines[0], [n for n in lines[start:] if every[n - 1] != heading]
+    while lines and _TOTAL.match(every[lines[-1] - 1]):
+        lines.pop()
+    if not lines:
+        raise FormatError(f"no rows of numbers under {quoted(every[first_line - 1])}", first_line)
+    rows = [every[n - 1] for n in lines]
+    names = [""] * len(head[0]) if header is None else [" ".join(name.split()) for name in head[header]]
+    columns = _columns(_sample(rows, separator), len(names))
+    # A few numbers make a column numeric, so that stray words in it are reported and not dropped with it.
+    numeric = [5 * sum(map(is_number, cells)) >= len(cells) for cells in columns]
+    numbers = (cell for cells, keep in zip(columns, numeric, strict=True) if keep for cell in cells)
+    return Layout(separator, decimal_mark(numbers, separator), names, numeric, rows, lines)

@@ -1,0 +1,73 @@
+"""Numbers as spreadsheets write them: decimal commas, grouped thousands, percent signs."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable
+
+from gpenergyd.formats.files import quoted
+
+MISSING = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "null", "none"})
+
+_EXPONENT = r"(?:[eE][+-]?[0-9]+)?"
+_WITH_MARK = {
+    ".": re.compile(
+        rf"[+-]?(?:(?:[1-9][0-9]{{0,2}}(?:[, '’][0-9]{{3}})+|[0-9]+)(?:\.[0-9]*)?|\.[0-9]+){_EXPONENT}"
+    ),
+    ",": re.compile(
+        rf"[+-]?(?:(?:[1-9][0-9]{{0,2}}(?:[. '’][0-9]{{3}})+|[0-9]+)(?:,[0-9]*)?|,[0-9]+){_EXPONENT}"
+    ),
+}
+_TO_PLAIN = {".": str.maketrans("", "", ", '’"), ",": str.maketrans(",", ".", ". '’")}
+
+
+def _tidy(cell: str) -> str:
+    return unicodedata.normalize("NFKC", cell).replace("−", "-").strip().removesuffix("%").rstrip()
+
+
+def _readings(cell: str) -> dict[str, float]:
+    """The cell's value under each decimal mark that fits it."""
+    cell = _tidy(cell)
+    return {
+        mark: float(cell.translate(_TO_PLAIN[mark]))
+        for mark, form in _WITH_MARK.items()
+        if form.fullmatch(cell)
+    }
+
+
+def is_missing(cell: str) -> bool:
+    return cell.strip().lower() in MISSING
+
+
+def is_number(cell: str) -> bool:
+    return bool(_readings(cell))
+
+
+def decimal_mark(cells: Iterable[str], separator: str) -> str | None:
+    """The mark that these cells use, or None if they leave it open, as "1,234" alone does."""
+    marked = [cell for cell in cells if "," in cell or "." in cell]
+    if not any("," in cell for cell in marked):
+        return "."
+    proven = {next(iter(marks)) for marks in map(_readings, marked) if len(marks) == 1}
+    if len(proven) == 1:
+        return proven.pop()
+    # Spreadsheets separate by semicolons precisely where the comma is the decimal mark.
+    return "," if separator == ";" and not proven else None
+
+
+def to_number(cell: str, mark: str | None) -> float:
+    """The value of a cell, NaN if it is missing. Raises ValueError with the cause."""
+    readings = _readings(cell)
+    if not readings:
+        if is_missing(cell):
+            return math.nan
+        raise ValueError(f"{quoted(cell)} is not a number")
+    if mark not in readings and len(set(readings.values())) > 1:
+        raise ValueError(
+            f"{quoted(cell)} may be {readings['.']:g} or {readings[',']:g}; "
+            "save the file with decimal points and no thousands separators"
+        )
+    value = readings[mark] if mark in readings else next(iter(readings.values()))
+    if math.isinf(value):
+        raise ValueError(f"{quoted(cell)} is too large")
+    return value

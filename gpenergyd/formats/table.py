@@ -1,0 +1,149 @@
+"""CSV tables of numbers, read as spreadsheets save them and written so that spreadsheets open them safely."""
+
+import csv
+import io
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from itertools import compress
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpenergyd.formats.files import FormatError, quoted, read_text
+from gpenergyd.formats.layout import Layout, find_layout, split
+from gpenergyd.formats.numbers import to_number
+from gpenergyd.formats.output import write_output
+
+_BLOCK_ROWS = 2048
+
+Block = tuple[NDArray[np.float64], list[list[str]]]
+"""Some rows' numbers, and their columns of text."""
+
+
+@dataclass(frozen=True)
+class Table:
+    names: tuple[str, ...]
+    """Of the numeric columns, in the file's order. One without a name is `column 3`."""
+    values: NDArray[np.float64]
+    """A row for each row of data and a column for each name. NaN is missing; nothing is infinite."""
+    lines: Sequence[int]
+    """Each row's line in the file, for error messages."""
+    text: Mapping[str, list[str]]
+    """The other columns, such as remarks and dates."""
+    has_header: bool
+
+
+def _read_plain(rows: list[str], layout: Layout) -> Block:
+    """NumPy's parser, for the usual rows: plain numbers, none missing. Raises ValueError on others."""
+    fields = np.dtype([(str(i), float if numeric else object) for i, numeric in enumerate(layout.numeric)])
+    cells = np.loadtxt(rows, fields, comments=None, delimiter=layout.separator, quotechar='"', ndmin=1)
+    numbers = [cells[str(i)] for i, numeric in enumerate(layout.numeric) if numeric]
+    values = np.array(numbers).reshape(len(numbers), len(rows)).T
+    if np.isinf(values).any():
+        raise ValueError
+    return values, [cells[str(i)].tolist() for i, numeric in enumerate(layout.numeric) if not numeric]
+
+
+def _cells(row: str, line: int, layout: Layout, required: int) -> list[str]:
+    cells = split(row, layout.separator, line) if '"' in row else row.split(layout.separator)
+    width = len(layout.names)
+    if len(cells) < required or any(map(str.strip, cells[width:])):
+        raise FormatError(f"{len(cells)} cells where the table has {width} columns: {quoted(row)}", line)
+    return cells[:width] + [""] * (width - len(cells))
+
+
+def _read_cells(rows: list[str], lines: list[int], layout: Layout, number: Callable[[str], float]) -> Block:
+    """Cell by cell, for every other spelling, and to say what is wrong."""
+    named = [i for i, name in enumerate(layout.names) if name and layout.numeric[i]]
+    required = named[-1] + 1 if named else len(layout.names)
+    table = [_cells(row, line, layout, required) for row, line in zip(rows, lines, strict=True)]
+    values: list[float] = []
+    try:
+        for cells in table:
+            values.extend(map(number, compress(cells, layout.numeric)))
+    except ValueError as error:
+        names = list(compress(_names(layout), layout.numeric))
+        row, column = divmod(len(values), len(names))
+        raise FormatError(f"column {quoted(names[column])}: {error}", lines[row]) from None
+    text = [[cells[i] for cells in table] for i, numeric in enumerate(layout.numeric) if not numeric]
+    return np.array(values).reshape(len(rows), sum(layout.numeric)), text
+
+
+def _read_blocks(layout: Layout) -> Iterable[Block]:
+    number = lru_cache(1 << 16)(partial(to_number, mark=layout.decimal_mark))
+    for start in range(0, len(layout.rows), _BLOCK_ROWS):
+        rows = layout.rows[start : start + _BLOCK_ROWS]
+        try:
+            # Beside decimal commas, 1.234 is a thousand and more.
+            block = _read_plain(rows, layout) if layout.decimal_mark == "." else None
+        except ValueError:
+            block = None
+        yield block or _read_cells(rows, layout.lines[start : start + _BLOCK_ROWS], layout, number)
+
+
+def _names(layout: Layout) -> list[str]:
+    return [name or f"column {i}" for i, name in enumerate(layout.names, 1)]
+
+
+def _is_filler(column: NDArray[np.float64], first: bool) -> bool:
+    """What a trailing separator leaves, or the row numbers that pandas and R put first."""
+    counts = first and column[0] in (0, 1) and bool((np.diff(column) == 1).all())
+    return counts or bool(np.isnan(column).all())
+
+
+def parse_table(text: str) -> Table:
+    """As `read_table`, from text. Raises FormatError."""
+    layout = find_layout(text)
+    names = _names(layout)
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise FormatError(f"more than one column is named {quoted(repeated[0])}", layout.lines[0] - 1)
+    blocks = list(_read_blocks(layout))
+    values = np.concatenate([numbers for numbers, _ in blocks])
+    has_header = any(layout.names)
+    numeric = list(compress(range(len(names)), layout.numeric))
+    keep = [
+        bool(layout.names[i]) or not _is_filler(column, has_header and i == 0)
+        for i, column in zip(numeric, values.T, strict=True)
+    ]
+    if not any(keep):
+        raise FormatError(f"expected columns of numbers, found {quoted(layout.rows[0])}", layout.lines[0])
+    others = [name for name, is_numeric in zip(names, layout.numeric, strict=True) if not is_numeric]
+    return Table(
+        tuple(names[i] for i in compress(numeric, keep)),
+        values if all(keep) else values[:, keep],
+        layout.lines,
+        {name: [cell for _, columns in blocks for cell in columns[i]] for i, name in enumerate(others)},
+        has_header,
+    )
+
+
+def read_table(path: Path) -> Table:
+    """Read a CSV file. Raises InputError with the file, line and cause."""
+    try:
+        return parse_table(read_text(path))
+    except FormatError as error:
+        raise error.in_file(path) from None
+
+
+def format_header(names: Iterable[str]) -> str:
+    """A line of names, none of which a spreadsheet would run as a formula."""
+    line = io.StringIO()
+    safe = ("'" + name if name.lstrip().startswith(("=", "+", "-", "@")) else name for name in names)
+    csv.writer(line, lineterminator="\n").writerow(safe)
+    return line.getvalue()
+
+
+def format_rows(columns: Iterable[NDArray[np.generic]], digits: int = 15) -> str:
+    """Lines of numbers, to `digits` significant digits and empty for NaN. Columns of dates are ISO 8601."""
+    arrays = list(columns)
+    line = ",".join("%s" if array.dtype.kind == "M" else f"%.{digits}g" for array in arrays) + "\n"
+    cells = ((array.astype(str) if array.dtype.kind == "M" else array).tolist() for array in arrays)
+    return "".join(line % row for row in zip(*cells, strict=True)).replace("nan", "")
+
+
+def write_table(path: Path, names: Iterable[str], columns: Iterable[NDArray[np.generic]]) -> None:
+    """Write a CSV file whole, or leave what was there."""
+    write_output(path, (format_header(names) + format_rows(columns)).encode())

@@ -1,0 +1,40 @@
+"""Recorded load."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+_CPU_NAME = re.compile(r"cpu[ _-]?([0-9]{1,4})(?: ?[(\[]?%[)\]]?)?", re.IGNORECASE)
+
+
+def cpu_number(name: str) -> int | None:
+    """The CPU that a series such as `cpu12` stands for, or None if it stands for something else."""
+    match = _CPU_NAME.fullmatch(name)
+    return int(match[1]) if match else None
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Series over time: the CPUs of one machine, the machines of a fleet, or anything else."""
+
+    times: NDArray[np.float64]
+    """Seconds, strictly rising."""
+    names: tuple[str, ...]
+    values: NDArray[np.float64]
+    """A row a time and a column a name, in the file's units: percent for CPUs. NaN is missing."""
+    dates: bool = False
+    """The file gave dates, and `times` are Unix seconds. A date that names no zone is taken as UTC."""
+    cpus: int | None = None
+    """How many CPUs the machine has, where the file tells."""
+    watts: NDArray[np.float64] | None = None
+    """Power measured at each time, where the file has it."""
+    awake: NDArray[np.float64] | None = None
+    """CPUs that were out of deep sleep at each time, where the file tells."""
+    notes: tuple[str, ...] = ()
+    """What was left out or assumed in reading. Commands show these to the user."""
