@@ -1,0 +1,79 @@
+"""What a guest is made of. The slow parts are cached outside the checkout, keyed by what they are made from."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+import tempfile
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+
+CHECKOUT = Path(__file__).parents[2]
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpenergyd"
+PYTHON = "/usr/bin/python3"
+"""The guest runs this machine's release of Debian, so this is its Python too."""
+
+
+def _run(*command: object) -> None:
+    subprocess.run([str(word) for word in command], cwd=CHECKOUT, check=True)
+
+
+def _cached(name: str, recipe: str, build: Callable[[Path], None]) -> Path:
+    """`build` must make its path only once it has succeeded."""
+    path = CACHE / f"{name}-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not path.exists():
+            build(path)
+    return path
+
+
+def image() -> Path:
+    """A folder with root.ext4, and a vmlinuz-VERSION and an initrd-VERSION for each kernel."""
+    recipe = CHECKOUT / "tools/guest/image.sh"
+    return _cached("image", recipe.read_text(), lambda path: _run("sh", recipe, path))
+
+
+def wheels() -> Path:
+    """A folder with wheels of the checkout as it is now, and of its libraries."""
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
+    needs = project["dependencies"] + project["optional-dependencies"]["systemd"]
+    folder = _cached("wheels", str(needs), Path.mkdir)
+    _run("sh", "tools/packaging/wheels.sh", folder)
+    return folder
+
+
+def libraries(wheel_folder: Path) -> Path:
+    """A disk for /usr/local that holds the service's libraries but not the service.
+
+    Unpacking and compiling them takes minutes under emulation, and seconds here.
+    """
+    names = sorted(wheel.name for wheel in wheel_folder.iterdir() if not wheel.name.startswith("gpenergyd-"))
+
+    def build(path: Path) -> None:
+        with tempfile.TemporaryDirectory(dir=CACHE) as work:
+            venv = Path(work, "local/lib/gpenergyd")
+            pip = (venv / "bin/pip", "--quiet", "--disable-pip-version-check")
+            _run(PYTHON, "-m", "venv", venv)
+            _run(*pip, "install", "--no-index", "--find-links", wheel_folder, "gpenergyd[systemd]")
+            _run(*pip, "uninstall", "--yes", "gpenergyd")
+            _run("/usr/sbin/mkfs.ext4", "-q", "-d", Path(work, "local"), Path(work, "disk"), "1G")
+            Path(work, "disk").rename(path)
+
+    return _cached("libraries", str(names), build)
+
+
+def lay_out_source(share: Path) -> None:
+    """Copy the checkout into a guest's shared folder, and compile the workload there."""
+    source = share / "source"
+    shutil.rmtree(source, ignore_errors=True)
+    for folder in ("etc", "gpenergyd", "systemd", "tests/vm", "tools"):
+        if (CHECKOUT / folder).exists():
+            shutil.copytree(CHECKOUT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(CHECKOUT / "Makefile", source)
+    _run(PYTHON, "-m", "compileall", "-qq", source / "gpenergyd")
+    _run("tar", "-cf", share / "package.tar", "-C", source, "gpenergyd")
+    _run("cc", "-O1", "-Wall", "-pthread", "-o", share / "workload", "tools/guest/workload.c")

@@ -1,0 +1,147 @@
+"""Boots a guest, installs the service in it, and runs commands there."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypeVar
+
+from tools.guest import parts
+from tools.guest.agent import Agent, Result
+
+T = TypeVar("T")
+KERNELS = ("6.1", "6.12")
+CPUS = frozenset(range(8))
+"""Four cores, with the siblings 0-1, 2-3, 4-5 and 6-7."""
+PATIENCE = 240.0
+"""Seconds to wait for anything. Emulation on a busy machine is slow, and only a failure waits this long."""
+BOOT_ATTEMPTS = 4
+SITE_PACKAGES = "/usr/local/lib/gpenergyd/lib/python3*/site-packages"
+
+
+def wait_for(observe: Callable[[], T], holds: Callable[[T], object] = bool, timeout: float = PATIENCE) -> T:
+    """The first observation of which `holds` is true."""
+    deadline = time.monotonic() + timeout
+    while not holds(seen := observe()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"after {timeout:.0f} s, still {seen!r}")
+        time.sleep(0.7)
+    return seen
+
+
+class Guest:
+    """Its socket, console log and shared folder (/mnt inside) are in `folder`. Its disks forget all writes."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.share = folder / "share"
+        self.agent = Agent(folder / "agent")
+
+    def attempt(self, script: str, timeout: float = PATIENCE) -> Result:
+        """Run a shell script as root. It ends at its first failing command."""
+        return self.agent.run(script, timeout)
+
+    def run(self, script: str, timeout: float = PATIENCE) -> str:
+        """The output of a script that must succeed."""
+        result = self.attempt(script, timeout)
+        if result.status:
+            raise RuntimeError(f"{script}\nended with status {result.status}:\n{result.out}{result.err}")
+        return result.out.strip()
+
+    def write(self, path: str, text: str) -> None:
+        self.run(f"mkdir -p {Path(path).parent}; printf %s {shlex.quote(text)} >{path}")
+
+    def boot(self, kernel: str, wheel_folder: Path) -> None:
+        self.share.mkdir(parents=True, exist_ok=True)
+        shutil.rmtree(self.share / "wheels", ignore_errors=True)
+        shutil.copytree(wheel_folder, self.share / "wheels")
+        parts.lay_out_source(self.share)
+        command = self._command(kernel, parts.image(), parts.libraries(wheel_folder))
+        # About one boot in ten panics under emulation.
+        if not any(self._start(command) for _ in range(BOOT_ATTEMPTS)):
+            raise RuntimeError(f"the guest did not boot:\n{self.console()}")
+        self.run(
+            "systemctl is-system-running --wait || true\n"
+            "mount -t 9p -o trans=virtio,ro,msize=512000 share /mnt\n"
+            "mount /dev/vdb /usr/local\n"
+            "install /mnt/workload /usr/bin"
+        )
+
+    def install(self) -> str:
+        return self.run("make -s -C /mnt/source install WHEELS=/mnt/wheels", timeout=5 * PATIENCE)
+
+    def sync(self) -> None:
+        """Put the checkout's code and unit in place of the installed ones: quicker than installing again."""
+        parts.lay_out_source(self.share)
+        self.run(
+            f"tar -xf /mnt/package.tar -C {SITE_PACKAGES}\n"
+            "install /mnt/workload /usr/bin\n"
+            "sed 's|=/usr/bin/|=/usr/local/bin/|' /mnt/source/systemd/gpenergyd.service"
+            " >/usr/local/lib/systemd/system/gpenergyd.service\n"
+            "systemctl daemon-reload"
+        )
+
+    def console(self) -> str:
+        return "".join(log.read_text(errors="replace")[-4000:] for log in self.folder.glob("*.log"))
+
+    def halt(self) -> None:
+        pid_file = self.folder / "qemu.pid"
+        with suppress(FileNotFoundError, ProcessLookupError):
+            pid = int(pid_file.read_text())
+            # After a crash the file may name some other process.
+            if bytes(pid_file) in Path(f"/proc/{pid}/cmdline").read_bytes():
+                os.kill(pid, signal.SIGKILL)
+        pid_file.unlink(missing_ok=True)
+
+    def _start(self, command: list[str]) -> bool:
+        with (self.folder / "qemu.log").open("w") as log:
+            qemu = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        deadline = time.monotonic() + PATIENCE
+        while qemu.poll() is None and time.monotonic() < deadline:
+            if self.agent.answers(timeout=3):
+                return True
+            time.sleep(0.5)
+        qemu.kill()
+        qemu.wait()
+        return False
+
+    def _command(self, kernel: str, image: Path, libraries: Path) -> list[str]:
+        options = [
+            ("accel", "tcg,thread=multi"),
+            ("machine", "q35"),
+            ("cpu", "Nehalem"),
+            ("smp", "8,sockets=1,cores=4,threads=2"),
+            ("m", "2G"),
+            ("display", "none"),
+            ("kernel", image / f"vmlinuz-{kernel}"),
+            ("initrd", image / f"initrd-{kernel}"),
+            ("append", "root=/dev/vda rw console=ttyS0 quiet mitigations=off panic=-1 fsck.mode=skip"),
+            ("drive", f"file={image / 'root.ext4'},format=raw,if=virtio,snapshot=on"),
+            ("drive", f"file={libraries},format=raw,if=virtio,snapshot=on"),
+            ("virtfs", f"local,path={self.share},mount_tag=share,security_model=none,readonly=on"),
+            ("chardev", f"socket,id=agent,path={self.folder / 'agent'},server=on,wait=off"),
+            ("device", "virtio-serial"),
+            ("device", "virtserialport,chardev=agent,name=org.qemu.guest_agent.0"),
+            ("serial", f"file:{self.folder / 'console.log'}"),
+            ("pidfile", self.folder / "qemu.pid"),
+        ]
+        words = [word for name, value in options for word in (f"-{name}", str(value))]
+        return ["qemu-system-x86_64", "-nodefaults", "-no-reboot", *words]
+
+
+@contextmanager
+def booted(kernel: str, wheel_folder: Path) -> Iterator[Guest]:
+    """A guest that lasts as long as the block."""
+    with TemporaryDirectory(prefix="gpenergyd-guest-") as folder:
+        guest = Guest(Path(folder))
+        try:
+            guest.boot(kernel, wheel_folder)
+            yield guest
+        finally:
+            guest.halt()
