@@ -1,0 +1,140 @@
+"""Keeping parked CPUs quiet: which interrupts and workqueues are steered away, where to, and when."""
+
+import math
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from gpenergyd.config import ProtectConfig
+from gpenergyd.host.irqbalance import Irqbalance
+from gpenergyd.host.irqs import Irqs, Rates
+from gpenergyd.host.ledger import Ledger, Offlined
+from gpenergyd.host.packets import PacketDrops
+from gpenergyd.host.steering import WORKQUEUES, Steering, irq_key, key_irq
+from gpenergyd.host.topology import read_cpus, read_nodes
+from gpenergyd.model.cpus import NO_CPUS, CpuSet, parse_cpus
+
+_FIRST_RATE_SECONDS = 0.5
+_RATE_SECONDS = 5.0
+_REVIEW_SECONDS = 60.0
+"""Between looks at every interrupt, for new devices and for moves that the kernel refused."""
+_MOVES_A_TICK = 64
+
+
+@dataclass(frozen=True)
+class _Goal:
+    """Where interrupts belong under one plan."""
+
+    irqs: Irqs
+    cpus: CpuSet
+    parked: CpuSet
+    """Offline ones included."""
+    offline: CpuSet
+    open: CpuSet
+    """Active, and neither isolated nor protected."""
+    default: CpuSet
+    nodes: dict[int, CpuSet]
+    spared: frozenset[int]
+    """Interrupts that stay where they were: protected, high-rate, or irqbalance's to place."""
+
+    def choose(self, key: str, original: CpuSet, steered: bool) -> tuple[CpuSet, CpuSet]:
+        if key == WORKQUEUES:
+            return original, self._narrowed(original, NO_CPUS)
+        irq = key_irq(key)
+        if irq in self.spared:
+            return original, original
+        restored = original if steered else self._unpinned(irq, original)
+        return (restored, self._narrowed(restored, self.default)) if restored else (original, original)
+
+    def _narrowed(self, mask: CpuSet, elsewhere: CpuSet) -> CpuSet:
+        return mask if mask.isdisjoint(self.parked) else mask & self.open or elsewhere & self.open or mask
+
+    def _unpinned(self, irq: int, mask: CpuSet) -> CpuSet:
+        """The mask to restore if the kernel or the driver chose this one; nothing if a person did."""
+        # The kernel starts an interrupt on the default CPUs that are online, within its device's node.
+        online = self.cpus - self.offline
+        if mask & online == self.default & online:
+            return mask | (self.default & self.offline)
+        local = self.default & online & self.nodes.get(self.irqs.node(irq), NO_CPUS)
+        if local and mask & online == local:
+            return mask
+        return mask if mask == self.irqs.hint(irq) else NO_CPUS
+
+
+class Interrupts:
+    def __init__(self, root: Path, ledger: Ledger) -> None:
+        self._root = root
+        self._ledger = ledger
+        self._irqs = Irqs(root)
+        self._steering = Steering(root, ledger)
+        self._irqbalance = Irqbalance(root, ledger)
+        self._drops = PacketDrops(root)
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._rates: Rates | None = None
+        self._measure_at = self._review_at = -math.inf
+        self._grounds: object = None
+        self._goal: _Goal | None = None
+        self._due: dict[str, None] = {}
+        self._balanced = False
+        self._banned = NO_CPUS
+
+    def steer(self, active: CpuSet, cpus: CpuSet, protect: ProtectConfig, now: float) -> None:
+        """Work towards quiet on the `cpus` that are not `active`; call it each tick. Raises LedgerError."""
+        if self._rates is None:
+            self._rates, self._measure_at = Rates(self._irqs, now), now + _FIRST_RATE_SECONDS
+        if now >= self._measure_at:
+            self._rates.measure(now)
+            self._balanced, self._measure_at = self._irqbalance.find(), now + _RATE_SECONDS
+        elif self._goal is None:
+            # Nothing moves before its rate is known.
+            return
+        grounds = active, cpus, protect, self._rates.high, self._balanced
+        if self._goal is None or grounds != self._grounds or now >= self._review_at:
+            self._goal = self._review(active, frozenset(cpus), protect, self._rates.high)
+            self._grounds, self._review_at = grounds, now + _REVIEW_SECONDS
+        if self._balanced:
+            self._irqbalance.ban(self._banned, now)
+        if keys := list(islice(self._due, _MOVES_A_TICK)):
+            self._steering.move(keys, self._goal.choose)
+            for key in keys:
+                del self._due[key]
+
+    def release(self) -> list[str]:
+        """Undo what the ledger holds. Returns what could not be undone, which a later call tries again."""
+        self._start_afresh()
+        return self._steering.undo() + self._irqbalance.release()
+
+    def needs_online(self, active: CpuSet) -> CpuSet:
+        """CPUs that must stay online, or the kernel would overwrite the mask of an interrupt on them."""
+        masks = ((irq, self._irqs.affinity(irq)) for irq in self._irqs.numbers())
+        return NO_CPUS.union(
+            *(mask for irq, mask in masks if mask.isdisjoint(active) and not self._irqs.is_managed(irq))
+        )
+
+    def dropping_packets(self) -> bool:
+        """Whether any were dropped since the last call."""
+        return self._drops.rose()
+
+    def _review(self, active: CpuSet, cpus: CpuSet, protect: ProtectConfig, high: frozenset[int]) -> _Goal:
+        numbers = self._irqs.numbers()
+        spared = frozenset(irq for irq in numbers if irq in high or self._irqs.matches(irq, protect.irqs))
+        set_aside = read_cpus(self._root, "isolated") | read_cpus(self._root, "nohz_full")
+        open_cpus = active - set_aside - parse_cpus(protect.cpus)
+        if self._balanced:
+            # It moves every interrupt off a banned CPU, so one that serves a spared interrupt is not banned.
+            hosts = NO_CPUS.union(*map(self._irqs.effective, spared))
+            self._banned = cpus - active - hosts if open_cpus else NO_CPUS
+        # Those still waiting keep their turn, however often the plan changes.
+        self._due |= dict.fromkeys([WORKQUEUES, *map(irq_key, numbers)])
+        return _Goal(
+            self._irqs,
+            cpus,
+            parked=cpus - active,
+            offline=frozenset(entry.key for entry in self._ledger.entries(Offlined)),
+            open=open_cpus,
+            default=self._irqs.default() or cpus,
+            nodes=read_nodes(self._root),
+            spared=frozenset(numbers) if self._balanced else spared,
+        )
