@@ -5,6 +5,7 @@ Its socket takes one command a connection. `setup` answers `SLEEP seconds ... BA
 only at its next round, up to SLEEP seconds later. A restart forgets it.
 """
 
+import errno
 import math
 import os
 import re
@@ -47,6 +48,12 @@ def _send(path: Path, command: str) -> socket.socket:
     return connection
 
 
+def _is_bound(path: Path) -> bool:
+    """Whether a process still holds the socket. A connection of the wrong type tells, without waking it."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
+        return probe.connect_ex(str(path)) == errno.EPROTOTYPE
+
+
 def _ban(path: Path, cpus: CpuSet) -> None:
     # Some releases leave the list unterminated, and all end it at a space.
     _send(path, f"settings cpus {format_cpus(cpus) or 'NULL'} ").close()
@@ -66,7 +73,6 @@ class Irqbalance:
     def __init__(self, root: Path, ledger: Ledger) -> None:
         self._folder = root / _FOLDER
         self._ledger = ledger
-        self._dead: set[str] = set()
         self._name = ""
         self._question: socket.socket | None = None
         self._start_afresh()
@@ -78,10 +84,9 @@ class Irqbalance:
         self._overruled = False
 
     def find(self) -> bool:
-        """Whether it runs, as far as its socket shows."""
-        sockets = {name for name in list_folder(self._folder) if re.fullmatch(r"irqbalance\d+\.sock", name)}
-        self._dead &= sockets
-        live = sockets - self._dead
+        """Whether it runs. The ban of one that has ended is forgotten."""
+        names = (name for name in list_folder(self._folder) if re.fullmatch(r"irqbalance\d+\.sock", name))
+        live = {name for name in names if _is_bound(self._folder / name)}
         if self._name not in live and (self._name or live):
             self._name = max(live, default="")
             self._hang_up()
@@ -98,10 +103,8 @@ class Irqbalance:
         try:
             if setup := self._ask(self._name):
                 self._apply(setup, parked, now)
-        except (ConnectionRefusedError, FileNotFoundError):
-            self._dead.add(self._name)
         except OSError:
-            # Its queue is full, or it hung up: the next tick asks again.
+            # Its queue is full, or it has just ended: the next tick asks again.
             self._hang_up()
 
     def _apply(self, setup: _Setup, parked: CpuSet, now: float) -> None:

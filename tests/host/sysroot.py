@@ -1,5 +1,6 @@
 """Builds the /sys and /proc of a made-up machine in a folder."""
 
+import re
 import shutil
 import tarfile
 from pathlib import Path
@@ -9,6 +10,9 @@ from gpenergyd.model.cpus import format_cpus, parse_cpus
 
 CPU = "sys/devices/system/cpu"
 WORKQUEUES = "sys/devices/virtual/workqueue/cpumask"
+_BULK = re.compile(
+    r"/(cpuidle/state|stats|power$|power/|hotplug|thermal_throttle|index\d/(?!shared)|scaling_|energy_perf)"
+)
 
 
 class Sysroot:
@@ -88,8 +92,7 @@ def build_machine(root, *, cores=4, threads=2, packages=1):
 
 
 def unpack_machine(data_dir, name, root):
-    """Unpack a recording of a real machine, without its bulky idle and frequency statistics."""
+    """Unpack a recording of a real machine, without the bulk that nothing reads."""
     with tarfile.open(data_dir / "machines" / f"{name}.tar.gz") as archive:
-        wanted = [item for item in archive if "/cpuidle/state" not in item.name and "/stats" not in item.name]
-        archive.extractall(root, wanted, filter="tar")
+        archive.extractall(root, [item for item in archive if not _BULK.search(item.name)], filter="tar")
     return Path(root)

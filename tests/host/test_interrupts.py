@@ -1,0 +1,247 @@
+import errno
+import os
+import shutil
+
+import pytest
+
+from gpenergyd.config import ProtectConfig
+from gpenergyd.host import steering
+from gpenergyd.host.interrupts import Interrupts
+from gpenergyd.host.irqs import Irqs
+from gpenergyd.host.ledger import Ledger, LedgerError, Offlined
+from gpenergyd.model.cpus import parse_cpus
+from tests.host.steered_machine import SteeredMachine
+from tests.host.sysroot import CPU, WORKQUEUES
+
+
+@pytest.fixture
+def machine(tmp_path):
+    return SteeredMachine(tmp_path).add_irq(24, "0-7", name="eth0-rx").add_irq(25, "0-7", name="ahci")
+
+
+@pytest.fixture
+def kernel(monkeypatch):
+    """Sees each write first, and may refuse it."""
+
+    class Kernel:
+        def __init__(self):
+            self.writes, self.refusals = [], {}
+
+        def write(self, path, text):
+            self.writes.append(path.parent.name)
+            if code := self.refusals.get(path.parent.name):
+                raise OSError(code, os.strerror(code))
+            write_value(path, text)
+
+    write_value, kernel = steering.write_value, Kernel()
+    monkeypatch.setattr(steering, "write_value", kernel.write)
+    return kernel
+
+
+def masks(machine):
+    return machine.irq_cpus(24), machine.irq_cpus(25), machine.read(WORKQUEUES)
+
+
+def test_masks_follow_the_active_cpus_and_a_fresh_process_restores_them(machine):
+    machine.steer("0-1")
+    assert masks(machine) == ("0-1", "0-1", "03")
+    machine.steer("0-5")
+    assert masks(machine) == ("0-5", "0-5", "3f")
+    assert machine.restore() == []
+    assert masks(machine) == ("0-7", "0-7", "ff")
+    assert not machine.ledger.path.exists()
+
+
+def test_unchanged_plan_writes_nothing(machine, kernel):
+    machine.steer("0-1")
+    kernel.writes.clear()
+    ledger = machine.ledger.path.read_bytes()
+    machine.steer("0-1", ticks=130)
+    assert kernel.writes == []
+    assert machine.ledger.path.read_bytes() == ledger
+
+
+def test_what_cannot_be_recorded_is_not_done(machine):
+    machine.ledger.path.parent.rmdir()
+    with pytest.raises(LedgerError):
+        machine.steer("0-1")
+    assert masks(machine) == ("0-7", "0-7", "ff")
+    machine.ledger.path.parent.mkdir()
+    machine.steer("0-1")
+    assert masks(machine) == ("0-1", "0-1", "03")
+
+
+@pytest.mark.parametrize("writes", range(6))
+def test_death_between_any_two_writes_is_undone(machine, monkeypatch, writes):
+    allowed, write_value = iter(range(writes)), steering.write_value
+
+    def write_or_die(path, text):
+        if next(allowed, None) is None:
+            raise SystemExit
+        write_value(path, text)
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(steering, "write_value", write_or_die)
+        machine.steer("0-1")
+        machine.steer("2-3")
+    assert machine.restore() == []
+    assert masks(machine) == ("0-7", "0-7", "ff")
+
+
+@pytest.mark.parametrize("replanned", [False, True])
+def test_later_choices_of_others_stand(machine, replanned):
+    machine.steer("0-1")
+    machine.add_irq(24, "6").write(WORKQUEUES, "30")
+    if replanned:
+        machine.steer("0-3", ticks=70)
+    machine.restore()
+    assert masks(machine) == ("6", "0-7", "30")
+
+
+def test_mask_that_someone_widens_again_is_not_fought_over(machine):
+    machine.steer("0-1")
+    machine.add_irq(24, "0-7").steer("0-3", ticks=70)
+    assert masks(machine) == ("0-7", "0-3", "0f")
+
+
+def test_hand_pinned_irq_is_left_and_its_cpus_stay_online(machine):
+    machine.add_irq(26, "6-7").add_irq(27, "1,5").steer("0-1")
+    assert (machine.irq_cpus(26), machine.irq_cpus(27)) == ("6-7", "1,5")
+    assert machine.interrupts.needs_online(parse_cpus("0-1")) == {6, 7}
+
+
+def test_managed_irq_keeps_no_cpu_online(machine, monkeypatch):
+    def refuse(descriptor, data):
+        raise OSError(errno.EIO, "managed")
+
+    machine.add_irq(26, "6")
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "write", refuse)
+        assert machine.interrupts.needs_online(parse_cpus("0-1")) == set()
+
+
+def test_drivers_own_placement_moves_and_returns(machine):
+    machine.add_irq(26, "6", hint=[6]).steer("0-1")
+    assert machine.irq_cpus(26) == "0-1"
+    machine.steer("0-1,6-7")
+    assert machine.irq_cpus(26) == "6"
+
+
+def test_irq_stays_near_its_device_while_a_cpu_there_is_active(tmp_path):
+    machine = SteeredMachine(tmp_path, cores=2, packages=2).add_irq(30, "4-7", node=1)
+    machine.steer("0-1,4-5")
+    assert machine.irq_cpus(30) == "4-5"
+    machine.steer("0-1")
+    assert machine.irq_cpus(30) == "0-1"
+    machine.restore()
+    assert machine.irq_cpus(30) == "4-7"
+
+
+def test_operators_limits_are_never_widened(machine):
+    machine.write("proc/irq/default_smp_affinity", "c0").write(WORKQUEUES, "c0").add_irq(24, "6-7")
+    machine.steer("0-1")
+    assert masks(machine) == ("6-7", "0-7", "c0")
+
+
+def test_nothing_is_steered_onto_isolated_or_protected_cpus(machine):
+    machine.write(f"{CPU}/isolated", "7").steer("0-1,6-7", ProtectConfig(cpus="6"))
+    assert masks(machine) == ("0-1", "0-1", "03")
+
+
+@pytest.mark.parametrize("pattern", [24, "24", "eth0*"])
+def test_protected_irq_is_left_and_a_reload_gives_one_back(machine, pattern):
+    machine.steer("0-1")
+    machine.steer("0-1", ProtectConfig(irqs=(pattern,)))
+    assert masks(machine) == ("0-7", "0-1", "03")
+
+
+def test_high_rate_irq_is_left_until_it_calms_down(machine):
+    for _ in range(7):
+        machine.fire(24, 5000).fire(25, 100).steer("0-1", ticks=1)
+        assert machine.irq_cpus(24) == "0-7"
+    assert machine.irq_cpus(25) == "0-1"
+    machine.steer("0-1", ticks=12)
+    assert machine.irq_cpus(24) == "0-1"
+    machine.fire(25, 50_000).steer("0-1", ticks=5)
+    assert machine.irq_cpus(25) == "0-7"
+
+
+def test_unmovable_irq_is_tried_once_and_a_busy_one_again(machine, kernel):
+    kernel.refusals = {"24": errno.EIO, "25": errno.ENOSPC}
+    machine.steer("0-1")
+    assert len(machine.ledger) == 1
+    kernel.refusals = {}
+    machine.steer("0-1", ticks=70)
+    assert masks(machine) == ("0-7", "0-1", "03")
+
+
+def test_restore_that_waits_for_a_cpu_says_so_and_succeeds_later(machine, kernel):
+    machine.add_irq(26, "6", hint=[6]).steer("0-1")
+    kernel.refusals = {"26": errno.EINVAL}
+    assert machine.restore() == ["cannot give CPUs 6 back to IRQ 26: Invalid argument"]
+    kernel.refusals = {}
+    assert machine.restore() == []
+    assert machine.irq_cpus(26) == "6"
+
+
+@pytest.mark.parametrize("active", ["0-1", "0-5"])
+def test_irq_born_while_we_held_cpus_offline_gets_them_afterwards(machine, active):
+    machine.ledger.record(Offlined(6), Offlined(7))
+    machine.take_offline(6).take_offline(7).add_irq(26, "0-5").steer(active)
+    machine.restore()
+    assert (machine.irq_cpus(24), machine.irq_cpus(26)) == ("0-7", "0-7")
+
+
+def test_mask_that_the_kernel_broke_on_hotplug_is_still_restored(machine):
+    machine.steer("2-3")
+    machine.take_offline(2).take_offline(3).add_irq(24, "0-1,4-7")
+    machine.restore()
+    assert machine.irq_cpus(24) == "0-7"
+
+
+def test_mask_that_the_kernel_broke_on_suspend_is_still_restored(machine):
+    machine.write("sys/power/suspend_stats/success", 0).steer("2-3")
+    machine.write("sys/power/suspend_stats/success", 1).add_irq(24, "0,4-7")
+    machine.interrupts.release()
+    assert machine.irq_cpus(24) == "0-7"
+
+
+def test_unplugged_device_leaves_nothing_to_undo(machine):
+    machine.steer("0-1")
+    shutil.rmtree(machine.root / "proc/irq/24")
+    assert machine.restore() == []
+    assert not machine.ledger.path.exists()
+
+
+def test_every_irq_gets_its_turn_while_the_plan_keeps_changing(machine):
+    for irq in range(30, 180):
+        machine.add_irq(irq, "0-7")
+    for active in ["0-1", "0-3"] * 2:
+        machine.steer(active, ticks=1)
+    assert {machine.irq_cpus(irq) for irq in range(30, 180)} == {"0-1", "0-3"}
+
+
+def test_machine_without_interrupt_files_is_left_in_peace(tmp_path):
+    interrupts = Interrupts(tmp_path, ledger := Ledger(tmp_path / "ledger", "boot"))
+    for now in range(3):
+        interrupts.steer(frozenset({0}), frozenset({0, 1}), ProtectConfig(), now)
+    assert (len(ledger), interrupts.release(), interrupts.dropping_packets()) == (0, [], False)
+
+
+def test_counts_come_from_the_stat_file(machine):
+    assert Irqs(machine.fire(25, 3).fire(1, 9).root).counts() == {1: 9, 25: 3}
+
+
+def test_dropped_packets_are_noticed_once_and_a_returning_cpu_is_no_drop(machine):
+    def backlogs(drops):
+        rows = (f"00000001 {count:08x}{' 00000000' * 10} {cpu:08x}" for cpu, count in drops.items())
+        machine.write("proc/net/softnet_stat", "\n".join(rows))
+        return machine.interrupts.dropping_packets()
+
+    card = "sys/class/net/eth0"
+    machine.write_all(card, device="", carrier=1).write_all(f"{card}/statistics", rx_missed_errors=4)
+    assert not backlogs({0: 1, 2: 5})
+    assert not backlogs({0: 1, 1: 90, 2: 5})
+    assert backlogs({0: 2, 1: 90, 2: 5})
+    machine.write_all(f"{card}/statistics", rx_missed_errors=5)
+    assert [machine.interrupts.dropping_packets() for _ in range(2)] == [True, False]
