@@ -47,6 +47,16 @@ class Workers(Generic[Part]):
     def __len__(self) -> int:
         return len(self._parts)
 
+    @property
+    def usable(self) -> bool:
+        """False once the executor has been shut down."""
+        if self._on_dask:
+            return bool(self._executor.status == "running")
+        try:
+            return self._executor is None or bool(self._executor.submit(int))
+        except RuntimeError:
+            return False
+
     def map(
         self, function: Callable[..., Result], *shared: object, progress: Progress | None = None
     ) -> list[Result]:
@@ -77,7 +87,7 @@ class Workers(Generic[Part]):
             yield from (future.result() for future in futures)
         elif isinstance(self._executor, ThreadPoolExecutor):
             # The limit is the process's, so threads cannot each set and lift it.
-            with _one_blas_thread():
+            with one_blas_thread():
                 yield from self._executor.map(_Call.run, calls, self._parts)
         else:
             # A message to another process costs more than a small part does.
@@ -95,7 +105,7 @@ class _Call:
         return self._function(part, *self._arguments)
 
     def run_alone(self, part: object) -> Any:
-        with _one_blas_thread():
+        with one_blas_thread():
             return self.run(part)
 
 
@@ -122,7 +132,7 @@ def _blas(with_scipy: bool) -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
-def _one_blas_thread() -> AbstractContextManager[object]:
+def one_blas_thread() -> AbstractContextManager[object]:
     """The workers already fill the cores; BLAS threads on top of them spin against each other."""
     blas = _blas("scipy.linalg" in sys.modules)
     crowded = any(library.num_threads > 1 for library in blas.lib_controllers)
