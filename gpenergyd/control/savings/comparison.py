@@ -1,0 +1,82 @@
+"""From a pair of blocks to evidence, and from evidence to a verdict."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpenergyd.control.savings.interval import add_pair, interval
+from gpenergyd.model.savings import Comparison, Verdict
+
+_MISMATCH = 0.3
+"""A pair whose demands differ by this share has half the weight."""
+_IDLE_DEMAND = 0.1
+_MEMORY = 0.995
+_RIDGE = 1e-4
+_MARGIN = 0.1
+"""A verdict needs the interval this share of the estimate clear of zero, so that it does not flicker."""
+_NEGLIGIBLE = 0.005
+"""Of the control's watts."""
+
+
+@dataclass(slots=True)
+class Block:
+    """Integrals over time."""
+
+    seconds: float = 0.0
+    joules: float = 0.0
+    demand: float = 0.0
+    root_demand: float = 0.0
+    """Power rises fastest with the first work, which wakes the package."""
+    waiting: float = 0.0
+    waiting_seconds: float = 0.0
+
+    def add(self, seconds: float, watts: float, demand: float, waiting: float | None) -> None:
+        self.seconds += seconds
+        self.joules += seconds * watts
+        self.demand += seconds * demand
+        self.root_demand += seconds * math.sqrt(demand)
+        if waiting is not None:
+            self.waiting += seconds * waiting
+            self.waiting_seconds += seconds
+
+    def means(self) -> tuple[float, float, float]:
+        return self.demand / self.seconds, self.root_demand / self.seconds, self.joules / self.seconds
+
+
+def compare(comparison: Comparison, control: Block, treated: Block) -> None:
+    """Add one pair. Its watts are brought to equal demand by a fit to earlier pairs alone: no bias."""
+    demand, root_demand, watts = np.subtract(control.means(), treated.means()).tolist()
+    level = (control.means()[0] + treated.means()[0]) / 2
+    weight = 1 / (1 + (demand / (_MISMATCH * (level + _IDLE_DEMAND))) ** 2)
+    moments = np.reshape(comparison.moments, (4, 4))
+    slopes = np.linalg.solve(moments[:3, :3] + _RIDGE * np.eye(3), moments[:3, 3]).tolist()
+    add_pair(comparison.saving, watts - slopes[1] * demand - slopes[2] * root_demand, weight)
+    if control.waiting_seconds and treated.waiting_seconds:
+        added = treated.waiting / treated.waiting_seconds - control.waiting / control.waiting_seconds
+        add_pair(comparison.added_waiting, added, weight)
+    row = np.array([1.0, demand, root_demand, watts])
+    comparison.moments = tuple((_MEMORY * moments + weight * np.outer(row, row)).ravel().tolist())
+    comparison.pairs += 1
+    comparison.control_watts += (control.means()[2] - comparison.control_watts) / comparison.pairs
+    comparison.demand += (level - comparison.demand) / comparison.pairs
+    comparison.verdict = _verdict(comparison)
+
+
+def _verdict(comparison: Comparison) -> Verdict:
+    saving = interval(comparison.saving)
+    if saving is None:
+        return "unknown"
+    margin = _MARGIN * abs(saving.mean)
+    if saving.low > (0 if comparison.verdict == "saves" else margin):
+        return "saves"
+    if saving.high < (0 if comparison.verdict == "costs" else -margin):
+        return "costs"
+    negligible = max(-saving.low, saving.high) < _NEGLIGIBLE * comparison.control_watts
+    return "no difference" if negligible else "unknown"
+
+
+def delays_work(comparison: Comparison, max_blocking: float) -> bool:
+    """Whether the treatment is shown to add more waiting than `max_blocking` of the work done."""
+    added = interval(comparison.added_waiting)
+    return added is not None and added.low > max_blocking * comparison.demand

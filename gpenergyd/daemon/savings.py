@@ -1,0 +1,66 @@
+"""Keeps the savings experiment's evidence on disk, without ever making the loop wait."""
+
+import logging
+import math
+import secrets
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import msgspec
+
+from gpenergyd.control.savings.experiment import Experiment
+from gpenergyd.model.sample import Sample
+from gpenergyd.model.savings import Evidence, SavingsRecord
+from gpenergyd.store import StateFile
+
+SAVE_SECONDS = 600
+
+log = logging.getLogger(__name__)
+
+
+def savings_file(state_dir: Path) -> StateFile[SavingsRecord]:
+    return StateFile(state_dir / "savings.json", SavingsRecord, version=1)
+
+
+class SavingsKeeper:
+    """Owns the Experiment that the Controller runs. Without a meter, `experiment` is None."""
+
+    def __init__(self, state_dir: Path, meter: str | None) -> None:
+        self._file = savings_file(state_dir)
+        self._may_save = True
+        self._record = self._load()
+        self._record.meter = meter
+        self.experiment: Experiment | None = None
+        if meter is not None:
+            evidence = self._record.by_meter.setdefault(meter, Evidence())
+            self.experiment = Experiment(evidence, secrets.randbits(64))
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="savings")
+        self._job: Future[None] | None = None
+        self._next_save = -math.inf
+
+    def after_tick(self, sample: Sample) -> None:
+        if sample.time >= self._next_save and (self._job is None or self._job.done()):
+            self._next_save = sample.time + SAVE_SECONDS if self.experiment else math.inf
+            # The loop goes on changing the record, so the thread gets a copy.
+            self._job = self._thread.submit(self._save, msgspec.json.encode(self._record))
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self._save(msgspec.json.encode(self._record))
+
+    def _load(self) -> SavingsRecord:
+        try:
+            return self._file.load() or SavingsRecord()
+        except OSError as error:
+            self._may_save = False
+            log.warning("cannot read %s (%s); savings last until exit", self._file.path, error.strerror)
+            return SavingsRecord()
+
+    def _save(self, snapshot: bytes) -> None:
+        if not self._may_save:
+            return
+        try:
+            self._file.path.parent.mkdir(parents=True, exist_ok=True)
+            self._file.save(msgspec.json.decode(snapshot, type=SavingsRecord))
+        except OSError as error:
+            log.warning("cannot save %s: %s", self._file.path, error.strerror)

@@ -1,0 +1,70 @@
+"""What the savings experiment has measured. These values are stored, so a change needs a new version."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+Verdict = Literal["unknown", "saves", "costs", "no difference"]
+
+
+@dataclass
+class Sums:
+    """Over pairs of blocks, each with a difference d and a weight w."""
+
+    count: int = 0
+    w: float = 0.0
+    wd: float = 0.0
+    ww: float = 0.0
+    wwd: float = 0.0
+    wwdd: float = 0.0
+    prior: float = 0.0
+    """The spread of the pairs seen before counting began. It sets where the interval is tightest."""
+
+
+@dataclass
+class Comparison:
+    """A treatment against its control: parking against everything active, or offlining against parking."""
+
+    verdict: Verdict = "unknown"
+    pairs: int = 0
+    saving: Sums = field(default_factory=Sums)
+    """Watts under the control less watts under the treatment, at equal demand."""
+    added_waiting: Sums = field(default_factory=Sums)
+    """Run-queue seconds a second under the treatment less those under the control."""
+    control_watts: float = 0.0
+    """The mean over its blocks, like `demand`, which is in CPUs."""
+    demand: float = 0.0
+    moments: tuple[float, ...] = (0.0,) * 16
+    """The 4 × 4 cross-products from which the effect of demand on watts is fitted."""
+    seconds_in_force: float = 0.0
+    """How long the treatment has been applied, in and out of experiments."""
+    due: float = 0.0
+    """The `Evidence.seconds` before which no further pair starts."""
+
+
+class Reading(NamedTuple):
+    """Means over some seconds. Demand and awake are in CPUs; the awake ones are the active ones."""
+
+    demand: float
+    awake: float
+    watts: float
+
+
+@dataclass
+class Evidence:
+    """All that one meter has shown."""
+
+    seconds: float = 0.0
+    """How long it has been read while experiments could run."""
+    parking: Comparison = field(default_factory=Comparison)
+    offlining: Comparison = field(default_factory=Comparison)
+    cpus: int = 0
+    readings: list[Reading] = field(default_factory=list)
+    """A bounded selection, oldest first."""
+
+
+@dataclass
+class SavingsRecord:
+    meter: str | None = None
+    """The one that the daemon last found."""
+    by_meter: dict[str, Evidence] = field(default_factory=dict)
+    """Meters cover different parts of a machine, so their watts are never mixed."""
