@@ -38,7 +38,7 @@ def _numeric_times(name: str, numbers: NDArray[np.float64], lines: Sequence[int]
     return Times(numbers / 1e3 if named and named["unit"] == "ms" else numbers, dates=False)
 
 
-def _find_times(table: Table) -> tuple[Times, list[str]]:
+def find_times(table: Table) -> tuple[Times, list[str]]:
     """The times, and the names of the columns that they came from."""
     for name, column in zip(table.names, table.values.T, strict=True):
         if _TIME_NAME.fullmatch(name):
@@ -77,7 +77,7 @@ def _in_time_order(seconds: NDArray[np.float64], table: Table) -> NDArray[np.int
 
 def parse_csv_trace(text: str) -> Trace:
     table = parse_table(text)
-    times, used = _find_times(table)
+    times, used = find_times(table)
     columns = [i for i, name in enumerate(table.names) if name not in used]
     if not columns:
         raise FormatError("there are times, but no column of values", table.lines[0])
@@ -93,5 +93,6 @@ def parse_csv_trace(text: str) -> Trace:
         table.values[np.ix_(rows, columns)],
         dates=times.dates,
         cpus=len(numbers) or None,
+        lines=np.array(table.lines)[rows],
         notes=(*times.notes, *left_out),
     )

@@ -5,6 +5,7 @@ from pathlib import Path
 from gpenergyd.model.errors import InputError
 
 MAX_BYTES = 512 << 20
+MAX_VALUES = 50_000_000
 
 
 class FormatError(Exception):
@@ -12,16 +13,37 @@ class FormatError(Exception):
 
     def __init__(self, cause: str, line: int | None = None) -> None:
         super().__init__(cause if line is None else f"line {line}: {cause}")
+        self.cause = cause
         self.line = line
 
     def in_file(self, path: Path) -> InputError:
         return InputError(f"{path}{':' if self.line is None else ','} {self}")
 
 
+class NoTableError(FormatError):
+    """The text is not a table at all."""
+
+
 def quoted(text: str) -> str:
     """A short quotation for an error message."""
     text = text.strip()
     return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def head_of(text: str) -> str:
+    """Enough to tell a format by, even after turbostat's long description of a machine."""
+    return "\n".join(line[:2000] for line in text[:400_000].split("\n", 2000)[:2000])
+
+
+def line_at(text: str, position: int) -> int:
+    return text.count("\n", 0, position) + 1
+
+
+def check_size(rows: int, columns: int) -> None:
+    if rows * columns > MAX_VALUES:
+        raise FormatError(
+            f"{rows:,} rows of {columns:,} values are more than the limit of {MAX_VALUES:,} values"
+        )
 
 
 def read_text(path: Path) -> str:

@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpenergyd.formats.files import FormatError, quoted
+from gpenergyd.formats.files import FormatError, NoTableError, check_size, quoted
 from gpenergyd.formats.numbers import decimal_mark, is_missing, is_number
 
+MAX_LINES = 10_000_000
 MAX_COLUMNS = 10_000
 _HEAD_LINES = 40
 _SAMPLE_CELLS = 4000
@@ -37,6 +38,8 @@ class Layout:
 
 
 def split(line: str, separator: str, number: int | None = None) -> list[str]:
+    if line.count(separator) > MAX_COLUMNS:
+        raise FormatError(f"more than the limit of {MAX_COLUMNS:,} columns", number)
     try:
         return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
     except csv.Error as error:
@@ -65,9 +68,8 @@ def _separator(head: Sequence[str]) -> str:
 
 def _sample(rows: Sequence[str], separator: str) -> list[list[str]]:
     """Rows from all over the file, cut into cells."""
-    width = rows[-1].count(separator) + 1
-    if width > MAX_COLUMNS:
-        raise FormatError(f"more than the limit of {MAX_COLUMNS:,} columns")
+    width = rows[0].count(separator) + 1
+    check_size(len(rows), width)
     step = max(1, len(rows) // max(20, _SAMPLE_CELLS // width))
     return [split(row, separator) for row in rows[::step]]
 
@@ -99,19 +101,21 @@ def _header(head: Sequence[Sequence[str]]) -> tuple[int | None, int]:
 
 def find_layout(text: str) -> Layout:
     """Look past titles, comments, units, empty rows, repeated headers and a closing row of totals."""
+    if text.count("\n") > MAX_LINES:
+        raise FormatError(f"more than the limit of {MAX_LINES:,} lines")
     every = text.split("\n")
     lines = [n for n, line in enumerate(every, 1) if line[:1].isdigit() or not _NO_CONTENT.match(line)]
     if not lines:
-        raise FormatError("no rows of numbers")
+        raise NoTableError("no rows of numbers")
     separator = _separator([every[n - 1] for n in lines[:_HEAD_LINES]])
-    head = [split(every[n - 1], separator, n)[: MAX_COLUMNS + 1] for n in lines[:_HEAD_LINES]]
+    head = [split(every[n - 1], separator, n) for n in lines[:_HEAD_LINES]]
     header, start = _header(head)
     heading = None if header is None else every[lines[header] - 1]
     first_line, lines = lines[0], [n for n in lines[start:] if every[n - 1] != heading]
     while lines and _TOTAL.match(every[lines[-1] - 1]):
         lines.pop()
     if not lines:
-        raise FormatError(f"no rows of numbers under {quoted(every[first_line - 1])}", first_line)
+        raise NoTableError(f"no rows of numbers under {quoted(every[first_line - 1])}", first_line)
     rows = [every[n - 1] for n in lines]
     names = [""] * len(head[0]) if header is None else [" ".join(name.split()) for name in head[header]]
     columns = _columns(_sample(rows, separator), len(names))

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-_CPU_NAME = re.compile(r"cpu[ _-]?([0-9]{1,4})(?: ?[(\[]?%[)\]]?)?", re.IGNORECASE)
+_CPU_NAME = re.compile(r"(?:cpu|core)[ _-]?([0-9]{1,4})(?: ?[(\[]?%[)\]]?)?", re.IGNORECASE)
 
 
 def cpu_number(name: str) -> int | None:
@@ -32,9 +32,7 @@ class Trace:
     """The file gave dates, and `times` are Unix seconds. A date that names no zone is taken as UTC."""
     cpus: int | None = None
     """How many CPUs the machine has, where the file tells."""
-    watts: NDArray[np.float64] | None = None
-    """Power measured at each time, where the file has it."""
-    awake: NDArray[np.float64] | None = None
-    """CPUs that were out of deep sleep at each time, where the file tells."""
+    lines: NDArray[np.intp] | None = None
+    """Each row's line in the file, where rows are lines."""
     notes: tuple[str, ...] = ()
     """What was left out or assumed in reading. Commands show these to the user."""

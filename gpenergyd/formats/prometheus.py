@@ -1,0 +1,165 @@
+"""Answers to Prometheus range queries: node_cpu_seconds_total, its rates, or a utilization."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from msgspec import Raw, Struct
+from numpy.typing import NDArray
+
+from gpenergyd.formats.files import FormatError, check_size, quoted
+from gpenergyd.formats.json_text import decode
+from gpenergyd.model.trace import Trace
+
+Floats = NDArray[np.float64]
+Labels = tuple[tuple[str, str], ...]
+
+_COUNTERS = ("node_cpu_seconds_total", "node_cpu")
+_RESTING = ("idle", "iowait")
+# The kernel counts these in user and nice as well.
+_COUNTED_TWICE = ("guest", "guest_nice")
+_ADVICE = "query every mode instead: rate(node_cpu_seconds_total[1m])"
+_FULL_SHARE = 1.1
+"""Scrapes jitter, so the rate of one CPU can be a little over 1."""
+
+
+class _Series(Struct):
+    metric: dict[str, str]
+    values: list[tuple[float, float]]
+
+
+class _Data(Struct, rename="camel"):
+    result_type: str
+    result: Raw
+
+
+class _Answer(Struct):
+    data: _Data | None = None
+    error: str = "no data"
+
+
+def _series(text: str) -> list[_Series]:
+    # promtool prints the result alone.
+    if not text.lstrip().startswith("["):
+        answer = decode(text, _Answer)
+        if answer.data is None:
+            raise FormatError(f"the Prometheus query failed: {quoted(answer.error)}")
+        if answer.data.result_type != "matrix":
+            raise FormatError("the answer to an instant query; ask /api/v1/query_range instead")
+        text = str(answer.data.result, "utf-8")
+    series = [one for one in decode(text, list[_Series]) if one.values]
+    if not series:
+        raise FormatError("the Prometheus query matched nothing")
+    return series
+
+
+def _on_one_grid(series: Sequence[_Series]) -> tuple[Floats, Floats]:
+    points = [np.array(one.values) for one in series]
+    times = np.unique(np.concatenate([pairs[:, 0] for pairs in points]))
+    if not np.isfinite(times).all():
+        raise FormatError("a sample's time is not a number")
+    check_size(len(times), len(series))
+    values = np.full((len(times), len(series)), np.nan)
+    for column, pairs in zip(values.T, points, strict=True):
+        column[np.searchsorted(times, pairs[:, 0])] = pairs[:, 1]
+    values[np.isinf(values)] = np.nan
+    return times, values
+
+
+def _counts_seconds(series: Sequence[_Series], values: Floats) -> bool:
+    """An aggregation drops the metric's name, but a counter still shows by being large and not falling."""
+    name = series[0].metric.get("__name__", "")
+    if name.endswith("_total") and name not in _COUNTERS:
+        raise FormatError(f"{quoted(name)} is a counter; query its rate()")
+    by_cpu = not name and bool({"cpu", "mode"} & series[0].metric.keys())
+    falls = (np.diff(values, axis=0) < 0).mean() if len(values) > 1 else 1
+    return name in _COUNTERS or bool(by_cpu and (values > 110).any() and falls < 0.02)
+
+
+def _rates(times: Floats, counters: Floats) -> Floats:
+    rates = np.diff(counters, axis=0, prepend=np.nan) / np.diff(times, prepend=np.nan)[:, None]
+    # A counter starts again after a reboot. iowait may also step back a little, as proc(5) warns.
+    return np.where(rates < -0.05, np.nan, rates.clip(0))
+
+
+def _busy_percent(modes: Mapping[str, Floats]) -> Floats:
+    """From the rates of the modes that the query kept, for one CPU or machine."""
+    zero = np.zeros(len(next(iter(modes.values()))))
+    resting = sum((modes[mode] for mode in _RESTING if mode in modes), zero)
+    working = sum((rate for mode, rate in modes.items() if mode not in _RESTING + _COUNTED_TWICE), zero)
+    if {"idle", "user", "system"} <= modes.keys():
+        total = resting + working
+        return 100 * working / np.where(total > 0, total, np.nan)
+    if "idle" not in modes and not {"user", "system"} <= modes.keys():
+        raise FormatError(f"mode {', '.join(modes)} alone does not tell how busy a CPU is; {_ADVICE}")
+    share = resting if "idle" in modes else working
+    if (share > _FULL_SHARE).mean() > 0.02:
+        # 100 - 100 * rate(...{mode="idle"}) keeps the label, so a percentage may be idle or busy.
+        raise FormatError(
+            "these modes gain more than a second a second, so their meaning is unclear: the query may sum "
+            f"CPUs, make percentages, or step out of time with the scrapes; {_ADVICE}"
+        )
+    return 100 * (1 - share if "idle" in modes else share).clip(0, 1)
+
+
+def _utilization(series: Sequence[_Series], rates: Floats) -> dict[Labels, Floats]:
+    """The modes of each CPU or machine, combined."""
+    groups: dict[Labels, dict[str, Floats]] = defaultdict(dict)
+    for one, column in zip(series, rates.T, strict=True):
+        labels = tuple(sorted(pair for pair in one.metric.items() if pair[0] != "mode"))
+        groups[labels][one.metric["mode"]] = column
+    return {labels: _busy_percent(modes) for labels, modes in groups.items()}
+
+
+def _as_given(series: Sequence[_Series], values: Floats) -> tuple[dict[Labels, Floats], tuple[str, ...]]:
+    name = series[0].metric.get("__name__", "cpu")
+    shares = "cpu" in name and not (values > _FULL_SHARE).any()
+    labels = (tuple(sorted(one.metric.items())) for one in series)
+    note = "no value is much above 1, so they are taken as busy shares, not percent"
+    return dict(zip(labels, values.T * (100 if shares else 1), strict=True)), (note,) if shares else ()
+
+
+def _names(keys: Sequence[Labels]) -> list[str]:
+    """By the labels that tell the series apart."""
+    shared = set(keys[0]).intersection(*keys)
+    lone = dict(keys[0]).get("instance") or dict(keys[0]).get("__name__") or "all"
+    return [",".join(value for name, value in key if (name, value) not in shared) or lone for key in keys]
+
+
+def _by_machine(columns: Mapping[Labels, Floats]) -> tuple[dict[str, Floats], int | None]:
+    """One machine's CPUs, or the mean of each of several machines; and the CPUs that a machine has."""
+    machines: dict[Labels, dict[int, Floats]] = defaultdict(dict)
+    for labels, column in columns.items():
+        cpu = dict(labels).get("cpu", "").removeprefix("cpu")
+        if not cpu.isdecimal():
+            return dict(zip(_names(list(columns)), columns.values(), strict=True)), None
+        machines[tuple(pair for pair in labels if pair[0] != "cpu")][int(cpu)] = column
+    counts = {len(cpus) for cpus in machines.values()}
+    if len(machines) == 1:
+        (cpus,) = machines.values()
+        return {f"cpu{cpu}": cpus[cpu] for cpu in sorted(cpus)}, len(cpus)
+    means = (
+        np.ma.masked_invalid(list(cpus.values())).mean(axis=0).filled(np.nan) for cpus in machines.values()
+    )
+    return dict(zip(_names(list(machines)), means, strict=True)), counts.pop() if len(counts) == 1 else None
+
+
+def parse_prometheus(text: str) -> Trace:
+    series = _series(text)
+    times, values = _on_one_grid(series)
+    counters = _counts_seconds(series, values)
+    notes: tuple[str, ...] = ()
+    if all("mode" in one.metric for one in series):
+        columns = _utilization(series, _rates(times, values) if counters else values)
+        if not counters and {one.metric["mode"] for one in series} == {"idle"}:
+            notes = (f"series labelled idle are taken as idle. If the query was 1 - rate(...), {_ADVICE}",)
+    elif counters:
+        raise FormatError("counters of CPU seconds without a mode label; keep it in the query")
+    else:
+        columns, notes = _as_given(series, values)
+    named, cpus = _by_machine(columns)
+    percent = np.column_stack(list(named.values()))
+    known = ~np.isnan(percent).all(axis=1)
+    if not known.any():
+        raise FormatError("too few samples to work out a utilization")
+    return Trace(times[known], tuple(named), percent[known], dates=True, cpus=cpus, notes=notes)

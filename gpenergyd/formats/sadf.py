@@ -1,0 +1,151 @@
+"""The tables of `sadf -d`, and sysstat's binary sa files, which sadf turns into them."""
+
+import os
+import re
+import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpenergyd.formats.csv_trace import find_times
+from gpenergyd.formats.dates import Times
+from gpenergyd.formats.files import FormatError, line_at, quoted, read_text
+from gpenergyd.formats.readings import ALL, gather
+from gpenergyd.formats.table import Table, parse_table
+from gpenergyd.model.cpus import MAX_CPUS
+from gpenergyd.model.trace import Trace
+
+_MAGIC = (b"\x96\xd5", b"\xd5\x96")
+_PIECE_CHARACTERS = 1 << 23
+_HEADING_WORD = re.compile("timestamp|Timestamp|TIMESTAMP")
+_HEADING = re.compile(
+    r"^(?=.*\binterval\b)(?=.*\btimestamp\b)(?=.*\bhostname\b)", re.IGNORECASE | re.MULTILINE
+)
+_EVENT = re.compile(r"^.*(?:LINUX-RESTART|[;,\t\"]COM ).*", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class _Piece:
+    times: Times
+    cpus: NDArray[np.intp]
+    busy: NDArray[np.float64]
+    hosts: set[str]
+
+
+def is_sadf(head: str) -> bool:
+    return bool(_HEADING.search(head))
+
+
+def _sections(text: str) -> Iterator[tuple[str, int, int]]:
+    """The heading of each section of CPU utilization, and where its rows start and end."""
+    starts = [text.rfind("\n", 0, word.start()) + 1 for word in _HEADING_WORD.finditer(text)]
+    for start, end in pairwise([*(start for start in starts if _HEADING.match(text, start)), len(text)]):
+        rows = text.find("\n", start, end) + 1 or end
+        heading = text[start:rows].lower().replace("#", "").strip()
+        if "%idle" in heading:
+            if "[...]" in heading:
+                raise FormatError(
+                    "sadf -h puts all CPUs on one line; run it without -h", line_at(text, start)
+                )
+            yield heading, rows, end
+
+
+def _column(table: Table, name: str) -> NDArray[np.float64]:
+    if name not in table.names:
+        raise FormatError(f"expected a column of numbers named {name}", 1)
+    column = table.values[:, table.names.index(name)]
+    if np.isnan(column).any():
+        raise FormatError(f"{name} is missing", table.lines[int(np.isnan(column).argmax())])
+    return column
+
+
+def _read_piece(table: Table) -> _Piece:
+    cpus, idle = _column(table, "cpu"), _column(table, "%idle")
+    wrong = (cpus < ALL) | (cpus >= MAX_CPUS) | (cpus % 1 != 0) | (idle < 0) | (idle > 110)
+    if wrong.any():
+        raise FormatError("not a CPU number and a percentage", table.lines[int(wrong.argmax())])
+    busy = 100 - idle - (_column(table, "%iowait") if "%iowait" in table.names else 0)
+    # Older sysstat prints nothing but zeros for an offline CPU.
+    busy[~table.values[:, [name.startswith("%") for name in table.names]].any(axis=1)] = np.nan
+    hosts = set(map(str.strip, set(table.text.get("hostname", ()))))
+    return _Piece(find_times(table)[0], cpus.astype(np.intp), busy, hosts)
+
+
+def _pieces(text: str) -> Iterator[_Piece]:
+    """A row for each CPU and time makes a long table, so it is read a part at a time."""
+    for heading, start, end in _sections(text):
+        while start < end:
+            stop = text.find("\n", start + _PIECE_CHARACTERS, end) + 1 or end
+            rows = text[start:stop]
+            if "LINUX-RESTART" in rows or "COM " in rows:
+                rows = _EVENT.sub("", rows)
+            try:
+                if rows.strip():
+                    yield _read_piece(parse_table(f"{heading}\n{rows}"))
+            except FormatError as error:
+                raise FormatError(error.cause, line_at(text, start) + (error.line or 1) - 2) from None
+            start = stop
+
+
+def parse_sadf(text: str) -> Trace:
+    pieces = list(_pieces(text))
+    if not pieces:
+        raise FormatError("no samples of CPU utilization; make them with: sadf -d FILE -- -u -P ALL")
+    hosts = sorted(set.union(*(piece.hosts for piece in pieces)))
+    if len(hosts) > 1:
+        raise FormatError(f"holds both {quoted(hosts[0])} and {quoted(hosts[1])}; use a file for each host")
+    seconds = np.concatenate([piece.times.seconds for piece in pieces])
+    begins = np.diff(seconds, prepend=np.nan) != 0
+    return gather(
+        replace(pieces[0].times, seconds=seconds[begins]),
+        np.cumsum(begins) - 1,
+        np.concatenate([piece.cpus for piece in pieces]),
+        np.concatenate([piece.busy for piece in pieces]),
+        None,
+    )
+
+
+def is_sa_file(path: Path) -> bool:
+    # Looking into a pipe would use up its first bytes.
+    if not (path.is_file() and os.access(path, os.R_OK)):
+        return False
+    with path.open("rb") as file:
+        return file.read(2) in _MAGIC
+
+
+def _sadf(output: Path, *arguments: str | Path) -> str | None:
+    """Run sadf. Returns its complaint if it fails."""
+    try:
+        with output.open("wb") as file:
+            result = subprocess.run(
+                ["sadf", *arguments],
+                stdout=file,
+                stderr=subprocess.PIPE,
+                env={"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"},
+                errors="replace",
+            )
+    except FileNotFoundError:
+        raise FormatError("a binary sa file, which only sadf can read; install the sysstat package") from None
+    return " ".join(result.stderr.split()) or f"status {result.returncode}" if result.returncode else None
+
+
+def read_sa_file(path: Path) -> Trace:
+    with TemporaryDirectory() as folder:
+        table, converted = Path(folder, "table"), Path(folder, "converted")
+        cpu_load = ("--", "-u", "-P", "ALL")
+        complaint = _sadf(table, "-d", "-U", path.absolute(), *cpu_load)
+        # sadf reads the files of earlier releases only after converting them.
+        if complaint and (
+            _sadf(converted, "-c", path.absolute()) or _sadf(table, "-d", "-U", converted, *cpu_load)
+        ):
+            raise FormatError(
+                f"sadf cannot read it ({complaint}). Where it was written, run: sadf -d FILE -- -u -P ALL"
+            )
+        if not table.stat().st_size:
+            raise FormatError("an sa file without two samples of CPU utilization")
+        return replace(parse_sadf(read_text(table)), dates=True)
