@@ -1,0 +1,173 @@
+#include "smoother.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "filter.h"
+
+#define TOLERANCE 1e-9      /* of a posterior, as a share of the data's spread */
+#define CHUNK_BYTES 1500000 /* of records: what stays in a cache */
+
+/* Samples and targets that have not been filtered yet, or that end a stretch. */
+struct place {
+    long sample, target;
+};
+
+/* Records are kept for one chunk of events. The way back filters each earlier chunk again, from a checkpoint:
+ * that costs no more than the page faults of keeping them all. */
+struct smoother {
+    struct model model;
+    struct series series;
+    const double *targets;
+    double *means, *variances;
+    long capacity;
+    double *times, *values;
+    struct events chunk;
+    struct belief *ahead, *behind;
+    char *checkpoints;
+    struct place *places;
+};
+
+double halo(const struct kernel *kernel, long count)
+{
+    double signal = signal_variance(kernel), longest = 0;
+    double foldings = -log(TOLERANCE) + log1p(signal) / 2;
+    for (int i = 0; i < kernel->count; i++) {
+        const struct term *term = &kernel->terms[i];
+        /* A Matérn posterior forgets at least as fast as its prior. A squared exponential's rings for longer:
+         * it decays at the imaginary part of the frequency where its spectrum equals minus the noise's. */
+        double level = log1p(term->variance * count);
+        double lengths = term->order ? (foldings + 2 * (term->order - 1)) / sqrt(2 * term->order - 1)
+                                     : foldings / sqrt(hypot(level, M_PI) - level);
+        longest = fmax(longest, lengths * term->length);
+    }
+    return longest;
+}
+
+/* How many of the sorted times are at most `limit`, or if strict below it. */
+static long count_until(const double *times, long count, double limit, int strict)
+{
+    long low = 0;
+    while (low < count) {
+        long middle = low + (count - low) / 2;
+        if (strict ? times[middle] < limit : times[middle] <= limit)
+            low = middle + 1;
+        else
+            count = middle;
+    }
+    return low;
+}
+
+/* Filters the next chunk of samples and targets, merged. At equal times the samples come first. */
+static enum status filter_chunk(struct smoother *s, struct place *at, struct place end, int recorded)
+{
+    const double *times = s->series.times;
+    long count = 0, i = at->sample, j = at->target;
+    for (; count < s->capacity && (i < end.sample || j < end.target); count++)
+        if (j == end.target || (i < end.sample && times[i] <= s->targets[j]))
+            s->times[count] = times[i], s->values[count] = s->series.values[i++];
+        else
+            s->times[count] = s->targets[j++], s->values[count] = NAN;
+    *at = (struct place){i, j};
+    s->chunk.count = count;
+    struct events events = s->chunk;
+    events.records = recorded ? events.records : NULL;
+    return filter_forward(&s->model, s->ahead, &events);
+}
+
+static void collect(const struct smoother *s, long target)
+{
+    for (long i = 0; i < s->chunk.count; i++)
+        if (isnan(s->values[i])) {
+            s->means[target] = s->chunk.means[i];
+            if (s->variances)
+                s->variances[target] = s->chunk.variances[i] < 1 ? 1 : s->chunk.variances[i];
+            target++;
+        }
+}
+
+/* A stretch that needs no way back: no sample follows a target. */
+static enum status filter_only(struct smoother *s, struct place *at, struct place end)
+{
+    while (at->sample < end.sample || at->target < end.target) {
+        long target = at->target;
+        if (filter_chunk(s, at, end, 0))
+            return SINGULAR;
+        if (at->target > target)
+            collect(s, target);
+    }
+    return OK;
+}
+
+static enum status there_and_back(struct smoother *s, struct place at, struct place end)
+{
+    size_t bytes = belief_bytes(&s->model);
+    long chunks = (end.sample - at.sample + end.target - at.target + s->capacity - 1) / s->capacity;
+    for (long c = 0; c < chunks; c++) {
+        memcpy(s->checkpoints + c * bytes, s->ahead, bytes);
+        s->places[c] = at;
+        if (c < chunks - 1 && filter_chunk(s, &at, end, 0))
+            return SINGULAR;
+    }
+    reset_belief(&s->model, s->behind, 0);
+    for (long c = chunks - 1; c >= 0; c--) {
+        memcpy(s->ahead, s->checkpoints + c * bytes, bytes);
+        at = s->places[c];
+        if (filter_chunk(s, &at, end, 1))
+            return SINGULAR;
+        filter_backward(&s->model, s->behind, &s->chunk, s->variances != NULL);
+        collect(s, s->places[c].target);
+    }
+    return OK;
+}
+
+/* Targets first..last, whose halos overlap. */
+static enum status smooth_window(struct smoother *s, long first, long last, double reach)
+{
+    const double *times = s->series.times;
+    double from = s->targets[first];
+    struct place at = {count_until(times, s->series.count, from - reach, 1), first};
+    struct place lead = {count_until(times, s->series.count, from, 0), first};
+    struct place end = {count_until(times, s->series.count, s->targets[last] + reach, 0), last + 1};
+    reset_belief(&s->model, s->ahead, at.sample < lead.sample ? times[at.sample] : from);
+    if (lead.sample == end.sample)
+        return filter_only(s, &at, end);
+    return filter_only(s, &at, lead) ? SINGULAR : there_and_back(s, at, end);
+}
+
+/* Returns the one allocation that everything points into. */
+static void *allocate(struct smoother *s, long events)
+{
+    long width = record_size(&s->model) + 4, most = CHUNK_BYTES / (width * sizeof(double));
+    s->capacity = events < most ? events : most;
+    size_t bytes = belief_bytes(&s->model), chunks = events / s->capacity + 1;
+    char *memory = malloc((2 + chunks) * bytes + chunks * sizeof *s->places + s->capacity * width * sizeof(double));
+    if (!memory)
+        return NULL;
+    s->ahead = (struct belief *)memory;
+    s->behind = (struct belief *)(memory + bytes);
+    s->checkpoints = memory + 2 * bytes;
+    s->places = (struct place *)(s->checkpoints + chunks * bytes);
+    s->chunk.times = s->times = (double *)(s->places + chunks);
+    s->chunk.values = s->values = s->times + s->capacity;
+    s->chunk.means = s->values + s->capacity;
+    s->chunk.variances = s->chunk.means + s->capacity;
+    s->chunk.records = s->chunk.variances + s->capacity;
+    return memory;
+}
+
+enum status smooth(const struct kernel *kernel, struct series series, double reach, const double *targets, long m,
+                   double *means, double *variances)
+{
+    struct smoother s = {.series = series, .targets = targets, .means = means, .variances = variances};
+    build_model(&s.model, kernel, TOLERANCE);
+    void *memory = allocate(&s, series.count + m);
+    enum status status = memory ? OK : NO_MEMORY;
+    for (long first = 0, last = 0; first < m && !status; first = ++last) {
+        while (last + 1 < m && targets[last + 1] - targets[last] <= 2 * reach)
+            last++;
+        status = smooth_window(&s, first, last, reach);
+    }
+    free(memory);
+    return status;
+}

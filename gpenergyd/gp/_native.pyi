@@ -1,0 +1,64 @@
+"""The C kernels. Arrays are contiguous float64, and times are sorted and finite.
+
+A kernel is given as terms, in units where the noise is 1. A solver that fails raises ArithmeticError.
+"""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Array: TypeAlias = NDArray[np.float64]
+_Terms: TypeAlias = tuple[tuple[int, float, float], ...]
+
+MAX_TERMS: int
+
+def is_sorted(x: _Array, /) -> bool:
+    """Whether no value is above the next, or NaN beside another."""
+
+def gauss_boxes(length: float, eps: float, /) -> tuple[float, int]:
+    """The width of the transform's boxes, and how many on each side of a target's matter."""
+
+def gauss_transform(
+    sources: _Array, weights: _Array, targets: _Array, length: float, eps: float, out: _Array, /
+) -> None: ...
+def multiply(terms: _Terms, sources: _Array, weights: _Array, targets: _Array, out: _Array, /) -> None:
+    """out = k(targets, sources)·weights."""
+
+def solve(terms: _Terms, times: _Array, b: _Array, out: _Array, /) -> None:
+    """out = (K + I)⁻¹·b, for each row of b, by preconditioned IFGT-CG."""
+
+def halo(terms: _Terms, count: int, /) -> float:
+    """How far from a target a sample still matters, among `count` samples."""
+
+def smooth(
+    terms: _Terms,
+    times: _Array,
+    values: _Array,
+    halo: float,
+    targets: _Array,
+    means: _Array,
+    variances: _Array | None,
+    /,
+) -> None:
+    """Write the posterior of an observation at each target."""
+
+def maximize(
+    first: _Array,
+    second: _Array,
+    step: float,
+    terms: _Terms,
+    bounds: _Array,
+    starts: _Array,
+    descents: int,
+    max_steps: int,
+    /,
+) -> float:
+    """Maximise Whittle's likelihood of an overlap and a periodogram or, if `step` is 0, the exact one.
+
+    That is of times and values. A row of `bounds` or `starts` holds ln length and ln(scale/noise) of each term.
+    The best point replaces the first start, and its noise is returned.
+    """
+
+def durbin(column: _Array, first: _Array, scratch: _Array, /) -> float:
+    """Write the first column of a Toeplitz matrix's inverse, and return its log determinant or NaN."""

@@ -1,0 +1,112 @@
+"""The Gaussian process for one dimension, in linear time and memory."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from gpenergyd.gp import _native, cg, learning
+from gpenergyd.gp.kernels import Array, Kernel
+from gpenergyd.gp.model import Model
+from gpenergyd.gp.terms import Terms, as_terms, unsolved
+from gpenergyd.gp.transform import sorted_line, unsorted
+from gpenergyd.gp.workers import AnyExecutor, Workers
+
+_SOLVERS = {"cg": cg.predict, "smoother": _native.smooth}
+_PART = 2**15  # samples
+_HALOS = 16  # the least width of a part, so that little work is done twice
+
+
+class _Window(NamedTuple):
+    """Sorted targets, and the samples that matter to them."""
+
+    times: Array
+    values: Array
+    targets: Array
+
+
+class FastGP(Model):
+    """Regression on a line, within 1e-6 of `ExactGP`, for sums of SquaredExponential and Matern kernels.
+
+    `solver` is "cg", for preconditioned IFGT-CG, "smoother", for a Kalman smoother, or "auto" for whichever is
+    faster at each call. An `executor` divides a long series' predictions between its workers.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel | None = None,
+        noise: float | None = None,
+        *,
+        optimize: bool = True,
+        center: bool = True,
+        max_iter: int = 100,
+        solver: Literal["auto", "cg", "smoother"] = "auto",
+        executor: AnyExecutor = None,
+    ) -> None:
+        super().__init__(kernel, noise, optimize=optimize, center=center)
+        self.max_iter = max_iter
+        self.solver = solver
+        self.executor = executor
+
+    def _fit(self, X: Array, y: Array) -> None:
+        if X.shape[1] != 1:
+            raise ValueError(f"FastGP is for one dimension, not {X.shape[1]}: use ExactGP, DDM or PIC")
+        if self.solver != "auto" and self.solver not in _SOLVERS:
+            raise ValueError(f'solver must be "auto", "cg" or "smoother", not {self.solver!r}')
+        times, order = sorted_line("X", X)
+        self._times, self._values = (times.copy(), y) if order is None else (times, y[order])
+        kernel, noise = self._start(X, y)
+        if self.optimize:
+            kernel, noise = learning.learn(self._times, self._values, kernel, noise, self.max_iter)
+        self.kernel_, self.noise_ = kernel, noise
+        self._terms = as_terms(kernel, noise)
+        self._halo = _native.halo(self._terms, len(y))
+
+    def _predict(self, X: Array, with_variance: bool) -> tuple[Array, Array | None]:
+        targets, order = sorted_line("X", X)
+        whole = _Window(self._times, self._values, targets)
+        settings = self._solver(whole, with_variance), self._terms, self._halo, with_variance
+        if self.executor is None:
+            rows = _posterior(whole, *settings)
+        else:
+            rows = np.hstack(Workers(self._divide(whole), self.executor).map(_posterior, *settings))
+        return unsorted(rows[0], order), unsorted(rows[1], order) * self.noise_**2 if with_variance else None
+
+    def _solver(self, whole: _Window, with_variance: bool) -> str:
+        """CG pays more for each sample, and much less for each mean. Low noise would slow it."""
+        if self.solver != "auto":
+            return self.solver
+        many_means = not with_variance and len(whole.targets) > 4 * len(whole.times)
+        return "cg" if many_means and all(scale <= 100 for _, _, scale in self._terms) else "smoother"
+
+    def _divide(self, whole: _Window) -> list[_Window]:
+        times, values, targets = whole
+        edges = [times[0]]
+        for time in times[_PART::_PART]:
+            if time - edges[-1] > _HALOS * self._halo:
+                edges.append(time)
+        windows = []
+        for first, end in pairwise(np.unique([0, *targets.searchsorted(edges[1:]), len(targets)])):
+            near = cg.within(times, targets[first], targets[end - 1], self._halo)
+            windows.append(_Window(times[near], values[near], targets[first:end]))
+        return windows
+
+
+def _posterior(window: _Window, solver: str, terms: Terms, halo: float, with_variance: bool) -> Array:
+    """A row of means and, if asked, one of variances, in noise variances."""
+    rows = np.empty((1 + with_variance, len(window.targets)))
+    try:
+        _SOLVERS[solver](
+            terms,
+            window.times,
+            window.values,
+            halo,
+            window.targets,
+            rows[0],
+            rows[1] if with_variance else None,
+        )
+    except ArithmeticError as cause:
+        raise unsolved(cause, terms) from None
+    return rows

@@ -1,0 +1,66 @@
+"""Where learning starts and how far it may go. A point holds ln length and ln(scale/noise) of each term."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gpenergyd.gp import _native
+from gpenergyd.gp.kernels import Array, Kernel
+from gpenergyd.gp.model import ConvergenceError
+from gpenergyd.gp.terms import Terms
+
+_MOST_RATIO = math.log(1e4)  # of a scale to the noise, or the reverse
+_SHORTEST, _LONGEST = 0.1, 100.0  # lengths, in spacings and in spans
+
+
+class Search(NamedTuple):
+    """The search for the terms of a series whose samples are typically `spacing` apart, over `span`."""
+
+    terms: Terms
+    spacing: float
+    span: float
+
+    def given(self) -> list[float]:
+        """The terms as they came."""
+        return [math.log(max(value, 1e-300)) for _, *values in self.terms for value in values]
+
+    def guesses(self) -> list[list[float]]:
+        """Points that suit the times, whatever was given: lengths spread between the spacing and the span."""
+        count, low, high = len(self.terms), math.log(self.spacing), math.log(self.span / 2)
+        by_length = sorted(range(count), key=lambda index: self.terms[index][1])
+        ranks = [by_length.index(index) for index in range(count)]
+        orders = [ranks, [count - 1 - rank for rank in ranks]] if count > 1 else [ranks]
+        return [
+            [value for rank in order for value in (low + (high - low) * (rank + offset) / count, 1.0)]
+            for order in orders
+            for offset in (0.2, 0.5, 0.8)
+        ]
+
+    def run(
+        self,
+        first: Array,
+        second: Array,
+        step: float,
+        starts: list[list[float]],
+        descents: int,
+        max_iter: int,
+    ) -> tuple[list[float], float]:
+        """The best point and its noise. The first arguments are the likelihood, as `_native.maximize` has it."""
+        lower = [math.log(_SHORTEST * self.spacing), -_MOST_RATIO] * len(self.terms)
+        upper = [math.log(_LONGEST * self.span), _MOST_RATIO] * len(self.terms)
+        points = np.array(starts)
+        try:
+            noise = _native.maximize(
+                first, second, step, self.terms, np.array([lower, upper]), points, descents, max_iter
+            )
+        except ArithmeticError:
+            raise ConvergenceError("the likelihood is not finite at any start: check the size of y") from None
+        return points[0].tolist(), noise
+
+
+def kernel_at(kernel: Kernel, point: list[float], noise: float) -> Kernel:
+    """A kernel of the same form, with a point's values."""
+    return kernel.with_theta([value + index % 2 * math.log(noise) for index, value in enumerate(point)])

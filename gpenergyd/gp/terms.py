@@ -1,0 +1,43 @@
+"""A kernel as the C code takes it."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+from gpenergyd.gp import _native
+from gpenergyd.gp.kernels import Kernel, Matern, SquaredExponential
+from gpenergyd.gp.model import ConvergenceError
+
+Terms: TypeAlias = tuple[tuple[int, float, float], ...]
+"""Each summand's order (nu + ½, or 0 for a squared exponential), length, and scale over the noise."""
+
+
+def as_terms(kernel: Kernel, noise: float) -> Terms:
+    """Refuses, by name, a kernel that has no fast product."""
+    if len(kernel.terms) > _native.MAX_TERMS:
+        raise ValueError(f"FastGP takes at most {_native.MAX_TERMS} terms, not {len(kernel.terms)}")
+    return tuple([_as_term(term, noise) for term in kernel.terms])
+
+
+def _as_term(term: Kernel, noise: float) -> tuple[int, float, float]:
+    # A subclass may have another profile, so the type must be the very one.
+    if type(term) is SquaredExponential:
+        order, length, scale = 0, term.length, term.scale
+    elif type(term) is Matern:
+        order, length, scale = int(term.nu + 0.5), term.length, term.scale
+    else:
+        raise ValueError(
+            f"FastGP cannot multiply quickly by a {type(term).__name__} kernel ({term!r}): it takes "
+            "SquaredExponential, Matern and their sums. Use ExactGP or DistributedGP"
+        )
+    if not isinstance(length, float):
+        if len(length) != 1:
+            raise ValueError(f"FastGP is for one dimension, but the kernel has {len(length)} lengths")
+        length = float(length[0])
+    return order, length, scale / noise
+
+
+def unsolved(cause: ArithmeticError, terms: Terms) -> ConvergenceError:
+    """What to raise when a C solver fails."""
+    share = 1 / max(scale for _, _, scale in terms)
+    return ConvergenceError(f"{cause}: the noise is only {share:.3g} of the kernel's scale, so raise it")

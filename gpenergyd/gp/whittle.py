@@ -1,0 +1,119 @@
+"""Learning in the frequency domain, by the tapered and debiased Whittle likelihood."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from gpenergyd.gp.kernels import Array, Kernel
+from gpenergyd.gp.search import Search, kernel_at
+from gpenergyd.gp.terms import as_terms
+
+LEAST_SAMPLES = 4
+_TAPERED = 0.05  # of the span, at each end
+_SPARSEST = 4  # cells a sample: times on a finer grid than that are treated as off it
+
+
+class Spectrum(NamedTuple):
+    """All that the likelihood needs to know of a series, on a grid of n cells `step` apart."""
+
+    overlap: Array
+    """The window's autocorrelation at lags 0 to n − 1. The window is the taper, and zero where data is missing."""
+    power: Array
+    """The periodogram at frequencies 0 to n/2."""
+    step: float
+
+
+def learn(
+    values: ArrayLike, kernel: Kernel, noise: float, *, warm: bool = False, max_iter: int = 30
+) -> tuple[Kernel, float]:
+    """One kernel and noise for all the rows of `values`: series on a unit grid, with NaN where missing.
+
+    Each row is centred by itself. With `warm` the search starts from the given values alone, else from others
+    too. They are returned unchanged where there is nothing to learn from: too few samples, or constant ones.
+    """
+    terms, rows = as_terms(kernel, noise), np.atleast_2d(np.asarray(values, dtype=np.float64))
+    if rows.ndim > 2 or np.isinf(rows).any():
+        raise ValueError("values must be a (series, n) array of finite numbers, with NaN where missing")
+    spectrum = pooled_spectrum(rows)
+    if spectrum is None:
+        return kernel, noise
+    search = Search(terms, 1.0, rows.shape[1])
+    starts = [search.given()] if warm else [search.given(), *search.guesses()]
+    point, noise = search.run(*spectrum, starts, len(terms) + 1, max_iter)
+    return kernel_at(kernel, point, noise), noise
+
+
+def pooled_spectrum(rows: Array) -> Spectrum | None:
+    """The mean spectrum of series on a unit grid, or None if they are too short or do not vary."""
+    present = ~np.isnan(rows)
+    counts = present.sum(axis=1)
+    if counts.max(initial=0) < LEAST_SAMPLES:
+        return None
+    taper = _grid_taper(rows.shape[1])
+    # Offsets from the highest value make a constant row centre to exactly zero.
+    offsets = np.where(present, rows - np.fmax.reduce(rows, axis=1, keepdims=True), 0.0)
+    windows = (present & (counts >= LEAST_SAMPLES)[:, None]) * taper
+    tapered = windows * (offsets - (offsets.sum(axis=1) / np.maximum(counts, 1))[:, None])
+    if not tapered.any():
+        return None
+    window_power = _power(np.fft.rfft(windows, 2 * len(taper))).sum(axis=0)
+    return _spectrum(
+        window_power, _power(np.fft.rfft(tapered)).sum(axis=0), float(np.vdot(windows, windows)), 1.0
+    )
+
+
+def spectrum_at(times: Array, values: Array, spacing: float) -> Spectrum:
+    """The spectrum of centred values at sorted times that are typically `spacing` apart."""
+    span = float(times[-1] - times[0])
+    steps = round(min(span / spacing, _SPARSEST * len(times)))
+    places = (times - times[0]) * (steps / span)
+    cells = np.rint(places)
+    if np.abs(places - cells).max() < 0.1:
+        return _on_grid(cells.astype(np.intp), values, steps + 1, span / steps)
+    return _off_grid(places * ((len(times) - 1) / steps), values, span / (len(times) - 1))
+
+
+def _on_grid(cells: NDArray[np.intp], values: Array, count: int, step: float) -> Spectrum:
+    window = _grid_taper(count)[cells]
+    gridded = np.array([np.bincount(cells, window), np.bincount(cells, window * values)])
+    # Zeros up to a power of two keep the FFT fast, and only interpolate the periodogram.
+    size = 1 << (count - 1).bit_length()
+    window_power, power = _power(np.fft.rfft(gridded, 2 * size))
+    return _spectrum(window_power, np.ascontiguousarray(power[::2]), float(window @ window), step)
+
+
+def _off_grid(places: Array, values: Array, step: float) -> Spectrum:
+    """The window's own transform, taken back to lags, spreads each pair of times over the nearest lags."""
+    import finufft  # Too large for the daemon, whose samples are on a grid.
+
+    count = 1 << (len(places) - 1).bit_length()
+    window = _taper(places, len(places))
+    signals = np.array([window, window * values], dtype=np.complex128)
+    # The transform's modes are centred on zero. Turning each point shifts them to 0 .. count.
+    angles = places * (np.pi / count)
+    signals *= np.exp(0.5j * count * angles)
+    window_power, power = _power(finufft.nufft1d1(angles, signals, count + 1, eps=1e-5, nthreads=1))
+    return _spectrum(window_power, np.ascontiguousarray(power[::2]), float(window @ window), step)
+
+
+def _spectrum(window_power: Array, power: Array, energy: float, step: float) -> Spectrum:
+    return Spectrum(np.fft.irfft(window_power)[: len(window_power) - 1] / energy, power / energy, step)
+
+
+def _power(transform: NDArray[np.complex128]) -> Array:
+    return transform.real**2 + transform.imag**2
+
+
+def _taper(places: Array, count: int) -> Array:
+    """Tukey's window. Without it, the step between the series' two ends leaks into every frequency."""
+    inside = (np.minimum(places, count - 1 - places) + 0.5) / (_TAPERED * count)
+    return np.sin(np.pi / 2 * np.minimum(inside, 1.0)) ** 2
+
+
+@lru_cache(maxsize=4)
+def _grid_taper(count: int) -> Array:
+    return _taper(np.arange(float(count)), count)
