@@ -1,15 +1,27 @@
 """The M/M/s queue: how likely work is to find every server busy. Demand is in servers' worth of work."""
 
 import math
+from collections.abc import Iterator
 from functools import lru_cache
+from itertools import count, islice
+from typing import TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-_DEMAND_STEP = 0.01
-"""Of the square root of demand, the scale on which Erlang C changes evenly whatever the machine's size."""
-_MAX_DEMAND_STEPS = 1024
+Array = NDArray[np.float64]
+_Demand = TypeVar("_Demand", float, Array)
+
+_DEMAND_STEPS = 2048
 _MAX_SERVER_STEPS = 256
+
+
+def _rates(demand: _Demand) -> Iterator[_Demand]:
+    """Erlang C for 1, 2, 3... servers, by the recursion of Erlang B. It is 1 or more while they are overrun."""
+    loss = demand * 0.0 + 1.0
+    for servers in count(1):
+        loss = demand * loss / (servers + demand * loss)
+        yield servers * loss / (servers - demand * (1 - loss))
 
 
 def erlang_c(servers: float, demand: float) -> float:
@@ -18,36 +30,23 @@ def erlang_c(servers: float, demand: float) -> float:
         return 0.0
     if demand >= servers:
         return 1.0
-    whole, loss = int(servers), 1.0
-    for count in range(1, whole + 1):
-        loss = demand * loss / (count + demand * loss)
-    below = loss / (1 - demand / whole * (1 - loss)) if demand < whole else 1.0
-    if servers == whole:
-        return below
-    return below + (servers - whole) * (erlang_c(whole + 1, demand) - below)
+    whole = int(servers)
+    *_, below, above = 1.0, *islice(_rates(float(demand)), whole + 1)
+    below = min(1.0, below)
+    return below + (servers - whole) * (above - below)
 
 
-def erlang_c_rows(servers: ArrayLike, demand: ArrayLike) -> NDArray[np.float64]:
-    """`erlang_c` for arrays that broadcast together, of whole numbers of servers."""
-    counts, load = np.asarray(servers), np.asarray(demand, dtype=np.float64)
-    loss, running = np.ones(np.broadcast_shapes(counts.shape, load.shape)), np.ones_like(load)
-    wanted = set(np.unique(counts).tolist())
-    for count in range(1, int(counts.max(initial=0)) + 1):
-        running = load * running / (count + load * running)
-        if count in wanted:
-            np.copyto(loss, running, where=counts == count)
-    spare = counts - load * (1 - loss)
-    return np.divide(counts * loss, spare, out=np.ones_like(loss), where=load < counts)
+def erlang_c_rows(servers: NDArray[np.int64], demand: Array) -> Array:
+    """`erlang_c` for each pair of a whole number of servers and a demand."""
+    blocking = np.ones(len(demand))
+    for number, rates in zip(range(1, servers.max() + 1), _rates(demand), strict=False):
+        np.minimum(rates, 1.0, out=blocking, where=servers == number)
+    return blocking
 
 
 def servers_needed(demand: float, max_blocking: float) -> int:
     """The fewest whole servers that keep the blocking rate of a known demand within `max_blocking`."""
-    servers, loss = 0, 1.0
-    while True:
-        servers += 1
-        loss = demand * loss / (servers + demand * loss)
-        if servers > demand and servers * loss <= max_blocking * (servers - demand * (1 - loss)):
-            return servers
+    return next(servers for servers, rate in enumerate(_rates(float(demand)), 1) if not rate > max_blocking)
 
 
 class BlockingTable:
@@ -56,22 +55,26 @@ class BlockingTable:
     def __init__(self, most: int) -> None:
         stride = math.ceil(most / _MAX_SERVER_STEPS)
         self.servers = np.arange(0.0, most + stride, stride)
-        """The numbers of servers, from none, for which `expected` answers."""
-        self._most = most
-        self._step = max(_DEMAND_STEP, math.sqrt(most) / _MAX_DEMAND_STEPS)
-        demand = (np.arange(math.ceil(math.sqrt(most) / self._step) + 1) * self._step)[:, None] ** 2
-        self._blocking = erlang_c_rows(self.servers, demand)
+        """The numbers of servers, from none, for which the table answers."""
+        # Erlang C changes evenly in the square root of demand, whatever the machine's size.
+        self._scale = _DEMAND_STEPS / math.sqrt(most)
+        demand = (np.arange(_DEMAND_STEPS + 1) / self._scale) ** 2
+        self._blocking = np.ones((len(demand), len(self.servers)), dtype=np.float32)
+        rates = islice(_rates(demand), stride - 1, None, stride)
+        for column in range(1, len(self.servers)):
+            self._blocking[:, column] = np.minimum(next(rates), 1.0)
 
-    def expected(self, demands: NDArray[np.float64], chances: NDArray[np.float64]) -> NDArray[np.float64]:
-        """E[d·C(s, d)] / E[d] for each s of `servers`, where demand d takes these values with these chances."""
-        demands = np.minimum(np.maximum(demands, 1e-9), self._most)
-        work = demands * chances
-        rows = (np.sqrt(demands) / self._step + 0.5).astype(np.intp)
-        blocking: NDArray[np.float64] = work @ self._blocking.take(rows, axis=0) / work.sum()
-        return blocking
+    def blocked(self, demands: Array, chances: Array) -> Array:
+        """E[d·C(s, d)] for each s of `servers`, where demand d ≥ 0 takes these values with these chances.
+
+        With no servers all work is blocked, so the first entry is E[d].
+        """
+        rows = (np.sqrt(demands) * self._scale + 0.5).astype(np.intp)
+        work: Array = (demands * chances).dot(self._blocking.take(rows, axis=0, mode="clip"))
+        return work
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=2)
 def blocking_table(most: int) -> BlockingTable:
     """The table for a machine of `most` servers, built once."""
     return BlockingTable(most)

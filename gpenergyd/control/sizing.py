@@ -5,10 +5,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpenergyd.control.queueing import blocking_table
+from gpenergyd.control.demand import FULL
+from gpenergyd.control.margin import Margin
+from gpenergyd.control.queueing import Array, BlockingTable, blocking_table, erlang_c
+from gpenergyd.control.saturation import HiddenDemand
 from gpenergyd.model.forecast import Forecast
 
+WARM_UP = 12
+"""Ticks on the whole machine, before the forecast is trusted."""
+
+_SURPRISE_SDS = 3.0
+_SURPRISE_MEMORY = 300
+"""Ticks."""
+_NEGLIGIBLE = 0.02
+"""Blocked work, in CPUs, too small to pay off a debt with: a nearly idle machine would never finish."""
+
 _ERRORS, _CHANCES = np.polynomial.hermite_e.hermegauss(9)
+_CHANCES /= _CHANCES.sum()
+_CERTAIN = np.ones(1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,20 +34,64 @@ class Sizing:
 
 
 class Sizer:
-    """The fewest servers s with E[d·C(s, d)] / E[d] ≤ `max_blocking`, over the forecast of demand d."""
+    """Finds the fewest servers s with E[d·C(s, d)] / E[d] ≤ `max_blocking`.
+
+    Demand d is the forecast's normal distribution, together with the surprises of late that fell outside it.
+    The Margin says how wide to take the one and how likely the others.
+    """
 
     def __init__(self, max_blocking: float) -> None:
         self.max_blocking = max_blocking
-        self._servers = self._expected = np.zeros(1)
+        self._margin = Margin()
+        self._hidden = HiddenDemand()
+        self._ticks = 0
+        self._surprising = math.inf
+        """The demand above which the coming tick is a surprise."""
+        self._table = blocking_table(1)
+        self._surprises = self._rates = np.zeros(len(self._table.servers))
 
     def update(self, forecast: Forecast, demand: float, servers: float, total: float) -> Sizing:
         """Size the next tick. `demand` met `servers` in the last one, of the machine's `total`."""
-        table = blocking_table(max(1, math.ceil(total)))
-        self._servers = table.servers
-        self._expected = table.expected(forecast.demand + forecast.demand_sd * _ERRORS, _CHANCES)
-        needed = min(total, float(np.interp(-self.max_blocking, -self._expected, self._servers)))
+        self._use(blocking_table(max(1, math.ceil(total))))
+        self._ticks += 1
+        saturated, surprised = servers < total and demand >= FULL * servers, demand > self._surprising
+        self._learn(self._hidden.estimate(demand, saturated, total), servers, total, saturated or surprised)
+        self._surprising = 0.0 if saturated else forecast.demand + _SURPRISE_SDS * forecast.demand_sd
+        self._rates = self._expected_rates(forecast)
+        # Only the whole machine can show how far an unforeseen or lasting saturation goes.
+        needed = (
+            total if (saturated and surprised) or self._ticks < WARM_UP else self._fewest(forecast.demand)
+        )
+        needed = min(total, needed)
         return Sizing(needed, self.blocking(needed))
 
     def blocking(self, servers: float) -> float:
         """The blocking rate expected in the next tick with this many servers."""
-        return float(np.interp(servers, self._servers, self._expected))
+        return float(np.interp(servers, self._table.servers, self._rates))
+
+    def _use(self, table: BlockingTable) -> None:
+        if table is not self._table:
+            self._table, self._surprises = table, np.zeros(len(table.servers))
+
+    def _learn(self, demand: float, servers: float, total: float, surprised: bool) -> None:
+        added = 0.0
+        if servers < total:
+            added = 1.0 if demand >= servers else erlang_c(servers, demand) - erlang_c(total, demand)
+        self._margin.charge(demand, added, self.max_blocking, total)
+        self._surprises *= 1 - 1 / _SURPRISE_MEMORY
+        if surprised:
+            self._surprises += self._table.blocked(np.array([demand]), _CERTAIN) / _SURPRISE_MEMORY
+
+    def _expected_rates(self, forecast: Forecast) -> Array:
+        demands = np.maximum(forecast.demand + self._margin.spread * forecast.demand_sd * _ERRORS, 1e-9)
+        foreseen = self._table.blocked(demands, _CHANCES)
+        with_surprises = foreseen + self._margin.surprise * self._surprises
+        # Past surprises that lie below today's demand must not dilute its blocking.
+        rates: Array = np.maximum(foreseen / foreseen[0], with_surprises / with_surprises[0])
+        return rates
+
+    def _fewest(self, demand: float) -> float:
+        limit = self.max_blocking * self._margin.limit
+        if limit * demand < _NEGLIGIBLE:
+            limit = min(self.max_blocking, _NEGLIGIBLE / max(demand, 1e-9))
+        return float(np.interp(-limit, -self._rates, self._table.servers))

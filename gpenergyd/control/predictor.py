@@ -1,0 +1,33 @@
+"""What the next tick will bring: total demand, and each CPU's utilization."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpenergyd.control.cpu_forecast import CpuForecast
+from gpenergyd.control.demand_forecast import DemandForecast
+from gpenergyd.model.forecast import Forecast
+
+
+class Predictor:
+    """Gaussian-process forecasts, in fixed memory. `forecast` is the latest, and at first knows nothing."""
+
+    def __init__(self, cpus: int) -> None:
+        self._demand, self._cpus = DemandForecast(cpus), CpuForecast(cpus)
+        self.forecast = self._gather()
+
+    def update(self, demand: float, utilization: NDArray[np.float64], saturated: bool) -> Forecast:
+        """Take in one tick.
+
+        `utilization` is NaN where a CPU was parked or offline. `saturated` says that the active CPUs were
+        full, so that `demand`, in CPUs, is only a lower bound.
+        """
+        if math.isfinite(demand):
+            self._demand.update(demand, saturated)
+        self._cpus.update(utilization)
+        self.forecast = self._gather()
+        return self.forecast
+
+    def _gather(self) -> Forecast:
+        return Forecast(self._demand.mean, self._demand.sd, self._cpus.mean, self._cpus.sd)

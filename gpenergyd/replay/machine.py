@@ -1,0 +1,75 @@
+"""A machine of equal CPUs that the daemon's own Controller runs in closed loop."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from gpenergyd.config import Config
+from gpenergyd.control.controller import Controller
+from gpenergyd.control.predictor import Predictor
+from gpenergyd.control.rhythm import Rhythm
+from gpenergyd.model.plan import Plan
+from gpenergyd.model.sample import Sample
+from gpenergyd.model.topology import Topology
+
+Progress = Callable[[int], None]
+"""Is told now and then how many rows are done."""
+_PROGRESS_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class Steps:
+    """What the Controller had decided when each row arrived, in CPUs."""
+
+    forecast: NDArray[np.float64]
+    forecast_sd: NDArray[np.float64]
+    active: NDArray[np.int64]
+    online: NDArray[np.int64]
+
+
+def _utilization(plan: Plan, demand: float, cpus: int) -> NDArray[np.float64]:
+    """The active CPUs share what they can serve. The rest of the demand is lost, and nothing tells of it."""
+    utilization = np.zeros(cpus)
+    utilization.put(list(plan.active), min(1.0, demand / len(plan.active)))
+    if plan.offline:
+        utilization.put(list(plan.offline), math.nan)
+    return utilization
+
+
+def _controller(cpus: int, config: Config) -> Controller:
+    # Replay asks what would happen, so it acts even under settings that only observe.
+    config = replace(config, migrator=replace(config.migrator, mode="manage"))
+    # The rhythm governs offlining alone, and with no meter here only "always" offlines.
+    rhythm = Rhythm() if config.predictor.rhythm and config.migrator.offline == "always" else None
+    return Controller(Topology.uniform(cpus), config, rhythm=rhythm)
+
+
+def run_controller(
+    demand: NDArray[np.float64],
+    cpus: int,
+    times: NDArray[np.float64],
+    config: Config,
+    progress: Progress | None = None,
+) -> Steps:
+    """Each row is one tick, however long. A row whose demand is NaN leaves every decision as it was."""
+    controller, prior = _controller(cpus, config), Predictor(cpus).forecast
+    plan, decided = controller.plan, np.empty((len(demand), 4))
+    now = float(times[0]) - config.predictor.tick
+    for row, (offered, wall_time) in enumerate(zip(demand.tolist(), times.tolist(), strict=True)):
+        forecast = plan.forecast or prior
+        decided[row] = forecast.demand, forecast.demand_sd, len(plan.active), cpus - len(plan.offline)
+        if not math.isnan(offered):
+            # A recording's clock may stand still or step back; the Controller's never does.
+            interval = wall_time - now if wall_time > now else config.predictor.tick
+            now += interval
+            plan = controller.step(Sample(now, wall_time, interval, _utilization(plan, offered, cpus)))
+        if progress and (row + 1) % _PROGRESS_ROWS == 0:
+            progress(row + 1)
+    if progress:
+        progress(len(demand))
+    mean, sd, active, online = decided.T
+    return Steps(mean, sd, active.astype(np.int64), online.astype(np.int64))

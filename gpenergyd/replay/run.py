@@ -1,0 +1,51 @@
+"""Our rule and the peers', side by side on one trace."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpenergyd.config import Config
+from gpenergyd.model.errors import InputError
+from gpenergyd.replay.machine import Progress, run_controller
+from gpenergyd.replay.peers import PEERS
+from gpenergyd.replay.result import OURS, Outcome, Replay
+from gpenergyd.replay.scores import Judge
+
+_CELLS_AT_ONCE = 1 << 20
+
+
+def total_demand(utilization: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Each row's sum, in CPUs. A CPU without a value was offline; a row without any is NaN."""
+    blocks = np.array_split(utilization, 1 + utilization.size // _CELLS_AT_ONCE)
+    return np.concatenate(
+        [np.where(np.isnan(rows).all(axis=1), np.nan, np.nansum(rows.clip(0, 1), axis=1)) for rows in blocks]
+    )
+
+
+def replay(
+    utilization: NDArray[np.float64],
+    times: NDArray[np.float64],
+    config: Config,
+    progress: Progress | None = None,
+) -> Replay:
+    """`utilization` has a row for each of `times` and a column for each CPU, from 0 to 1 or NaN."""
+    cpus, demand = utilization.shape[1], total_demand(utilization)
+    if (rows := np.count_nonzero(~np.isnan(demand))) < 2:
+        raise InputError(f"replay needs at least 2 rows with values, and the trace has {rows}")
+    steps = run_controller(demand, cpus, times, config, progress)
+    judge = Judge(demand, cpus, config.migrator.max_blocking)
+    choices = [
+        (OURS, "The daemon's own Controller.", steps.active),
+        *((peer.name, peer.description, peer(cpus).run(demand)) for peer in PEERS),
+        ("oracle", "Knows each row's demand, and keeps the fewest CPUs within max_blocking.", judge.oracle),
+    ]
+    return Replay(
+        cpus=cpus,
+        max_blocking=config.migrator.max_blocking,
+        times=times,
+        demand=demand,
+        forecast=steps.forecast,
+        forecast_sd=steps.forecast_sd,
+        outcomes=tuple(Outcome(name, text, active, judge.score(active)) for name, text, active in choices),
+        accuracy=judge.accuracy(steps.forecast, steps.forecast_sd),
+        warm_up=judge.warm_up,
+    )

@@ -1,0 +1,46 @@
+"""How a rule's choices and a forecast are judged against the demand that came."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpenergyd.control.queueing import erlang_c_rows, servers_needed
+from gpenergyd.replay.result import Accuracy, Scores
+
+WARM_UP = 64
+"""Rows with a value that no score counts."""
+_BAND = 1.96
+
+
+class Judge:
+    """Scores choices on one trace of demand, in which NaN is a row without a value."""
+
+    def __init__(self, demand: NDArray[np.float64], cpus: int, max_blocking: float) -> None:
+        seen = np.flatnonzero(~np.isnan(demand))
+        skipped = WARM_UP if len(seen) >= 2 * WARM_UP else len(seen) // 2
+        self._rows = seen[skipped:]
+        self._cpus = cpus
+        self._demand = demand[self._rows]
+        self._last_value = demand[seen[skipped - 1 : -1]]
+        self._unavoidable = erlang_c_rows(np.full(len(self._rows), cpus), self._demand)
+        self.warm_up = int(self._rows[0])
+        self.oracle = np.full(len(demand), cpus, dtype=np.int64)
+        """The fewest CPUs that keep each row within `max_blocking`, or all of them."""
+        self.oracle[seen] = [min(cpus, servers_needed(load, max_blocking)) for load in demand[seen].tolist()]
+
+    def score(self, chosen: NDArray[np.int64]) -> Scores:
+        active, demand = chosen[self._rows], self._demand
+        overrun = (demand >= active) & (active < self._cpus)
+        added = np.where(overrun, 1.0, erlang_c_rows(active, demand) - self._unavoidable)
+        return Scores(
+            parked=float(1 - active.mean() / self._cpus),
+            waste=float(np.maximum(0, active - self.oracle[self._rows]).mean() / self._cpus),
+            blocking=float(demand @ added / demand.sum()) if demand.any() else 0.0,
+        )
+
+    def accuracy(self, forecast: NDArray[np.float64], forecast_sd: NDArray[np.float64]) -> Accuracy:
+        errors = self._demand - forecast[self._rows]
+        return Accuracy(
+            rmse=float(np.sqrt(np.mean(errors**2))),
+            last_value_rmse=float(np.sqrt(np.mean((self._demand - self._last_value) ** 2))),
+            coverage=float(np.mean(np.abs(errors) <= _BAND * forecast_sd[self._rows])),
+        )
