@@ -48,6 +48,12 @@ def _send(path: Path, command: str) -> socket.socket:
     return connection
 
 
+def live_sockets(root: Path) -> set[str]:
+    """The name of each running irqbalance's socket."""
+    names = (name for name in list_folder(root / _FOLDER) if re.fullmatch(r"irqbalance\d+\.sock", name))
+    return {name for name in names if _is_bound(root / _FOLDER / name)}
+
+
 def _is_bound(path: Path) -> bool:
     """Whether a process still holds the socket. A connection of the wrong type tells, without waking it."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
@@ -71,6 +77,7 @@ class Irqbalance:
     """The running irqbalance, if any. Ledger keys are its socket's name, which holds its process id."""
 
     def __init__(self, root: Path, ledger: Ledger) -> None:
+        self._root = root
         self._folder = root / _FOLDER
         self._ledger = ledger
         self._name = ""
@@ -85,8 +92,7 @@ class Irqbalance:
 
     def find(self) -> bool:
         """Whether it runs. The ban of one that has ended is forgotten."""
-        names = (name for name in list_folder(self._folder) if re.fullmatch(r"irqbalance\d+\.sock", name))
-        live = {name for name in names if _is_bound(self._folder / name)}
+        live = live_sockets(self._root)
         if self._name not in live and (self._name or live):
             self._name = max(live, default="")
             self._hang_up()

@@ -11,7 +11,7 @@ from gpenergyd.model.cpus import format_cpus, parse_cpus
 CPU = "sys/devices/system/cpu"
 WORKQUEUES = "sys/devices/virtual/workqueue/cpumask"
 _BULK = re.compile(
-    r"/(cpuidle/state|stats|power$|power/|hotplug|thermal_throttle|index\d/(?!shared)|scaling_|energy_perf)"
+    r"/(cpuidle/state\d+/(?!name|disable)|stats|power$|power/|hotplug|thermal_throttle|index\d/(?!shared)|scaling_|energy_perf)"
 )
 
 
