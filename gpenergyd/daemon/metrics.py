@@ -35,6 +35,10 @@ class Metrics:
         self._outlets: dict[Path | tuple[str, int], _Outlet] = {}
         self.reconfigure(config)
 
+    @property
+    def on(self) -> bool:
+        return bool(self._outlets)
+
     def publish(self, status: Status) -> None:
         self._latest = status, time.time()
         self._published.set()
