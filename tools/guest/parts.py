@@ -1,4 +1,4 @@
-"""What a guest is made of. The slow parts are cached outside the checkout, keyed by what they are made from."""
+"""What a guest is made of. The slow parts are cached outside the checkout, keyed by their recipes."""
 
 import fcntl
 import hashlib

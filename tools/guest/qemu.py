@@ -36,7 +36,7 @@ def wait_for(observe: Callable[[], T], holds: Callable[[T], object] = bool, time
 
 
 class Guest:
-    """Its socket, console log and shared folder (/mnt inside) are in `folder`. Its disks forget all writes."""
+    """`folder` holds its socket, its logs and what it sees as /mnt. Its disks forget every write."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

@@ -32,6 +32,7 @@ for program in gpenergyd gpenergyctl; do
     ln -sf "../lib/gpenergyd/bin/$program" "$DESTDIR$PREFIX/bin/$program"
 done
 sed "s|=/usr/bin/|=$PREFIX/bin/|" systemd/gpenergyd.service >"$DESTDIR$unit"
+install -D -m 644 -t "$DESTDIR$PREFIX/share/gpenergyd" etc/gpenergyd.toml etc/prometheus/* etc/grafana/*
 [ -e "$DESTDIR$config" ] || install -m 644 etc/gpenergyd.toml "$DESTDIR$config"
 
 if [ -n "$DESTDIR" ]; then

@@ -14,15 +14,15 @@ if [ -z "$DESTDIR" ] && [ -d /run/gpenergyd ] && [ -x "$home/bin/gpenergyd" ]; t
 fi
 
 top=$DESTDIR$PREFIX
-rm -rf "$DESTDIR$home" "$DESTDIR$unit" "$top/share/man/man8/gpenergyd.8" "$top"/share/man/man1/gpenergyctl*.1 \
-    "$top/share/man/man5/gpenergyd.toml.5"
+if cmp -s "$top/share/gpenergyd/gpenergyd.toml" "$DESTDIR$config"; then
+    rm "$DESTDIR$config"
+fi
+rm -rf "$DESTDIR$home" "$DESTDIR$unit" "$top/share/gpenergyd" "$top"/share/man/man1/gpenergyctl*.1 \
+    "$top/share/man/man5/gpenergyd.toml.5" "$top/share/man/man8/gpenergyd.8"
 for program in gpenergyd gpenergyctl; do
     rm -f "$top/bin/$program" "$top/share/bash-completion/completions/$program" \
         "$top/share/zsh/site-functions/_$program" "$top/share/fish/vendor_completions.d/$program.fish"
 done
-if cmp -s etc/gpenergyd.toml "$DESTDIR$config"; then
-    rm "$DESTDIR$config"
-fi
 if manages_service; then
     systemctl daemon-reload
     systemctl reset-failed gpenergyd 2>/dev/null || true

@@ -1,0 +1,103 @@
+"""One guest a kernel, and one daemon for as many tests as can share it: both are slow to start.
+
+With GPENERGYD_GUEST set, the tests use the guest that `python -m tools.guest up` left there.
+"""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tools.guest import parts
+from tools.guest.qemu import CPUS, KERNELS, Guest, booted
+from tools.guest.service import Service
+
+LIVE = os.environ.get("GPENERGYD_GUEST")
+PARKING = {"predictor.tick": 0.5, "migrator.offline": "never"}
+OFFLINING = PARKING | {
+    "migrator.offline": "always",
+    "migrator.offline_after": 1,
+    "migrator.offline_interval": 0,
+}
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "any_kernel: the kernel makes no difference, so one is enough")
+    config.addinivalue_line("markers", "stage(number): tests run in rising stages; the default is 0")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    def kernel(item):
+        return item.callspec.params["guest"]
+
+    def stage(item):
+        return item.get_closest_marker("stage", pytest.mark.stage(0).mark).args[0]
+
+    if not LIVE:
+        items[:] = [i for i in items if kernel(i) == KERNELS[-1] or not i.get_closest_marker("any_kernel")]
+    items.sort(key=lambda item: (kernel(item), stage(item)))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    guest = item.funcargs.get("guest")
+    if report.failed and guest:
+        report.sections.append(("console", guest.console()))
+        if guest.agent.answers(timeout=30):
+            look = "journalctl -u gpenergyd -n 40 -o short-monotonic; gpenergyctl status"
+            report.sections.append(("journal and status", guest.attempt(look).out))
+    return report
+
+
+@pytest.fixture(scope="session")
+def wheel_folder():
+    return parts.wheels()
+
+
+@pytest.fixture(scope="session", params=["live"] if LIVE else KERNELS)
+def guest(request):
+    if LIVE:
+        guest = Guest(Path(LIVE))
+        guest.sync()
+        yield guest
+        return
+    with booted(request.param, request.getfixturevalue("wheel_folder")) as guest:
+        assert guest.run("uname -r").startswith(f"{request.param}.")
+        guest.install()
+        yield guest
+
+
+@pytest.fixture
+def service(guest):
+    """The service in whatever state the last test left it. Loads end with the test."""
+    service = Service(guest)
+    yield service
+    service.end_loads()
+
+
+@pytest.fixture
+def stopped(service):
+    """No daemon, and a machine that is whole. Its next start parks cores but takes none offline."""
+    service.stop()
+    service.configure(PARKING)
+    assert service.online() == CPUS
+    return service
+
+
+def run_with(service, settings):
+    """Have the daemon run with these settings."""
+    service.configure(settings)
+    service.run("systemctl reset-failed; systemctl reload-or-restart gpenergyd")
+    return service
+
+
+@pytest.fixture
+def parking(service):
+    return run_with(service, PARKING)
+
+
+@pytest.fixture
+def offlining(service):
+    return run_with(service, OFFLINING)

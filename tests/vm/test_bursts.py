@@ -1,0 +1,67 @@
+"""The active set grows when it is full, and only then."""
+
+import pytest
+
+from tools.guest.qemu import CPUS, wait_for
+
+
+def test_full_active_cpus_grow_between_ticks_though_the_machine_is_half_idle(parking):
+    workers = parking.load("workload 4")
+    bursts = parking.status()["bursts"]
+
+    def burst_is_counted():
+        """A tick may happen to see the load first, so the load comes until the trigger has."""
+        parking.wait_parked(workers, at_most=2)
+        parking.tell(workers, "USR1", "released")
+        parking.run(f"kill -USR2 {workers.pid}")
+        return parking.status()["bursts"] > bursts
+
+    wait_for(burst_is_counted)
+
+
+def test_without_pressure_information_a_tick_releases_the_cores(stopped):
+    stopped.override("InaccessiblePaths=/proc/pressure")
+    try:
+        stopped.start()
+        workers = stopped.load("workload 8")
+        stopped.wait_parked(workers)
+        stopped.run(f"kill -USR1 {workers.pid}")
+        stopped.wait_released(workers.pid)
+    finally:
+        stopped.stop()
+        stopped.override()
+
+
+def test_container_throttled_by_its_quota_is_no_burst(parking):
+    workers = parking.load("workload 2")
+    throttled = parking.load("stress -c 1", "CPUQuota=5%")
+    statistics = f"/sys/fs/cgroup/load.slice/{throttled.unit}.service/cpu.stat"
+
+    def throttlings():
+        return int(parking.run(f"grep nr_throttled {statistics}").split()[1])
+
+    def stays_parked_through_throttling():
+        parking.wait_parked(workers)
+        enough = throttlings() + 80
+        while throttlings() < enough:
+            if parking.masks(workers.pid) == {CPUS}:
+                return False
+            parking.run("sleep 1")
+        return True
+
+    wait_for(stays_parked_through_throttling)
+
+
+@pytest.mark.any_kernel
+def test_core_that_was_just_offline_stays_online_by_default(stopped):
+    stopped.configure(
+        {"predictor.tick": 0.5, "migrator.offline": "always", "migrator.offline_after": 1}
+        | {"migrator.max_offline": 1, "protect.cpus": "0-5"}
+    )
+    stopped.start()
+    wait_for(stopped.online, lambda online: online == CPUS - {6, 7})
+    stopped.run("gpenergyctl hold -- true")
+    assert stopped.online() == CPUS
+    wait_for(stopped.status, lambda status: status["cpus"][7]["state"] == "parked")
+    stopped.wait_ticks(8)
+    assert stopped.online() == CPUS

@@ -1,0 +1,107 @@
+"""Parked means quiet."""
+
+import pytest
+
+from tests.vm.conftest import OFFLINING
+from tools.guest.qemu import CPUS, wait_for
+from tools.guest.service import WORKQUEUE_MASK
+
+KEYBOARD, SERIAL_PORT, CLOCK, ACPI, MOUSE = 1, 4, 8, 9, 12
+
+
+@pytest.fixture
+def stopped(stopped):
+    """These tests move interrupts by hand, or have irqbalance do it."""
+    movable = [irq for irq, mask in stopped.irq_masks().items() if mask == CPUS]
+    yield stopped
+    stopped.run("systemctl stop gpenergyd irqbalance")
+    resets = "".join(f"echo 0-7 >/proc/irq/{irq}/smp_affinity_list || true\n" for irq in movable)
+    stopped.run(f"{resets}echo ff >{WORKQUEUE_MASK}")
+
+
+def pin(service, irq, cpu):
+    service.run(f"echo {cpu} >/proc/irq/{irq}/smp_affinity_list")
+
+
+def test_irqs_and_workqueues_are_steered_but_others_choices_stand(stopped):
+    stopped.configure(OFFLINING | {"protect.irqs": ["rtc*", ACPI]})
+    pin(stopped, SERIAL_PORT, 7)
+    workers = stopped.load()
+    before = stopped.state()
+    stopped.start()
+
+    def follow_the_workers():
+        active = stopped.wait_parked(workers)
+        masks = stopped.irq_masks()
+        return masks[KEYBOARD] == masks[MOUSE] == stopped.workqueue_mask() == active
+
+    wait_for(follow_the_workers)
+    pin(stopped, MOUSE, 1)
+    # Each CPU has a disk queue's managed interrupt, and those keep none online.
+    assert 7 in wait_for(stopped.online, lambda online: len(online) == 4)
+    masks = stopped.irq_masks()
+    assert (masks[SERIAL_PORT], masks[MOUSE], masks[CLOCK], masks[ACPI]) == ({7}, {1}, CPUS, CPUS)
+    stopped.stop()
+    assert stopped.changes_since(before) == {f"/proc/irq/{MOUSE}/smp_affinity_list": "1"}
+
+
+def test_workqueue_mask_that_someone_rewrites_stays_theirs(stopped):
+    stopped.start()
+    wait_for(stopped.workqueue_mask, lambda mask: mask < CPUS)
+    stopped.run(f"echo 81 >{WORKQUEUE_MASK}")
+    stopped.run("gpenergyctl hold -- true")
+    stopped.wait_parked(stopped.load())
+    stopped.stop()
+    assert stopped.workqueue_mask() == {0, 7}
+
+
+ASK_IRQBALANCE = """
+import os, socket, struct, sys
+with socket.socket(socket.AF_UNIX) as channel:
+    channel.connect(f"/run/irqbalance/irqbalance{sys.argv[1]}.sock")
+    credentials = struct.pack("iII", os.getpid(), 0, 0)
+    channel.sendmsg([b"setup"], [(socket.SOL_SOCKET, socket.SCM_CREDENTIALS, credentials)])
+    print(channel.recv(65536).split()[-1].decode())
+"""
+
+
+def banned_cpus(service):
+    """None while irqbalance does not answer."""
+    answer = service.guest.attempt("python3 -IS /run/ask.py $(systemctl show -P MainPID irqbalance)")
+    if answer.status:
+        return None
+    return {cpu for cpu in CPUS if int(answer.out.replace(",", ""), 16) >> cpu & 1}
+
+
+def test_irqbalance_is_asked_to_spare_parked_cpus_and_gets_its_own_ban_back(stopped):
+    stopped.guest.write("/run/ask.py", ASK_IRQBALANCE)
+    stopped.guest.write("/etc/default/irqbalance", "IRQBALANCE_ARGS='-t 1'\nIRQBALANCE_BANNED_CPULIST=7\n")
+    stopped.run("systemctl start irqbalance gpenergyd")
+    workers = stopped.load()
+
+    def keeps_to_the_active_cpus():
+        active = stopped.wait_parked(workers)
+        masks = stopped.irq_masks()
+        steered = masks[KEYBOARD] | masks[SERIAL_PORT] | masks[CLOCK] | stopped.workqueue_mask()
+        return steered <= active and banned_cpus(stopped) == CPUS - active | {7}
+
+    wait_for(keeps_to_the_active_cpus)
+    stopped.run("systemctl restart irqbalance")
+    wait_for(keeps_to_the_active_cpus)
+    stopped.end_by("KILL")
+    wait_for(lambda: banned_cpus(stopped), lambda banned: banned == {7})
+    assert stopped.workqueue_mask() == CPUS
+    assert stopped.run("systemctl show -P NRestarts irqbalance") == "0"
+
+
+def test_interrupts_on_parked_cpus_fall_by_nine_tenths(stopped):
+    workers = stopped.load("workload 12 20 100")
+    before = stopped.interrupt_rates(5)
+    stopped.start()
+
+    def share_left():
+        parked = CPUS - stopped.wait_parked(workers)
+        after = stopped.interrupt_rates(5)
+        return sum(after[cpu] for cpu in parked) / sum(before[cpu] for cpu in parked)
+
+    wait_for(share_left, lambda share: share <= 0.1)

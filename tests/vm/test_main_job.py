@@ -1,0 +1,46 @@
+"""From `make install` to a machine that is as it was."""
+
+import pytest
+
+from tools.guest.qemu import CPUS, wait_for
+
+pytestmark = pytest.mark.stage(-1)
+CORES = [{cpu, cpu + 1} for cpu in range(0, len(CPUS), 2)]
+
+
+def test_install_leaves_the_service_enabled_and_running(service):
+    assert service.show("UnitFileState") == "enabled"
+    assert service.show("ActiveState") == "active"
+    assert service.show("NRestarts") == "0"
+
+
+@pytest.mark.parametrize("ending", ["systemctl stop", "kill -9"])
+def test_parks_offlines_wakes_and_gives_everything_back(stopped, ending):
+    stopped.configure({"migrator.offline": "always", "migrator.offline_after": 3})
+    workers = stopped.load("workload 4")
+    before = stopped.state()
+    stopped.start()
+
+    active = stopped.wait_parked(workers)
+    assert all(core <= active or core.isdisjoint(active) for core in CORES)
+    wait_for(stopped.online, lambda online: len(online) <= len(CPUS) - 2)
+
+    if ending == "systemctl stop":
+        stopped.stop()
+        assert stopped.show("Result") == "success"
+    else:
+        assert stopped.end_by("KILL") == "signal"
+    assert stopped.changes_since(before) == {}
+
+
+def test_stress_brings_every_cpu_back(service):
+    service.configure({"migrator.offline": "always", "migrator.offline_after": 3})
+    workers = service.load("workload 4")
+    service.run("systemctl reset-failed; systemctl restart gpenergyd")
+    service.wait_parked(workers)
+    wait_for(service.online, lambda online: online < CPUS)
+
+    service.load("stress -c 8")
+    wait_for(service.online, lambda online: online == CPUS)
+    service.wait_released(workers.pid)
+    assert {cpu["state"] for cpu in service.status()["cpus"]} == {"active"}

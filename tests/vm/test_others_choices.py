@@ -1,0 +1,150 @@
+"""What someone else pinned, confined or took offline stays as they left it."""
+
+import pytest
+
+from gpenergyd.model.cpus import parse_cpus
+from tests.vm.conftest import OFFLINING, run_with
+from tools.guest.qemu import CPUS, wait_for
+
+
+def test_pins_real_time_vcpus_and_protected_names_are_never_overwritten(stopped):
+    stopped.configure(OFFLINING | {"protect.processes": ["precious*"]})
+    stopped.run("cp /usr/bin/workload /var/tmp/precious-db")
+    pinned = stopped.load("taskset -c 7 workload")
+    untouched = [stopped.load(command).pid for command in ("chrt -f 1 workload", "/var/tmp/precious-db")]
+    machine = stopped.load("workload 2 100 300 'CPU 0/KVM'")
+    vcpu = wait_for(lambda: stopped.run(f"grep -l KVM /proc/{machine.pid}/task/*/status || true"))
+    later, workers = stopped.load(), stopped.load()
+    stopped.start()
+
+    stopped.wait_parked(later)
+    stopped.run(f"taskset -cp 1,6 {later.pid}")
+    stopped.wait_parked(workers)
+    stopped.wait_ticks(10)
+    assert 7 in stopped.online()
+    assert stopped.masks(*untouched) == {CPUS}
+    assert stopped.run(f"grep Cpus_allowed_list {vcpu}").endswith("0-7")
+
+    stopped.run("gpenergyctl hold -- true")
+    stopped.wait_parked(workers)
+    stopped.stop()
+    assert stopped.masks(pinned.pid) == {frozenset({7})}
+    assert stopped.masks(later.pid) == {frozenset({1, 6})}
+    assert stopped.masks(workers.pid) == {CPUS}
+
+
+def test_work_in_a_cpuset_keeps_cpus_of_its_own_and_gets_the_cpuset_back(parking):
+    cpuset = parse_cpus("4-7")
+    confined = parking.load("workload 4", "AllowedCPUs=4-7")
+    assert parking.wait_parked(confined, at_most=2) < cpuset
+
+    parking.run(f"kill -USR1 {confined.pid}")
+    parking.wait_released(confined.pid, mask=cpuset)
+    parking.run(f"kill -USR2 {confined.pid}")
+    parking.wait_parked(confined, at_most=2)
+
+    # Newer kernels remember a mask that was set, so a careless restore shows only when the cpuset grows.
+    parking.stop()
+    assert parking.masks(confined.pid) == {cpuset}
+    parking.run(f"systemctl set-property --runtime {confined.unit} AllowedCPUs=0-7")
+    assert parking.masks(confined.pid) == {CPUS}
+
+
+def test_cpus_offline_at_the_start_stay_offline_and_the_rest_keep_their_numbers(stopped):
+    kept = frozenset({0, 2, 5})
+    workers = stopped.load("workload 2")
+    try:
+        for cpu in CPUS - kept:
+            stopped.set_online(cpu, False)
+        stopped.start()
+        assert stopped.wait_parked(workers, at_most=2) < kept
+        listed = {cpu["cpu"] for cpu in stopped.status()["cpus"] if cpu["state"] != "offline"}
+        assert listed == kept
+        stopped.stop()
+        assert stopped.online() == kept
+    finally:
+        for cpu in CPUS - kept:
+            stopped.set_online(cpu, True)
+    # Linux 6.1 drops offline CPUs from any mask that is set, so those cannot be promised.
+    assert all(kept <= mask for mask in stopped.masks(workers.pid))
+
+
+def test_hotplug_by_someone_else_is_accepted(offlining):
+    daemon = offlining.show("MainPID")
+    ours = max(CPUS - wait_for(offlining.online, lambda online: len(online) == 4))
+    offlining.set_online(ours, True)
+    offlining.wait_ticks(10)
+    assert ours in offlining.online()
+
+    try:
+        offlining.set_online(1, False)
+        offlining.wait_ticks(4)
+        offlining.run("gpenergyctl hold -- true")
+        assert 1 not in offlining.online()
+    finally:
+        offlining.set_online(1, True)
+    wait_for(offlining.status, lambda status: status["cpus"][1]["state"] == "active")
+    assert offlining.show("MainPID") == daemon
+    # It would leave that CPU alone in the next test too.
+    offlining.stop()
+
+
+def test_starts_while_cpus_come_and_go(stopped):
+    switch = "/sys/devices/system/cpu/cpu5/online"
+    stopped.load(f"sh -c 'while :; do echo 0 >{switch}; echo 1 >{switch}; done'")
+    try:
+        stopped.start()
+        stopped.wait_ticks(6)
+    finally:
+        stopped.end_loads()
+        stopped.set_online(5, True)
+    stopped.wait_parked(stopped.load())
+    assert stopped.show("NRestarts") == "0"
+
+
+def test_refused_hotplug_is_reported_and_leaves_the_ledger_true(stopped):
+    # Together they reserve more than seven CPUs can give, so the kernel answers EBUSY.
+    reserve = "chrt -d --sched-runtime 900000000 --sched-period 1000000000 0 sleep infinity"
+    stopped.load(f"sh -c 'for i in 1 2 3 4 5 6 7 8; do {reserve} & done; wait'")
+    workers = stopped.load()
+    before = stopped.state()
+    run_with(stopped, OFFLINING)
+    stopped.wait_parked(workers)
+    wait_for(stopped.explanation, lambda text: "cannot offline" in text.lower())
+    assert stopped.online() == CPUS
+    stopped.stop()
+    assert stopped.changes_since(before) == {}
+
+
+def assert_no_hotplug(service, cause):
+    wait_for(service.explanation, lambda text: cause in text)
+    wait_for(service.online, lambda online: online == CPUS)
+    service.wait_parked(service.load())
+    service.wait_ticks(8)
+    assert service.online() == CPUS
+
+
+@pytest.mark.any_kernel
+def test_no_hotplug_once_a_kubelet_runs(offlining):
+    wait_for(offlining.online, lambda online: online < CPUS)
+    offlining.run("cp /usr/bin/sleep /var/tmp/kubelet")
+    offlining.load("/var/tmp/kubelet infinity")
+    assert_no_hotplug(offlining, "kubelet")
+
+
+@pytest.mark.stage(1)
+def test_no_hotplug_beside_cgroup_v1_cpusets(stopped):
+    if "cpuset" not in stopped.run("cat /proc/cgroups"):
+        pytest.skip("this kernel has no cgroup v1 cpusets")
+    # The controller can move only once the last v2 group that used it is gone.
+    mount = "mkdir -p /run/v1; mount -t cgroup -o cpuset none /run/v1"
+    stopped.run("echo -cpuset >/sys/fs/cgroup/cgroup.subtree_control")
+    wait_for(lambda: stopped.guest.attempt(mount), lambda result: result.status == 0)
+    try:
+        stopped.run("mkdir /run/v1/container; echo 0-7 >/run/v1/container/cpuset.cpus")
+        assert_no_hotplug(run_with(stopped, OFFLINING), "cgroup v1")
+        assert stopped.run("cat /run/v1/container/cpuset.cpus") == "0-7"
+    finally:
+        stopped.run("rmdir /run/v1/container")
+        wait_for(lambda: stopped.run("grep cpuset /proc/cgroups").split()[2] == "1")
+        stopped.run("umount /run/v1")
