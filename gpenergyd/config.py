@@ -1,11 +1,12 @@
 """Settings, their defaults, and the reading of gpenergyd.toml with its drop-ins."""
 
 import re
+import textwrap
 import tomllib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct, inspect
@@ -125,8 +126,9 @@ class Setting:
     allowed: str
     is_text: bool
 
-    def value_in(self, config: Config) -> Any:
-        return getattr(getattr(config, self.section), self.key)
+    def text_in(self, config: Config) -> str:
+        """Its value in TOML, which spells these types as JSON does."""
+        return msgspec.json.encode(getattr(getattr(config, self.section), self.key)).decode()
 
 
 def _allowed(kind: inspect.Type) -> str:
@@ -234,3 +236,15 @@ def load_config(files: Sequence[Path] = (), assignments: Sequence[str] = ()) -> 
     for text in assignments:
         config = _with(config, "--set", *_assignment(text))
     return config
+
+
+def to_toml(config: Config, *, template: bool = False) -> str:
+    """A file that gives these settings; or a template, in which each is explained and commented out."""
+    sections: dict[str, list[str]] = {}
+    for setting in SETTINGS.values():
+        lines = sections.setdefault(setting.section, [f"[{setting.section}]"])
+        if template:
+            explanation = f"{setting.description} Allowed: {setting.allowed}."
+            lines += ["", *textwrap.wrap(explanation, 100, initial_indent="# ", subsequent_indent="# ")]
+        lines.append(f"{'#' * template}{setting.key} = {setting.text_in(config)}")
+    return "\n\n".join("\n".join(lines) for lines in sections.values()) + "\n"

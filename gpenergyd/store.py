@@ -22,8 +22,10 @@ log = logging.getLogger(__name__)
 def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
     """Readers see the old content or the new, never a part. `durable` makes that hold across a power cut."""
     draft = path.with_name(f".{path.name}.new")
+    # Made anew, so that a link planted in a shared folder is never followed.
+    draft.unlink(missing_ok=True)
     try:
-        with draft.open("wb") as file:
+        with draft.open("xb") as file:
             file.write(content)
             if durable:
                 file.flush()
@@ -52,7 +54,7 @@ class StateFile(Generic[T]):
         write_atomically(self.path, msgspec.json.encode({"version": self.version, "data": value}))
 
     def read(self) -> T | None:
-        """The value, or None if there is no file. Raises InputError if it is damaged or of a later release."""
+        """The value, or None if there is no file. Raises InputError if it is damaged or too new."""
         try:
             envelope = msgspec.json.decode(self.path.read_bytes(), type=_Envelope)
             if envelope.version == self.version:

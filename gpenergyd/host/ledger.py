@@ -8,13 +8,13 @@ import os
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 import msgspec
 from msgspec import Struct
 
 from gpenergyd.model.cpus import CpuSet
-from gpenergyd.model.errors import UserError
+from gpenergyd.model.errors import NotPermittedError, UserError
 from gpenergyd.store import write_atomically
 
 VERSION = 1
@@ -35,12 +35,16 @@ class Repinned(Struct, frozen=True, tag="process"):
     since: int
     """Clock ticks after boot. A descendant that started before then inherited nothing from us."""
     session: int
-    cgroup: str
-    """With the session, how an orphaned descendant is recognised."""
-    release: CpuSet
-    """The mask that gives it everything back."""
+    cgroup: str | None
+    """With the session, how an orphaned descendant is recognised. None if strangers may share it."""
     others: frozenset[int] = frozenset()
     """Threads whose mask someone else chose."""
+
+
+class Foreign(Struct, frozen=True, tag="foreign"):
+    """A process that someone else pinned, lest a restore mistake it for an heir of one of our masks."""
+
+    key: tuple[int, int]
 
 
 class Offlined(Struct, frozen=True, tag="offline"):
@@ -58,8 +62,8 @@ class Steered(Struct, frozen=True, tag="steered"):
     """What it may hold now on our account. Any other value is someone else's choice."""
 
 
-Entry = Mask | Repinned | Offlined | Steered
-E = TypeVar("E", Mask, Repinned, Offlined, Steered)
+Entry = Mask | Repinned | Foreign | Offlined | Steered
+E = TypeVar("E", Mask, Repinned, Foreign, Offlined, Steered)
 
 
 class _Header(Struct, tag="ledger"):
@@ -103,9 +107,13 @@ class Ledger:
         self.damage = ""
         """Says so if entries may have been lost."""
         self._header = _Header(VERSION, boot_id)
-        self._entries: dict[type, dict[object, Entry]] = {Mask: {}, Repinned: {}, Offlined: {}, Steered: {}}
+        self._entries: dict[type, dict[object, Entry]] = {kind: {} for kind in get_args(Entry)}
         self._appended: int | None = None
         if path.exists():
+            if path.lstat().st_uid != os.geteuid():
+                raise NotPermittedError(
+                    f"{path} belongs to another user: run gpenergyd --restore as that user"
+                )
             self._read(path.read_bytes())
 
     def __len__(self) -> int:

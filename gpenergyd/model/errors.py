@@ -29,3 +29,11 @@ class MissingExtraError(UserError):
     """An optional dependency is not installed."""
 
     exit_status = 5
+
+
+class CannotExecuteError(UserError):
+    """A command could not be started. The exit status is a shell's."""
+
+    def __init__(self, program: str, error: OSError) -> None:
+        super().__init__(f"cannot run {program}: {error.strerror}")
+        self.exit_status = 127 if isinstance(error, FileNotFoundError) else 126

@@ -21,7 +21,7 @@ class Workload:
     """What the latest scan of the tasks found. The object stays the same until something in it changes."""
 
     reserved: CpuSet = NO_CPUS
-    """Isolated, protected, or a pinned KVM vCPU's: never parked, and neither their load nor their capacity counts."""
+    """Isolated, or a pinned KVM vCPU's: never parked, and neither their load nor their capacity counts."""
     keep_online: CpuSet = NO_CPUS
     """CPUs that other people's pins need. They may be parked, but never go offline."""
     pinned: Mapping[CpuSet, float] = field(default_factory=dict)

@@ -1,8 +1,10 @@
 """How a machine's CPUs are grouped."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
+
+from gpenergyd.model.cpus import CpuSet
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,14 @@ class Topology:
     def cpus(self) -> tuple[int, ...]:
         """Every CPU number, ascending. Per-CPU arrays follow this order."""
         return tuple(sorted(cpu for core in self.cores for cpu in core.cpus))
+
+    def within(self, cpus: CpuSet) -> Self:
+        """The part that a confined program sees. If that is one core, its siblings count as cores."""
+        parts = (replace(core, cpus=tuple(cpu for cpu in core.cpus if cpu in cpus)) for core in self.cores)
+        cores = [core for core in parts if core.cpus]
+        if len(cores) == 1:
+            cores = [replace(cores[0], cpus=(cpu,)) for cpu in cores[0].cpus]
+        return type(self)(tuple(cores))
 
     @classmethod
     def uniform(cls, cpus: int) -> Self:

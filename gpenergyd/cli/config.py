@@ -1,0 +1,57 @@
+"""gpenergyctl config and reload."""
+
+from pathlib import Path
+
+import click
+
+from gpenergyd.cli.conventions import json_option, print_json
+from gpenergyd.config import Config, config_files, load_config, to_toml
+from gpenergyd.daemon.client import ask
+from gpenergyd.daemon.protocol import Request
+from gpenergyd.model.errors import NotRunningError
+from gpenergyd.model.status import Status
+from gpenergyd.model.text import printable
+
+
+@click.command()
+@json_option
+@click.pass_obj
+def reload(runtime_dir: Path, as_json: bool) -> None:
+    """Have the daemon read its settings again. If they are bad, the old ones stay."""
+    status = ask(runtime_dir, Request("reload"), Status)
+    print_json(status) if as_json else click.echo("Reloaded.")
+
+
+@click.group()
+def config() -> None:
+    """Check or show the settings."""
+
+
+@config.command()
+@click.argument("file", required=False, type=click.Path(path_type=Path))
+@json_option
+def check(file: Path | None, as_json: bool) -> None:
+    """Check FILE, or the installed settings, with the drop-ins in conf.d beside it."""
+    files = config_files(file)
+    settings, names = load_config(files), [printable(str(path)) for path in files]
+    if as_json:
+        print_json({"valid": True, "files": names, "settings": settings})
+    else:
+        click.echo(
+            f"{', '.join(names)}: valid" if files else "There is no settings file, so the defaults apply."
+        )
+
+
+@config.command()
+@json_option
+@click.pass_obj
+def show(runtime_dir: Path, as_json: bool) -> None:
+    """Print the running daemon's settings or, if there is none, the installed ones."""
+    try:
+        settings, source = ask(runtime_dir, Request("config"), Config), "In force in the running daemon."
+    except NotRunningError:
+        settings, source = (
+            load_config(config_files(None)),
+            "gpenergyd is not running. It would start with these.",
+        )
+    print_json(settings) if as_json else click.echo(f"# {source}\n\n{to_toml(settings)}", nl=False)

@@ -1,0 +1,106 @@
+"""gpenergyd: the daemon's three forms."""
+
+import logging
+import os
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+
+from gpenergyd.cli.conventions import require_extra, run, set_option
+from gpenergyd.config import DEFAULT_FILE, Config, config_files, load_config
+from gpenergyd.daemon import systemd
+from gpenergyd.daemon.runtime import LEDGER_NAME, ROOT, locked, open_ledger
+from gpenergyd.model.errors import NotPermittedError, UserError
+from gpenergyd.store import RUNTIME_DIR
+
+log = logging.getLogger(__name__)
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--config",
+    "file",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help=f"The settings, with drop-ins in conf.d beside them.  [default: {DEFAULT_FILE}]",
+)
+@set_option
+@click.option(
+    "--runtime-dir",
+    type=click.Path(path_type=Path, file_okay=False, readable=False),
+    metavar="DIR",
+    help=f"The folder of the socket and the ledger.  [default: {RUNTIME_DIR}; for COMMAND, a temporary one]",
+)
+@click.option("--dry-run", is_flag=True, help="Decide and report, but change nothing. Needs no root.")
+@click.option(
+    "--restore", is_flag=True, help="Undo what the ledger of a daemon that was killed holds, and exit."
+)
+@click.version_option(package_name="gpenergyd")
+@click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
+def gpenergyd(
+    file: Path | None,
+    assignments: tuple[str, ...],
+    runtime_dir: Path | None,
+    dry_run: bool,
+    restore: bool,
+    command: tuple[str, ...],
+) -> None:
+    """Save energy by putting idle CPU cores to sleep.
+
+    It manages the whole machine, as root. Given a COMMAND, it starts that and manages its process tree
+    alone, without root, hotplug or interrupts, and ends with it and its exit status.
+    """
+    if restore and (command or dry_run):
+        raise click.UsageError("--restore goes with neither --dry-run nor a COMMAND.")
+    environment = dict(os.environ)
+    # BLAS and OpenMP threads spin after each call. They read this as numpy is imported.
+    os.environ.update(dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1"))
+    as_service = systemd.wants_notification() and not (command or restore)
+    if as_service:
+        require_extra("systemd", "systemd", "Running as a service")
+    systemd.start_logging(as_service)
+    if restore:
+        return _restore(runtime_dir or RUNTIME_DIR)
+
+    def settings() -> Config:
+        return load_config(config_files(file), [*assignments, *["migrator.mode=observe"] * dry_run])
+
+    settings()
+    if os.geteuid() and not (command or dry_run):
+        raise NotPermittedError(
+            "managing the whole machine needs root. Try: sudo systemctl start gpenergyd, "
+            "or without root: gpenergyd --dry-run, or gpenergyd -- COMMAND"
+        )
+    from gpenergyd.daemon.launch import Launch, run_command, run_machine
+
+    with ExitStack() as stack:
+        if runtime_dir is None and (command or os.geteuid()):
+            runtime_dir = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpenergyd-")))
+            log.info("to watch it: gpenergyctl --runtime-dir %s top", runtime_dir)
+        launch = Launch(settings, (runtime_dir or RUNTIME_DIR).absolute(), dry_run, as_service)
+        if command:
+            sys.exit(
+                run_command(
+                    launch, command, {**environment, "GPENERGYD_RUNTIME_DIR": str(launch.runtime_dir)}
+                )
+            )
+        return run_machine(launch)
+
+
+def _restore(runtime_dir: Path) -> None:
+    if not (runtime_dir / LEDGER_NAME).exists():
+        return
+    from gpenergyd.host.procfs import Procfs
+    from gpenergyd.host.restore import restore
+
+    with locked(runtime_dir):
+        if problems := restore(ROOT, Procfs(), open_ledger(runtime_dir)):
+            raise UserError("could not give everything back: " + "; ".join(problems))
+    log.info("gave back what the ledger held")
+
+
+def main() -> None:
+    run(gpenergyd)

@@ -1,0 +1,66 @@
+"""gpenergyctl status. It loads neither numpy nor rich, so that it answers at once."""
+
+import os
+import shutil
+from pathlib import Path
+
+import click
+
+from gpenergyd.cli.conventions import json_option, print_json
+from gpenergyd.cli.states import COLOURS, by_core, demand_line, headline
+from gpenergyd.daemon.client import fetch_status
+from gpenergyd.model.cpus import format_cpus
+from gpenergyd.model.status import CpuStatus, Status
+from gpenergyd.model.text import printable
+
+_ROWS_BEFORE_COLUMNS = 16
+_GUTTER = " " * 4
+
+
+def _row(core: list[CpuStatus], width: int) -> str:
+    """Siblings are averaged."""
+    state = core[0].state
+    load, forecast, sd = (
+        sum(values) / len(core)
+        for values in zip(*((c.utilization, c.forecast, c.forecast_sd) for c in core), strict=True)
+    )
+    numbers = (
+        f"{'-':>4}  {'-':>4}{'':5}"
+        if state == "offline"
+        else f"{load:4.0%}  {forecast:4.0%} {f'±{sd:.0%}':<4}"
+    )
+    name = format_cpus(cpu.cpu for cpu in core)
+    return f"{name:<{width}}  {click.style(f'{state:<7}', COLOURS[state])}  {numbers}"
+
+
+def render(status: Status, screen_width: int) -> str:
+    cores = by_core(status.cpus)
+    width = max(len("CPUs"), *(len(format_cpus(cpu.cpu for cpu in core)) for core in cores))
+    header = f"{'CPUs':<{width}}  {'state':<7}  load  {'forecast':<9}"
+    fitting = max(1, (screen_width + len(_GUTTER)) // (len(header) + len(_GUTTER)))
+    columns = min(fitting, -(-len(cores) // _ROWS_BEFORE_COLUMNS))
+    height = -(-len(cores) // columns)
+    rows = [_row(core, width) for core in cores]
+    table = [[header] * columns, *(rows[start::height] for start in range(height))]
+    lines = [
+        f"gpenergyd: {headline(status)}",
+        *map(printable, (status.reason, *status.notes)),
+        demand_line(status),
+        "",
+    ]
+    return "\n".join([*lines, *(_GUTTER.join(cells).rstrip() for cells in table)])
+
+
+@click.command()
+@json_option
+@click.pass_obj
+def status(runtime_dir: Path, as_json: bool) -> None:
+    """Show each core's state, load and forecast, and why."""
+    current = fetch_status(runtime_dir)
+    if as_json:
+        print_json(current)
+    else:
+        click.echo(
+            render(current, shutil.get_terminal_size().columns),
+            color=False if os.environ.get("NO_COLOR") else None,
+        )

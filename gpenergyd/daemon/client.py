@@ -1,0 +1,43 @@
+"""Asks a running daemon. It imports little, so that `gpenergyctl status` answers at once."""
+
+import socket
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from gpenergyd.daemon.protocol import Reply, Request, socket_address
+from gpenergyd.model.errors import InputError, NotPermittedError, NotRunningError, UserError
+from gpenergyd.model.status import Status
+
+T = TypeVar("T")
+_READ_SECONDS = 15
+_CHANGE_SECONDS = 300
+"""A pause answers once every CPU is online again, and a large machine may have hundreds to bring back."""
+_ERRORS = {kind.exit_status: kind for kind in (InputError, NotPermittedError)}
+
+
+def ask(runtime_dir: Path, request: Request, kind: type[T]) -> T:
+    """The daemon's answer. Raises UserError."""
+    try:
+        with socket.socket(socket.AF_UNIX) as connection, socket_address(runtime_dir) as address:
+            connection.settimeout(_CHANGE_SECONDS if request.changes_anything else _READ_SECONDS)
+            connection.connect(address)
+            connection.sendall(msgspec.json.encode(request) + b"\n")
+            reply = msgspec.json.decode(connection.makefile("rb").read(), type=Reply)
+        if reply.error:
+            raise _ERRORS.get(reply.exit_status, UserError)(reply.error)
+        return msgspec.json.decode(reply.result, type=kind)
+    except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
+        raise NotRunningError(
+            f"gpenergyd is not running (no socket answers in {runtime_dir}). "
+            "Start it with: sudo systemctl start gpenergyd"
+        ) from None
+    except PermissionError:
+        raise NotPermittedError(f"{runtime_dir} is another user's: run this again with sudo") from None
+    except (TimeoutError, BlockingIOError, ConnectionError, msgspec.DecodeError):
+        raise UserError("gpenergyd gave no proper answer. See: systemctl status gpenergyd") from None
+
+
+def fetch_status(runtime_dir: Path, history: bool = False) -> Status:
+    return ask(runtime_dir, Request("history" if history else "status"), Status)

@@ -1,0 +1,45 @@
+"""Waits for descriptors and signals, and calls their handlers."""
+
+import math
+import os
+import select
+import signal
+import time
+from collections.abc import Callable, Mapping
+
+
+class Events:
+    def __init__(self) -> None:
+        self._epoll = select.epoll()
+        self._handlers: dict[int, Callable[[], None]] = {}
+
+    def watch(self, descriptor: int, handler: Callable[[], None], events: int = select.EPOLLIN) -> None:
+        (self._epoll.modify if descriptor in self._handlers else self._epoll.register)(descriptor, events)
+        self._handlers[descriptor] = handler
+
+    def unwatch(self, descriptor: int) -> None:
+        """Call it before closing a descriptor."""
+        if self._handlers.pop(descriptor, None):
+            self._epoll.unregister(descriptor)
+
+    def watch_signals(self, handlers: Mapping[signal.Signals, Callable[[], None]]) -> None:
+        """These run between other handlers, never in the middle of a change to the machine."""
+        reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+
+        def dispatch() -> None:
+            for number in os.read(reader, 256):
+                handlers[signal.Signals(number)]()
+
+        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        for number in handlers:
+            signal.signal(number, lambda *_: None)
+        self.watch(reader, dispatch)
+
+    def wait(self, until: float) -> None:
+        """Handle what is ready, waiting for it no longer than until this monotonic time."""
+        timeout = None if until == math.inf else max(until - time.monotonic(), 0)
+        # The handlers are looked up first: one may close a descriptor whose number another then reuses.
+        ready = [(descriptor, self._handlers[descriptor]) for descriptor, _ in self._epoll.poll(timeout, 16)]
+        for descriptor, handler in ready:
+            if self._handlers.get(descriptor) is handler:
+                handler()

@@ -1,0 +1,143 @@
+"""Puts the daemon together in each of its forms, and gives the machine back however it ends."""
+
+import gc
+import logging
+import signal
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from gpenergyd.config import Config
+from gpenergyd.control.controller import Controller
+from gpenergyd.daemon.command import Command
+from gpenergyd.daemon.events import Events
+from gpenergyd.daemon.loop import Daemon, Keeper
+from gpenergyd.daemon.pauses import Holds, Pauses
+from gpenergyd.daemon.rhythm import RhythmKeeper
+from gpenergyd.daemon.runtime import LEDGER_NAME, ROOT, locked, open_ledger
+from gpenergyd.daemon.savings import SavingsKeeper
+from gpenergyd.daemon.server import Server
+from gpenergyd.daemon.systemd import Notifier
+from gpenergyd.host.bursts import BurstWatch
+from gpenergyd.host.machine import Host
+from gpenergyd.host.procfs import Procfs
+from gpenergyd.host.restore import restore
+from gpenergyd.model.errors import UserError
+from gpenergyd.store import RUNTIME_DIR, STATE_DIR
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Launch:
+    load_config: Callable[[], Config]
+    runtime_dir: Path
+    dry_run: bool
+    notify: bool = False
+
+
+def run_machine(launch: Launch) -> None:
+    """Manage the whole machine until SIGTERM."""
+    events = Events()
+    with ExitStack() as stack:
+        # Two daemons would fight over one machine, whichever folders they were given.
+        if not launch.dry_run and launch.runtime_dir.resolve() != RUNTIME_DIR.resolve():
+            stack.enter_context(locked(RUNTIME_DIR))
+        daemon = stack.enter_context(_daemon(launch, events, tree_only=False))
+        stops = dict.fromkeys((signal.SIGTERM, signal.SIGINT, signal.SIGQUIT), daemon.stop)
+        events.watch_signals({**stops, signal.SIGHUP: partial(_reload, daemon)})
+        daemon.run()
+
+
+def run_command(launch: Launch, arguments: tuple[str, ...], environment: Mapping[str, str]) -> int:
+    """Manage a command's tree for as long as it runs, and return its exit status."""
+    events = Events()
+    command: Command | None = None
+
+    def on_child() -> None:
+        assert command
+        command.reap()
+        if command.exit_status is not None:
+            daemon.stop()
+
+    def on_signal(number: signal.Signals) -> None:
+        assert command
+        command.forward(number)
+        if number == signal.SIGTERM:
+            daemon.stop()
+
+    try:
+        with _daemon(launch, events, tree_only=True) as daemon:
+            forwarded = signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2
+            handlers: dict[signal.Signals, Callable[[], None]] = {
+                each: partial(on_signal, each) for each in forwarded
+            }
+            events.watch_signals(
+                {**handlers, signal.SIGCHLD: on_child, signal.SIGHUP: partial(_reload, daemon)}
+            )
+            command = Command(arguments, environment)
+            daemon.run()
+    except Exception as error:
+        if command is None:
+            raise
+        # The masks are wide again, and a fault of ours must not cost the user their command.
+        log.error("stopped managing %s: %s", arguments[0], error, exc_info=not isinstance(error, UserError))
+    assert command
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    while command.exit_status is None:
+        events.wait(until=float("inf"))
+    return command.exit_status
+
+
+def _reload(daemon: Daemon) -> None:
+    with suppress(UserError):  # It is in the log.
+        daemon.reload()
+
+
+@contextmanager
+def _daemon(launch: Launch, events: Events, tree_only: bool) -> Iterator[Daemon]:
+    config, procfs = launch.load_config(), Procfs()
+    state_dir = launch.runtime_dir if tree_only or launch.dry_run else STATE_DIR
+    with locked(launch.runtime_dir), ExitStack() as stack:
+        # A dry run writes no ledger, and must not undo one that it finds.
+        ledger = open_ledger(launch.runtime_dir, "unused" if launch.dry_run else LEDGER_NAME)
+        for problem in restore(ROOT, procfs, ledger):
+            log.error("%s", problem)
+        host = Host(ROOT, procfs, ledger, config, tree_only)
+        keepers: list[Keeper] = []
+        rhythm = experiment = None
+        if not tree_only:
+            seasons = stack.enter_context(closing(RhythmKeeper(state_dir)))
+            savings = stack.enter_context(
+                closing(SavingsKeeper(state_dir, host.meter.name if host.meter else None))
+            )
+            keepers, rhythm, experiment = [seasons, savings], seasons.rhythm, savings.experiment
+        # Registered after the keepers, so that the machine is back before anything waits for a disk.
+        stack.callback(_release, host, events)
+        notifier = Notifier(launch.notify)
+        stack.callback(notifier.stopping)
+        daemon = Daemon(
+            config=config,
+            load_config=launch.load_config,
+            host=host,
+            controller=Controller(host.topology, config, rhythm=rhythm, experiment=experiment),
+            keepers=keepers,
+            bursts=stack.enter_context(closing(BurstWatch(ROOT))),
+            pauses=Pauses(state_dir),
+            holds=Holds(launch.runtime_dir, procfs, events),
+            events=events,
+            notifier=notifier,
+        )
+        stack.callback(daemon.close)
+        stack.enter_context(closing(Server(launch.runtime_dir, events, daemon.serve)))
+        gc.freeze()  # What start-up made lasts, so no collection need ever walk it.
+        yield daemon
+
+
+def _release(host: Host, events: Events) -> None:
+    for descriptor in host.handlers():
+        events.unwatch(descriptor)
+    if problems := host.release():
+        raise UserError("could not give everything back: " + "; ".join(problems))

@@ -1,0 +1,161 @@
+"""The daemon: one loop that owns the state and the ledger, and never blocks."""
+
+import logging
+import select
+import time
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from gpenergyd.config import Config
+from gpenergyd.control.controller import Controller
+from gpenergyd.daemon.events import Events
+from gpenergyd.daemon.metrics import Metrics
+from gpenergyd.daemon.pauses import Holds, Pauses
+from gpenergyd.daemon.protocol import Request
+from gpenergyd.daemon.report import Report
+from gpenergyd.daemon.server import Client
+from gpenergyd.daemon.systemd import Notifier
+from gpenergyd.host.bursts import BurstWatch
+from gpenergyd.host.machine import Host
+from gpenergyd.model.cpus import NO_CPUS
+from gpenergyd.model.errors import UserError
+from gpenergyd.model.plan import Plan
+from gpenergyd.model.sample import Sample
+from gpenergyd.model.status import Mode, Status
+
+log = logging.getLogger(__name__)
+
+
+class Keeper(Protocol):
+    """Stores something that the Controller learns."""
+
+    def after_tick(self, sample: Sample) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Daemon:
+    def __init__(
+        self,
+        *,
+        config: Config,
+        load_config: Callable[[], Config],
+        host: Host,
+        controller: Controller,
+        keepers: Sequence[Keeper],
+        bursts: BurstWatch,
+        pauses: Pauses,
+        holds: Holds,
+        events: Events,
+        notifier: Notifier,
+    ) -> None:
+        self._config, self._load_config = config, load_config
+        self._host, self._controller, self._keepers, self._bursts = host, controller, keepers, bursts
+        self._pauses, self._holds, self._events, self._notifier = pauses, holds, events, notifier
+        self._metrics = Metrics(config.metrics)
+        self._report = Report(controller.plan, "managing" if controller.plan.enforce else "observing")
+        self._given_back = ""
+        self._awaiting_whole: list[Client] = []
+        self._last_tick = self._next_tick = time.monotonic()
+        self._running = True
+        for descriptor, handler in host.handlers().items():
+            events.watch(descriptor, handler)
+        if bursts.trigger is not None:
+            events.watch(bursts.trigger, lambda: bursts.triggered(time.monotonic()), select.EPOLLPRI)
+
+    def run(self) -> None:
+        """Until `stop`."""
+        self._follow(self._controller.plan)
+        self._notifier.ready()
+        while self._running:
+            self._events.wait(
+                until=min(self._next_tick, self._bursts.due, self._host.due, self._notifier.due)
+            )
+            now = time.monotonic()
+            if now >= self._bursts.due and (demand := self._bursts.look(now)):
+                self._report.bursts += 1
+                self._follow(self._controller.burst(now, demand))
+            if now >= self._next_tick:
+                self._last_tick = now
+                self.tick()
+            if now >= self._host.due:
+                self._host.work()
+            while self._awaiting_whole and (self._host.is_whole or not self._given_back):
+                self._awaiting_whole.pop().answer(self._status())
+            self._notifier.feed_watchdog(now)
+
+    def tick(self) -> None:
+        sample = self._host.sample()
+        plan = self._controller.reconfigure(self._host.topology, self._config)
+        if sample:
+            plan = self._controller.step(sample)
+            self._report.sampled(sample, plan)
+            for keeper in self._keepers:
+                keeper.after_tick(sample)
+        self._follow(plan)
+
+    def stop(self) -> None:
+        self._running = False
+
+    def close(self) -> None:
+        self._metrics.close()
+
+    def reload(self) -> None:
+        """Raises UserError, with the old settings still in force."""
+        try:
+            config = self._load_config()
+            self._serve_metrics(config)
+        except UserError as error:
+            log.error("not reloaded, so the old settings stay in force: %s", error)
+            raise type(error)(f"{error}. The old settings stay in force") from None
+        self._config = config
+        self._host.configure(config)
+        self._follow(self._controller.reconfigure(self._host.topology, config))
+        log.info("reloaded the settings")
+
+    def serve(self, client: Client, request: Request) -> None:
+        match request.command:
+            case "config":
+                return client.answer(self._config)
+            case "reload":
+                self.reload()
+            case "resume":
+                self._pauses.resume()
+            case "pause":
+                self._pauses.pause(request.seconds)
+            case "hold":
+                self._holds.add(client.pid)
+        if request.changes_anything:
+            self._follow(self._controller.plan)
+        if request.command in ("pause", "hold") and not self._host.is_whole:
+            return self._awaiting_whole.append(client)
+        return client.answer(self._status(history=request.command == "history"))
+
+    def _follow(self, plan: Plan) -> None:
+        """Put a plan into effect, unless someone has asked for the whole machine."""
+        paused, held, obstacle = self._pauses.reason, self._holds.reason, self._host.obstacle
+        reason = paused or held or (obstacle and f"Every CPU is active: {obstacle}.")
+        if reason != self._given_back:
+            self._given_back = reason
+            plan = self._controller.give_back(reason or None)
+        self._host.reconcile(plan)
+        at_rest = plan.enforce and (plan.parked or plan.offline)
+        self._bursts.watch(plan.active if at_rest else NO_CPUS, time.monotonic())
+        self._next_tick = self._last_tick + self._config.predictor.tick * plan.ticks
+        mode: Mode = "paused" if paused else "held" if held else "managing" if plan.enforce else "observing"
+        self._report.planned(plan, mode)
+        self._notifier.show(plan.reason)
+        if self._config.metrics.port or self._config.metrics.textfile_dir:
+            self._metrics.publish(self._status())
+
+    def _serve_metrics(self, config: Config) -> None:
+        if config.metrics != self._config.metrics:
+            self._metrics.close()  # The new port may be the old one.
+            try:
+                self._metrics = Metrics(config.metrics)
+            except UserError:
+                self._metrics = Metrics(self._config.metrics)
+                raise
+
+    def _status(self, history: bool = False) -> Status:
+        return self._report.status(self._host, self._config.migrator.max_blocking, history)

@@ -1,0 +1,99 @@
+"""Remembers what was decided lately, for the journal, `status`, `top` and the metrics."""
+
+import logging
+import math
+import os
+import time
+from collections import deque
+
+from gpenergyd.host.machine import Host
+from gpenergyd.model.cpus import CpuSet, format_cpus
+from gpenergyd.model.plan import Plan
+from gpenergyd.model.sample import Sample
+from gpenergyd.model.status import CpuState, CpuStatus, Decision, Mode, Moment, Status
+from gpenergyd.model.topology import Topology
+
+log = logging.getLogger(__name__)
+
+
+class Report:
+    def __init__(self, plan: Plan, mode: Mode) -> None:
+        self._plan, self._mode = plan, mode
+        self._sample: Sample | None = None
+        self._decisions: deque[Decision] = deque(maxlen=20)
+        self._history: deque[Moment] = deque(maxlen=240)
+        self._ticks = self._changes = 0
+        self.bursts = 0
+
+    def sampled(self, sample: Sample, plan: Plan) -> None:
+        """Call it before `planned`, with the plan that the sample led to."""
+        self._sample = sample
+        self._ticks += 1
+        if forecast := self._plan.forecast:
+            active = len(self._plan.active)
+            self._history.append(
+                Moment(sample.wall_time, plan.demand, forecast.demand, forecast.demand_sd, active)
+            )
+
+    def planned(self, plan: Plan, mode: Mode) -> None:
+        """Log the plan if it is a new decision."""
+        before, self._plan, mode_before, self._mode = self._plan, plan, self._mode, mode
+        if (plan.active, plan.offline, mode) == (before.active, before.offline, mode_before):
+            return
+        self._changes += 1
+        self._decisions.append(
+            Decision(time.time(), len(plan.active), len(plan.parked), len(plan.offline), plan.reason)
+        )
+        states = {"active": plan.active, "parked": plan.parked, "offline": plan.offline}
+        fields = {f"GPENERGYD_{state.upper()}": format_cpus(cpus) for state, cpus in states.items()}
+        fields |= {
+            "GPENERGYD_MODE": mode,
+            "GPENERGYD_DEMAND": f"{plan.demand:.2f}",
+            "GPENERGYD_BLOCKING": f"{plan.blocking:.3f}",
+        }
+        summary = ", ".join(f"{state} {format_cpus(cpus)}" for state, cpus in states.items() if cpus)
+        log.info("%s: %s", summary, plan.reason, extra=fields)
+
+    def status(self, host: Host, max_blocking: float, history: bool) -> Status:
+        plan, forecast = self._plan, self._plan.forecast
+        return Status(
+            mode=self._mode,
+            reason=plan.reason,
+            cpus=self._cpus(host.topology, host.offline),
+            demand=plan.demand,
+            forecast=forecast.demand if forecast else 0.0,
+            forecast_sd=forecast.demand_sd if forecast else 0.0,
+            blocking=plan.blocking,
+            max_blocking=max_blocking,
+            watts=self._sample.watts if self._sample else None,
+            notes=tuple(
+                filter(
+                    None, [plan.offline_note, *(f"{each[0].upper()}{each[1:]}." for each in host.troubles)]
+                )
+            ),
+            repinned_threads=host.tasks.repinned_threads,
+            pid=os.getpid(),
+            ticks=self._ticks,
+            bursts=self.bursts,
+            changes=self._changes,
+            decisions=tuple(self._decisions),
+            history=tuple(self._history) if history else (),
+        )
+
+    def _cpus(self, topology: Topology, offline: CpuSet) -> tuple[CpuStatus, ...]:
+        plan, forecast = self._plan, self._plan.forecast
+        loads = [(0.0, 0.0, 0.0)] * len(topology.cpus)
+        # A change of topology leaves no forecast until the next sample.
+        if forecast and self._sample:
+            columns = self._sample.utilization, forecast.utilization, forecast.utilization_sd
+            loads = list(zip(*(column.tolist() for column in columns), strict=True))
+        cores = {cpu: core for core in topology.cores for cpu in core.cpus}
+        cpus = []
+        for cpu, (busy, mean, sd) in zip(topology.cpus, loads, strict=True):
+            state: CpuState = "active" if cpu in plan.active else "parked"
+            # Until the kernel has taken it, a CPU that is to go offline is merely parked.
+            if cpu in (offline if plan.enforce else plan.offline):
+                state = "offline"
+            load = (0.0, 0.0, 0.0) if cpu in offline else (0.0 if math.isnan(busy) else busy, mean, sd)
+            cpus.append(CpuStatus(cpu, cores[cpu].cpus[0], cores[cpu].package, state, *load))
+        return tuple(cpus)

@@ -1,0 +1,38 @@
+"""Gives the machine back: at a clean exit, and from the ledger of a daemon that had none."""
+
+from pathlib import Path
+
+from gpenergyd.config import ProtectConfig
+from gpenergyd.host.hotplug import Hotplug
+from gpenergyd.host.interrupts import Interrupts
+from gpenergyd.host.ledger import Ledger, Offlined
+from gpenergyd.host.procfs import Procfs
+from gpenergyd.host.tasks import Tasks
+from gpenergyd.model.cpus import format_cpus
+
+
+def give_back(ledger: Ledger, hotplug: Hotplug, tasks: Tasks, interrupts: Interrupts) -> list[str]:
+    """Undo everything in the ledger, and list what could not be undone."""
+    # Linux 6.1 drops offline CPUs from a mask, and no kernel steers an interrupt to one: CPUs come first.
+    stuck = hotplug.release()
+    tasks.cpus_changed(hotplug.offlined)
+    problems = [*stuck.values(), *tasks.release(), *interrupts.release()]
+    ledger.forget(*(Offlined(cpu) for cpu in hotplug.offlined - stuck.keys()))
+    return problems
+
+
+def restore(root: Path, procfs: Procfs, ledger: Ledger) -> list[str]:
+    """Undo a ledger that another process left."""
+    problems = []
+    if len(ledger):
+        tasks = Tasks(root, procfs, ledger, ProtectConfig(), tree_only=False)
+        problems = give_back(ledger, Hotplug(root, ledger), tasks, Interrupts(root, ledger))
+    if ledger.damage:
+        offline = format_cpus(Tasks(root, procfs, ledger, ProtectConfig(), tree_only=False).cpusets.absent)
+        problems.append(
+            f"{ledger.damage}. What survived is undone, but threads or interrupts may still be narrowed"
+            + (f", and CPUs {offline} are offline (chcpu --enable {offline})" if offline else "")
+        )
+    if not len(ledger):
+        ledger.discard()
+    return problems
