@@ -17,7 +17,7 @@ from gpenergyd.model.cpus import NO_CPUS, CpuSet, parse_cpus
 _FIRST_RATE_SECONDS = 0.5
 _RATE_SECONDS = 5.0
 _REVIEW_SECONDS = 60.0
-"""Between looks at every interrupt, for new devices and for moves that the kernel refused."""
+"""Between looks at every interrupt, for others' changes and for moves that the kernel refused."""
 _MOVES_A_TICK = 64
 
 
@@ -77,6 +77,7 @@ class Interrupts:
         self._grounds: object = None
         self._goal: _Goal | None = None
         self._due: dict[str, None] = {}
+        self._numbers: list[int] = []
         self._balanced = False
         self._banned = NO_CPUS
 
@@ -86,11 +87,12 @@ class Interrupts:
             self._rates, self._measure_at = Rates(self._irqs, now), now + _FIRST_RATE_SECONDS
         if now >= self._measure_at:
             self._rates.measure(now)
-            self._balanced, self._measure_at = self._irqbalance.find(), now + _RATE_SECONDS
+            self._numbers, self._balanced = self._irqs.numbers(), self._irqbalance.find()
+            self._measure_at = now + _RATE_SECONDS
         elif self._goal is None:
             # Nothing moves before its rate is known.
             return
-        grounds = active, cpus, protect, self._rates.high, self._balanced
+        grounds = active, cpus, protect, self._numbers, self._rates.high, self._balanced
         if self._goal is None or grounds != self._grounds or now >= self._review_at:
             self._goal = self._review(active, frozenset(cpus), protect, self._rates.high)
             self._grounds, self._review_at = grounds, now + _REVIEW_SECONDS
@@ -118,7 +120,7 @@ class Interrupts:
         return self._drops.rose()
 
     def _review(self, active: CpuSet, cpus: CpuSet, protect: ProtectConfig, high: frozenset[int]) -> _Goal:
-        numbers = self._irqs.numbers()
+        numbers = self._numbers
         spared = frozenset(irq for irq in numbers if irq in high or self._irqs.matches(irq, protect.irqs))
         set_aside = read_cpus(self._root, "isolated") | read_cpus(self._root, "nohz_full")
         open_cpus = active - set_aside - parse_cpus(protect.cpus)

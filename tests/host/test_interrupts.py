@@ -206,6 +206,12 @@ def test_mask_that_the_kernel_broke_on_suspend_is_still_restored(machine):
     assert machine.irq_cpus(24) == "0-7"
 
 
+def test_new_device_is_steered_within_seconds(machine):
+    machine.steer("0-1")
+    machine.add_irq(26, "0-7").steer("0-1", ticks=5)
+    assert machine.irq_cpus(26) == "0-1"
+
+
 def test_unplugged_device_leaves_nothing_to_undo(machine):
     machine.steer("0-1")
     shutil.rmtree(machine.root / "proc/irq/24")

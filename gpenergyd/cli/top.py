@@ -1,0 +1,119 @@
+"""gpenergyctl top: the daemon's status, live."""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import sys
+import termios
+import time
+import tty
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from gpenergyd.cli.conventions import console, json_option, print_json
+from gpenergyd.daemon.client import fetch_status
+from gpenergyd.model.errors import UserError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from gpenergyd.model.status import Status
+
+_RESIZE_SECONDS = 0.25
+_PIPED_HEIGHT = 60
+
+
+@click.command()
+@click.option(
+    "--interval",
+    type=click.FloatRange(0.1, 3600),
+    default=1.0,
+    show_default=True,
+    metavar="SECONDS",
+    help="Time between updates.",
+)
+@json_option
+@click.pass_obj
+def top(runtime_dir: Path, interval: float, as_json: bool) -> None:
+    """Watch each core, the forecast and the latest decisions. q quits.
+
+    Into a pipe, or with --json, it prints once.
+    """
+    status = fetch_status(runtime_dir, history=True)
+    if as_json:
+        print_json(status)
+        return
+    from gpenergyd.cli.screen import draw
+
+    terminal = console()
+    if terminal.is_dumb_terminal or not sys.stdout.isatty():
+        terminal.print(draw(status, terminal.width, _PIPED_HEIGHT))
+        return
+    # Ending by an exception puts the terminal right.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), _full_screen(terminal):
+        _watch(terminal, runtime_dir, status, interval)
+
+
+def _watch(terminal: Console, runtime_dir: Path, status: Status, interval: float) -> None:
+    from rich.control import Control
+    from rich.screen import Screen
+
+    from gpenergyd.cli.screen import draw
+
+    trouble = ""
+    while True:
+        due, drawn = time.monotonic() + interval, None
+        while drawn is None or time.monotonic() < due:
+            if terminal.size != drawn:
+                drawn = terminal.size
+                frame = draw(status, *drawn, trouble=trouble, keys="q quits")
+                terminal.print(Control.home(), Screen(frame), end="")
+            if _quit_within(min(_RESIZE_SECONDS, max(0, due - time.monotonic()))):
+                return
+        try:
+            status, trouble = fetch_status(runtime_dir, history=True), ""
+        except UserError as error:
+            trouble = str(error)
+
+
+@contextmanager
+def _full_screen(terminal: Console) -> Iterator[None]:
+    """The alternate screen, with keys arriving at once and unechoed. Ctrl-Z gives the terminal back too."""
+    saved = termios.tcgetattr(sys.stdin) if sys.stdin.isatty() else None
+
+    def take(ours: bool) -> None:
+        # A terminal that has hung up needs nothing put right.
+        with suppress(termios.error, OSError):
+            if saved and ours:
+                tty.setcbreak(sys.stdin, termios.TCSANOW)
+            elif saved:
+                termios.tcsetattr(sys.stdin, termios.TCSANOW, saved)
+            terminal.set_alt_screen(ours)
+            terminal.show_cursor(not ours)
+
+    def suspend(*_: object) -> None:
+        take(False)
+        signal.raise_signal(signal.SIGSTOP)
+        take(True)
+
+    signal.signal(signal.SIGTSTP, suspend)
+    try:
+        take(True)
+        yield
+    finally:
+        take(False)
+
+
+def _quit_within(seconds: float) -> bool:
+    keyboards = [sys.stdin] if sys.stdin.isatty() else []
+    if not select.select(keyboards, [], [], seconds)[0]:
+        return False
+    keys = os.read(sys.stdin.fileno(), 64)
+    return not keys or b"q" in keys.lower()

@@ -1,0 +1,186 @@
+import errno
+import http.client
+import json
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from urllib.parse import urlencode
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from gpenergyd.config import MetricsConfig
+from gpenergyd.daemon import metrics as outlets
+from gpenergyd.daemon.exposition import exposition
+from gpenergyd.daemon.metrics import Metrics
+from gpenergyd.daemon.metrics_port import MAX_CLIENTS
+from gpenergyd.model.errors import UserError
+from tests.cli.statuses import make_status
+
+ETC = Path(__file__).parents[2] / "etc"
+RULES = ETC / "prometheus/gpenergyd.rules.yml"
+needs_prometheus = pytest.mark.skipif(
+    not (shutil.which("prometheus") and shutil.which("promtool")), reason="Prometheus is not on PATH"
+)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def get(port, path="/metrics"):
+    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+        connection.request("GET", path)
+        response = connection.getresponse()
+        return response.status, response.read().decode()
+
+
+def values(text):
+    families = text_string_to_metric_families(text)
+    return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
+
+
+def eventually(condition):
+    while not (result := condition()):
+        time.sleep(0.02)
+    return result
+
+
+@pytest.fixture
+def served():
+    """Metrics on a loopback port, and that port."""
+    port = free_port()
+    with closing(Metrics(MetricsConfig(port=port))) as metrics:
+        metrics.publish(make_status())
+        yield metrics, port
+
+
+def test_metrics_are_off_by_default_and_then_import_nothing():
+    code = (
+        "import sys, threading; from gpenergyd.daemon.metrics import *; m = Metrics(MetricsConfig());"
+        "print(m.on, threading.active_count(), 'prometheus_client' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False 1 False\n"
+
+
+def test_port_serves_the_latest_status(served):
+    metrics, port = served
+    found = values(get(port)[1])
+    assert [found["gpenergyd_cpus", state] for state in ("active", "parked", "offline")] == [2, 2, 4]
+    assert (found[("gpenergyd_power_watts",)], found["gpenergyd_mode", "managing"]) == (14.25, 1)
+    metrics.publish(make_status(watts=None, mode="paused", bursts=4))
+    found = values(get(port)[1])
+    assert (found[("gpenergyd_bursts_total",)], found["gpenergyd_mode", "managing"]) == (4, 0)
+    assert ("gpenergyd_power_watts",) not in found
+    assert get(port, "/")[0] == 404
+
+
+def test_silent_and_garbled_clients_keep_no_scraper_out(served, capfd):
+    _, port = served
+    with ExitStack() as stack:
+        clients = [
+            stack.enter_context(socket.create_connection(("127.0.0.1", port))) for _ in range(3 * MAX_CLIENTS)
+        ]
+        clients[-1].sendall(b"\xff\0 nonsense\r\n\r\n")
+        assert get(port)[0] == 200
+        assert clients[0].recv(1) == b""
+    assert capfd.readouterr().err == ""
+
+
+def test_textfile_is_readable_by_all_and_goes_with_the_daemon(tmp_path):
+    file = tmp_path / "gpenergyd.prom"
+    with closing(Metrics(MetricsConfig(textfile_dir=str(tmp_path)))) as metrics:
+        assert file.stat().st_mode & 0o777 == 0o644
+        metrics.publish(make_status())
+        assert values(eventually(file.read_text))[("gpenergyd_ticks_total",)] == 120
+    eventually(lambda: not any(tmp_path.iterdir()))
+
+
+def test_stalled_disk_does_not_hold_up_publishing(tmp_path, monkeypatch):
+    stalled, freed = threading.Event(), threading.Event()
+    with closing(Metrics(MetricsConfig(textfile_dir=str(tmp_path)))) as metrics:
+        monkeypatch.setattr(outlets, "write_atomically", lambda *_, **__: (stalled.set(), freed.wait()))
+        metrics.publish(make_status())
+        assert stalled.wait(60)
+        metrics.publish(make_status())
+        freed.set()
+
+
+def test_failed_reload_keeps_the_old_outlets_and_a_good_one_keeps_the_port(served, tmp_path):
+    metrics, port = served
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(UserError, match="already in use"):
+        metrics.reconfigure(MetricsConfig(textfile_dir=str(tmp_path), port=taken.getsockname()[1]))
+    eventually(lambda: not any(tmp_path.iterdir()))
+    metrics.reconfigure(MetricsConfig(textfile_dir=str(tmp_path), port=port))
+    assert get(port)[0] == 200
+    assert eventually((tmp_path / "gpenergyd.prom").read_text)
+
+
+def test_bad_settings_are_named(tmp_path):
+    with pytest.raises(UserError, match=r"metrics.textfile_dir: cannot write in .*absent: No such"):
+        Metrics(MetricsConfig(textfile_dir=str(tmp_path / "absent")))
+    with pytest.raises(UserError, match=r"metrics.address is empty"):
+        Metrics(MetricsConfig(port=free_port(), address=""))
+
+
+def test_unit_without_network_is_explained(monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.EAFNOSUPPORT, "Address family not supported by protocol")
+
+    monkeypatch.setattr(socket, "create_server", refuse)
+    with pytest.raises(UserError, match=r"systemctl edit gpenergyd.*RestrictAddressFamilies=AF_INET"):
+        Metrics(MetricsConfig(port=9999))
+
+
+@needs_prometheus
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["check", "metrics"],
+        ["check", "rules", RULES],
+        ["test", "rules", Path(__file__).with_name("alerts.test.yml")],
+    ],
+    ids=["metrics", "rules", "alerts fire"],
+)
+def test_promtool_approves(arguments):
+    run = subprocess.run(["promtool", *arguments], input=exposition(make_status(), 0), capture_output=True)
+    assert run.returncode == 0, run.stderr.decode()
+
+
+@needs_prometheus
+def test_real_prometheus_scrapes_it_and_answers_every_dashboard_query(served, tmp_path):
+    target, web = f"127.0.0.1:{served[1]}", free_port()
+    job = {"job_name": "gpenergyd", "scrape_interval": "200ms", "static_configs": [{"targets": [target]}]}
+    (tmp_path / "prometheus.yml").write_text(
+        json.dumps({"scrape_configs": [job], "rule_files": [str(RULES)]})
+    )
+    options = [
+        "--config.file=prometheus.yml",
+        "--storage.tsdb.path=data",
+        f"--web.listen-address=127.0.0.1:{web}",
+    ]
+    server = subprocess.Popen(["prometheus", *options], cwd=tmp_path)
+
+    def query(expression):
+        assert server.poll() is None
+        with suppress(ConnectionError):
+            status, body = get(web, f"/api/v1/query?{urlencode({'query': expression})}")
+            return status != 503 and [row["value"][1] for row in json.loads(body)["data"]["result"]]
+
+    try:
+        eventually(lambda: query("rate(gpenergyd_ticks_total[1m])"))
+        assert query('gpenergyd_cpus{state="offline"}') == ["4"]
+        panels = json.loads((ETC / "grafana/gpenergyd.json").read_text())["panels"]
+        expressions = [target["expr"] for panel in panels for target in panel["targets"]]
+        assert expressions
+        for expression in expressions:
+            assert query(expression.replace("$machine", target).replace("$__rate_interval", "1m")), expression
+    finally:
+        server.kill()
+        server.wait()
