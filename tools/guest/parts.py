@@ -70,7 +70,7 @@ def lay_out_source(share: Path) -> None:
     """Copy the checkout into a guest's shared folder, and compile the workload there."""
     source = share / "source"
     shutil.rmtree(source, ignore_errors=True)
-    for folder in ("etc", "gpenergyd", "systemd", "tests/vm", "tools"):
+    for folder in ("etc", "gpenergyd", "systemd", "tests", "tools"):
         if (CHECKOUT / folder).exists():
             shutil.copytree(CHECKOUT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(CHECKOUT / "Makefile", source)

@@ -7,7 +7,6 @@ from inspect import cleandoc, getdoc
 from pathlib import Path
 
 import click
-import msgspec
 from click.shell_completion import BashComplete, FishComplete, ZshComplete
 
 from gpenergyd.cli.gpenergyctl import gpenergyctl
@@ -91,7 +90,7 @@ def settings_page() -> tuple[str, str]:
         )
     }
     for setting in SETTINGS.values():
-        default = msgspec.json.encode(setting.value_in(Config())).decode()
+        default = setting.text_in(Config())
         entry = (f"{setting.key} = {default}", f"{setting.description} It must be {setting.allowed}.")
         heading = f"[{setting.section}]"
         parts[heading] = f"{parts.get(heading, '')}\n{definitions([entry])}".lstrip()
