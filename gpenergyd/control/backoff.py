@@ -40,8 +40,9 @@ class Background:
         """From a tick with cores parked. Those wait no less, so a background that has ended shows."""
         self._since.append(waiting)
         if len(self._since) == _REVIEW_TICKS:
-            self.ceiling = min(self.ceiling, 2 * max(self._since))
-            self.usual = min(self.usual, self.ceiling)
+            if (most := 2 * max(self._since)) < self.ceiling:
+                self._whole.clear()
+                self.usual, self.ceiling = min(self.usual, most), most
             self._since.clear()
 
 

@@ -1,9 +1,20 @@
 """What the savings experiment has measured. These values are stored, so a change needs a new version."""
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
+
+from msgspec import Meta
 
 Verdict = Literal["unknown", "saves", "costs", "no difference"]
+
+
+@dataclass(frozen=True)
+class Interval:
+    """An estimate, and bounds that hold at all times together with a chance of 95%."""
+
+    mean: float
+    low: float
+    high: float
 
 
 @dataclass
@@ -33,7 +44,7 @@ class Comparison:
     control_watts: float = 0.0
     """The mean over its blocks, like `demand`, which is in CPUs."""
     demand: float = 0.0
-    moments: tuple[float, ...] = (0.0,) * 16
+    moments: Annotated[tuple[float, ...], Meta(min_length=16, max_length=16)] = (0.0,) * 16
     """The 4 × 4 cross-products from which the effect of demand on watts is fitted."""
     seconds_in_force: float = 0.0
     """How long the treatment has been applied, in and out of experiments."""

@@ -7,9 +7,8 @@ reaches 1/α, that is S² ≥ (V + ρ)·ln((V + ρ)/(ρα²)), with a chance of 
 """
 
 import math
-from typing import NamedTuple
 
-from gpenergyd.model.savings import Sums
+from gpenergyd.model.savings import Interval, Sums
 
 WARM_UP_PAIRS = 8
 """These set ρ, which must be fixed before the pairs that count."""
@@ -18,14 +17,6 @@ _TUNING = 2.0
 """ρ over the warm-up's sum of squares. The interval is tightest after some 150 pairs."""
 _LEAST_PRIOR = 1e-9
 _MAX_ITERATIONS = 100
-
-
-class Interval(NamedTuple):
-    """95%, at all times together."""
-
-    mean: float
-    low: float
-    high: float
 
 
 def add_pair(sums: Sums, difference: float, weight: float) -> None:

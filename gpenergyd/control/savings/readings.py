@@ -25,7 +25,7 @@ class Readings:
         self._joules += seconds * watts
         if self._seconds < _SECONDS:
             return
-        means = (round(total / self._seconds, 3) for total in (self._demand, self._awake, self._joules))
+        means = [round(total / self._seconds, 3) for total in (self._demand, self._awake, self._joules)]
         self._seconds = self._demand = self._awake = self._joules = 0.0
         evidence = self._evidence
         evidence.cpus = max(evidence.cpus, cpus)

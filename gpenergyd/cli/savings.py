@@ -1,0 +1,139 @@
+"""gpenergyctl savings: what this machine's own meter has shown."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import click
+
+from gpenergyd.cli.conventions import json_option, print_json
+from gpenergyd.cli.plots import check_plot, plot_option
+from gpenergyd.model.errors import InputError
+from gpenergyd.model.savings import Comparison, Evidence, Interval, Verdict
+from gpenergyd.model.text import printable
+from gpenergyd.store import RUNTIME_DIR, STATE_DIR
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One comparison. Positive watts are saved; the figures are None until there are enough pairs."""
+
+    verdict: Verdict
+    pairs: int
+    watts: Interval | None
+    control_watts: float
+    hours: float
+    """In force."""
+    kwh: Interval | None
+    added_waiting: Interval | None
+    """Run-queue seconds a second."""
+
+
+@dataclass(frozen=True)
+class Savings:
+    state: Literal["no meter", "not enough data yet", "measured"]
+    meter: str | None
+    parking: Finding | None = None
+    offlining: Finding | None = None
+
+
+@click.command()
+@click.option(
+    "--state-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help=f"Where the daemon keeps its results.  [default: {STATE_DIR}, or a --runtime-dir that was given]",
+)
+@plot_option
+@json_option
+@click.pass_obj
+def savings(runtime_dir: Path, state_dir: Path | None, plot: Path | None, as_json: bool) -> None:
+    """Show the energy saved, as measured on this machine."""
+    check_plot(plot)
+    if state_dir and not state_dir.is_dir():
+        raise InputError(f"--state-dir {state_dir}: there is no such folder")
+    meter, evidence = _read(state_dir or (STATE_DIR if runtime_dir == RUNTIME_DIR else runtime_dir))
+    result = _summary(meter, evidence)
+    if as_json:
+        print_json(result)
+    else:
+        click.echo("\n".join(_describe(result)))
+    if plot:
+        _plot(plot, result, evidence)
+
+
+def _read(state_dir: Path) -> tuple[str | None, Evidence]:
+    from gpenergyd.daemon.savings import savings_file
+    from gpenergyd.host.meters import find_meter
+
+    record = savings_file(state_dir).read()
+    if record is None:
+        found = find_meter(Path("/"))
+        return found.name if found else None, Evidence()
+    return record.meter, record.by_meter.get(record.meter or "", Evidence())
+
+
+def _summary(meter: str | None, evidence: Evidence) -> Savings:
+    if meter is None:
+        return Savings("no meter", None)
+    parking, offlining = _finding(evidence.parking), _finding(evidence.offlining)
+    known = parking.verdict != "unknown" or offlining.verdict != "unknown"
+    return Savings("measured" if known else "not enough data yet", meter, parking, offlining)
+
+
+def _finding(comparison: Comparison) -> Finding:
+    from gpenergyd.control.savings.interval import interval
+
+    watts, hours = interval(comparison.saving), comparison.seconds_in_force / 3600
+    kilohours = hours / 1000
+    kwh = watts and Interval(watts.mean * kilohours, watts.low * kilohours, watts.high * kilohours)
+    waiting = interval(comparison.added_waiting)
+    return Finding(comparison.verdict, comparison.pairs, watts, comparison.control_watts, hours, kwh, waiting)
+
+
+def _describe(result: Savings) -> list[str]:
+    if not (result.meter and result.parking and result.offlining):
+        return [
+            "Savings: no meter. There is no RAPL counter, hwmon power sensor or battery to read.",
+            "`gpenergyctl doctor` tells what this machine lacks.",
+        ]
+    return [
+        f"Savings: {result.state} (meter: {printable(result.meter)}). Ranges are 95% intervals.",
+        *_describe_finding("Parking, against every core active", "parked", result.parking),
+        *_describe_finding("Offlining, against parking", "offline", result.offlining),
+    ]
+
+
+def _describe_finding(title: str, state: str, finding: Finding) -> list[str]:
+    headline = {
+        "unknown": "not enough data yet",
+        "saves": "saves energy",
+        "costs": "costs energy",
+        "no difference": "no difference worth having",
+    }[finding.verdict]
+    lines = ["", f"{title}: {headline} ({finding.pairs:,} pairs of blocks)"]
+    if finding.verdict == "unknown" or not (finding.watts and finding.kwh):
+        return lines
+    lines.append(f"  power saved    {_show(finding.watts, 'W')}, of {finding.control_watts:.1f} W")
+    lines.append(
+        f"  energy saved   {_show(finding.kwh, 'kWh')}: those watts over {finding.hours:,.1f} h {state}"
+    )
+    if finding.added_waiting:
+        lines.append(f"  waiting added  {_show(finding.added_waiting, 'run-queue seconds a second')}")
+    return lines
+
+
+def _show(value: Interval, unit: str) -> str:
+    digits = 2 if abs(value.mean) >= 1 else 4
+    return f"{value.mean:z.{digits}f} {unit} ({value.low:z.{digits}f} to {value.high:z.{digits}f})"
+
+
+def _plot(path: Path, result: Savings, evidence: Evidence) -> None:
+    from gpenergyd.cli.power_map import plot_power_map
+
+    if not evidence.readings:
+        raise InputError(f"--plot {path}: nothing to draw: {result.state}")
+    demand, awake, watts = zip(*evidence.readings, strict=True)
+    plot_power_map(path, demand, awake, watts, evidence.cpus)

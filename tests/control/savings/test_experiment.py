@@ -1,0 +1,140 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from gpenergyd.control.savings.experiment import PATIENCE_SECONDS, Experiment
+from gpenergyd.control.savings.interval import interval
+from gpenergyd.control.savings.readings import MAX_READINGS, Readings
+from gpenergyd.model.sample import Surroundings
+from gpenergyd.model.savings import Comparison, Evidence
+from tests.control.rig import Rig, smt
+from tools.simulated_meter import DAY, NOISES, Machine, Noise, run_alone
+
+
+def alone(machine, seconds, seed=0):
+    experiment = Experiment(Evidence(), seed)
+    running = [experiment.running for _ in run_alone(experiment, machine, seconds, seed)]
+    return experiment.evidence, running
+
+
+class Metered(Rig):
+    def __init__(self, *settings, evidence=None, topology=8):
+        self.experiment = Experiment(evidence or Evidence(), seed=0)
+        super().__init__(topology, "tick=10", *settings, experiment=self.experiment)
+        self.evidence, self.random = self.experiment.evidence, np.random.default_rng(0)
+
+    def live(self, hours, parking=0.0, offlining=0.0, offline_waiting=0.0, **fields):
+        machine, plans = Machine(NOISES["server"], parking, offlining), []
+        for _ in range(int(hours * 360)):
+            watts = machine.watts(self.random.normal(50, 0.5), self.plan)
+            waiting = offline_waiting * bool(self.plan.offline)
+            plans.append(self.step(0.5, watts=watts, waiting=waiting, **fields))
+        return plans
+
+
+@pytest.mark.parametrize("noise", NOISES)
+@pytest.mark.parametrize(("effect", "verdict"), [(0.05, "saves"), (-0.05, "costs")])
+def test_planted_effect_of_parking_is_found_within_a_day(noise, effect, verdict):
+    evidence, _ = alone(Machine(NOISES[noise], parking=effect), DAY)
+    found = interval(evidence.parking.saving)
+    assert evidence.parking.verdict == verdict
+    assert found.low < effect * evidence.parking.control_watts < found.high
+
+
+def test_no_effect_is_not_taken_for_a_saving_although_bursts_end_only_treated_blocks():
+    verdicts = [alone(Machine(NOISES["server"]), DAY / 4, seed)[0].parking.verdict for seed in range(20)]
+    assert verdicts.count("saves") <= 1
+
+
+def test_experiments_take_under_two_percent_once_the_answers_are_clear():
+    evidence, running = alone(Machine(NOISES["server"], 0.05, 0.05), 2 * DAY)
+    assert evidence.parking.verdict == evidence.offlining.verdict == "saves"
+    assert 0 < np.mean(running[len(running) // 4 :]) <= 0.02
+
+
+def test_experiments_take_under_two_percent_after_two_days_without_an_answer():
+    evidence, running = alone(Machine(Noise(0.5, 20)), PATIENCE_SECONDS + DAY)
+    assert evidence.parking.verdict == "unknown"
+    assert np.mean(running[: len(running) // 2]) > 0.9
+    assert 0 < np.mean(running[-len(running) // 3 + 100 :]) <= 0.02
+
+
+def test_parking_that_costs_is_dropped():
+    rig = Metered()
+    plans = rig.live(2, parking=-0.05)
+    assert np.mean([len(plan.active) < 8 for plan in plans[360:]]) < 0.02
+    assert "parking costs energy" in plans[-1].reason
+
+
+def test_auto_offlines_once_that_is_shown_to_save_and_obeys_the_hotplug_limit():
+    rig = Metered()
+    plans = rig.live(8, parking=0.05, offlining=0.05)
+    assert np.mean([bool(plan.offline) for plan in plans[:720]]) < 0.2
+    assert np.mean([bool(plan.offline) for plan in plans[-360:]]) > 0.9
+    for cpu in range(8):
+        ticks = [tick for tick, (a, b) in enumerate(pairwise(plans)) if cpu in b.offline - a.offline]
+        assert all(late - early >= 60 for early, late in pairwise(ticks))
+
+
+def test_auto_does_not_offline_if_that_saves_by_delaying_work():
+    rig = Metered()
+    plans = rig.live(8, parking=0.05, offlining=0.05, offline_waiting=0.3)
+    assert not any(plan.offline for plan in plans[-100:])
+
+
+def proven():
+    return Evidence(parking=Comparison("saves", due=1e9), offlining=Comparison("saves", due=1e9))
+
+
+@pytest.mark.parametrize("evidence", [Evidence, proven])
+def test_auto_never_offlines_beside_containers(evidence):
+    plans = Metered(evidence=evidence()).live(0.5, surroundings=Surroundings(guests="containers are running"))
+    assert not any(plan.offline for plan in plans)
+
+
+def test_each_package_keeps_a_core_online_for_its_energy_counter():
+    plan = Metered(evidence=proven(), topology=smt(8, packages=2)).live(0.3)[-1]
+    assert plan.offline and not plan.offline >= {4, 5, 6, 7}
+
+
+@pytest.mark.parametrize("setting", ["experiments=false", "mode=observe"])
+def test_no_experiment_runs_when_switched_off_or_observing(setting):
+    rig = Metered(setting)
+    assert all(plan.parked and not plan.offline for plan in rig.live(0.5)[20:])
+    assert rig.evidence.parking.pairs == 0 and rig.evidence.readings
+
+
+def test_burst_ends_the_treatment_and_the_pair_still_counts():
+    rig = Metered()
+    while not rig.plan.offline:
+        rig.live(1 / 360)
+    assert not rig.controller.burst(rig.time, 1).offline
+    assert not any(plan.offline for plan in rig.live(0.1))
+    assert rig.evidence.offlining.pairs == 1
+
+
+def test_pause_suspend_or_a_silent_meter_abandons_the_pair():
+    def pause(rig):
+        rig.controller.give_back("Paused.")
+
+    def suspend(rig):
+        rig.time += 3600
+        rig.step(0.5)
+
+    for interruption in (pause, suspend, lambda rig: rig.run(10, 0.5)):
+        rig = Metered()
+        while not rig.experiment.running:
+            rig.live(1 / 360)
+        interruption(rig)
+        assert not rig.experiment.running and rig.evidence.parking.pairs == 0
+
+
+def test_readings_stay_bounded_and_keep_rare_loads():
+    evidence = Evidence()
+    readings = Readings(evidence)
+    readings.add(15, 7.0, 8, 8, 90.0)
+    for count in range(3 * MAX_READINGS):
+        readings.add(15, 0.5, 2, 8, count)
+    assert len(evidence.readings) <= MAX_READINGS
+    assert evidence.readings[0] == (7, 8, 90) and evidence.readings[-1].watts == 3 * MAX_READINGS - 1

@@ -1,0 +1,132 @@
+import math
+
+import numpy as np
+import pytest
+
+from gpenergyd.config import load_config
+from gpenergyd.control.queueing import erlang_c
+from gpenergyd.control.sizing import Sizer
+from gpenergyd.model.sample import Surroundings, Workload
+from gpenergyd.model.topology import Core, Topology
+from tests.control.rig import Rig, hybrid, smt
+
+
+def test_starts_with_everything_active_and_parks_one_of_two_within_twenty_ticks():
+    rig = Rig(2)
+    assert rig.plan.active == {0, 1}
+    assert rig.plan.forecast is None
+    plan = rig.run(20, 0.05)[-1]
+    assert len(plan.parked) == 1
+    assert (
+        plan.reason == "1 of 2 CPUs is active to keep blocking within 10% at a forecast demand of 0.05 CPUs."
+    )
+
+
+@pytest.mark.parametrize("work", [0.5, 3.0, 11.0])
+def test_steady_load_gets_the_fewest_cpus_that_keep_blocking_within_the_limit(work):
+    plan = Rig(32).run(80, work)[-1]
+    assert erlang_c(len(plan.active), work) <= 0.1 < erlang_c(len(plan.active) - 2, work)
+    assert plan.demand == pytest.approx(work)
+    assert plan.blocking <= 0.1
+
+
+def test_on_equal_cpus_the_count_is_exactly_what_the_sizer_asks(monkeypatch):
+    asked, update = [], Sizer.update
+    monkeypatch.setattr(Sizer, "update", lambda *args: asked.append(update(*args)) or asked[-1])
+    rig, random = Rig(32), np.random.default_rng(1)
+    for work in np.repeat(random.uniform(0, 24, 20), 20) * random.lognormal(0, 0.2, 400):
+        assert len(rig.step(work).active) == max(1, math.ceil(asked[-1].servers - 1e-9))
+
+
+def test_demand_counts_parked_cpus_and_run_queues_only_when_the_active_are_full():
+    rig = Rig(16)
+    plan = rig.settle(0.5)
+    assert rig.step(0.5, {min(plan.parked): 0.25}, waiting=0.01).demand == pytest.approx(0.75)
+    active = len(rig.plan.active)
+    assert rig.step(99, waiting=3.0).demand == pytest.approx(active + 3)
+    assert rig.step(99, waiting=80.0).demand == 16
+
+
+def test_saturated_active_set_grows_at_once_without_any_report_of_waiting():
+    rig = Rig(32)
+    before = len(rig.settle(0.3).active)
+    assert len(rig.step(8).active) >= 2 * before
+
+
+def test_unchanged_plan_keeps_its_sets_and_ticks_less_often():
+    rig = Rig(8)
+    first = rig.settle(0.3)
+    for plan in rig.run(100, 0.3):
+        assert plan.active is first.active and plan.parked is first.parked and plan.offline is first.offline
+    assert rig.plan.ticks == 4
+    assert rig.step(5).ticks == 1
+
+
+def test_min_active_counts_whole_cores():
+    rig = Rig(smt(8), "min_active=3")
+    assert "migrator.min_active" in rig.settle(0.01).reason
+    assert len(rig.active_cores) == 3
+    assert not Rig(4, "min_active=9").settle(0.01).parked
+
+
+def test_light_load_leaves_the_second_package_empty():
+    rig = Rig(smt(16, packages=2, caches=2))
+    rig.settle(2.0)
+    assert {core.cache_group for core in rig.active_cores} == {0}
+
+
+def test_sparse_cpu_numbers_keep_their_own_loads():
+    rig = Rig(Topology((Core((0,)), Core((2,)), Core((5,)))))
+    assert rig.settle(0.0, {5: 0.04}).active == {5}
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"), [(["mode=observe"], ""), ([], "intel-lpmd is running")], ids=["set", "beside"]
+)
+def test_observing_reports_the_plan_but_does_not_enforce_it(settings, cause):
+    plans = Rig(16, *settings).run(80, 2.0, surroundings=Surroundings(observe_only=cause))
+    assert not any(plan.enforce for plan in plans)
+    assert all(len(plan.parked) >= 8 for plan in plans[30:])
+    assert (cause or "migrator.mode") in plans[-1].reason
+
+
+def test_giving_back_keeps_everything_active_until_it_ends():
+    rig = Rig(8, "offline=always", "offline_after=0")
+    assert rig.settle(0.2).offline
+    assert len(rig.controller.give_back("Paused.").active) == 8
+    assert all(len(plan.active) == 8 and plan.reason == "Paused." for plan in rig.run(10, 0.2))
+    assert rig.controller.give_back(None).reason != "Paused."
+    assert rig.step(0.2).parked
+
+
+def test_reload_applies_at_once_and_keeps_the_parked_cores():
+    rig = Rig(8)
+    before = rig.settle(0.2)
+    config = load_config(assignments=["min_active=4"])
+    after = rig.controller.reconfigure(rig.topology, config)
+    assert len(after.active) == 4 and before.active < after.active
+
+
+def test_cpus_changed_by_someone_else_are_accepted():
+    rig = Rig(8)
+    rig.settle(0.2)
+    rig.topology = Topology.uniform(5)
+    assert rig.controller.reconfigure(rig.topology, rig.config).active == set(range(5))
+    assert rig.settle(0.2).parked
+
+
+@pytest.mark.parametrize("topology", [smt(1), smt(8, packages=2), hybrid()], ids=["one", "smt", "hybrid"])
+def test_any_mix_of_events_gives_a_sound_plan(topology):
+    rig, random = Rig(topology, "offline=always", "offline_after=2"), np.random.default_rng(2)
+
+    def some(most):
+        return frozenset(random.choice(topology.cpus, random.integers(1, most + 1)).tolist())
+
+    for _ in range(20):
+        reserved = [frozenset(), some(2), frozenset(topology.cpus)][random.choice(3, p=[0.5, 0.4, 0.1])]
+        workload = Workload(reserved, some(3), {some(2): 1.0}, {some(4): 0.1}, tuple(some(2))[1:])
+        for plan in rig.run(15, random.exponential(1), workload=workload, waiting=random.exponential(0.02)):
+            assert reserved <= plan.active and not workload.keep_online & plan.offline
+            assert all(cpuset & plan.active for cpuset in workload.cpusets)
+            assert 0 <= plan.blocking <= 1 and plan.reason.endswith(".")
+        rig.controller.burst(rig.time, random.integers(0, 99))

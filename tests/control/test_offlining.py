@@ -1,0 +1,88 @@
+import pytest
+
+from gpenergyd.model.sample import Surroundings, Workload
+from tests.control.rig import Rig, hybrid, smt
+
+EAGER = ("offline=always", "offline_after=0")
+
+
+class RiseAt:
+    """A rhythm that expects a rise at one moment."""
+
+    def __init__(self, time):
+        self.wall_time = 1.7e9 + time
+
+    def observe(self, wall_time, demand):
+        pass
+
+    def expected_peak(self, wall_time, horizon):
+        return 12.0 if wall_time <= self.wall_time <= wall_time + horizon else 0.2
+
+
+def test_core_goes_offline_only_after_staying_parked():
+    plans = Rig(8, "offline=always", "offline_after=30").run(70, 0.2)
+    parked = next(tick for tick, plan in enumerate(plans) if plan.parked)
+    offline = next(tick for tick, plan in enumerate(plans) if plan.offline)
+    assert 30 <= offline - parked <= 35
+
+
+def test_at_most_the_allowed_share_goes_offline_of_cores_and_of_cpus():
+    plan = Rig(smt(8, packages=2), *EAGER).settle(0.1)
+    assert plan.offline == {4, 5, 6, 7, 12, 13, 14, 15}
+    assert "migrator.max_offline" in plan.offline_note
+    assert len(Rig(hybrid(), *EAGER).settle(0.1).offline) == 8
+    assert not Rig(8, *EAGER, "max_offline=0").settle(0.1).offline
+
+
+def test_cores_that_cannot_be_removed_or_that_pins_need_stay_online():
+    rig = Rig(hybrid(), *EAGER, "max_offline=1")
+    plan = rig.settle(0.1)
+    assert {0, 1} <= plan.parked and {6, 7} <= plan.offline
+    assert {6, 7} <= rig.step(0.1, workload=Workload(keep_online=frozenset({7}))).parked
+
+
+def test_onlining_is_immediate_but_a_core_goes_offline_once_in_ten_minutes():
+    rig, offlined = Rig(8, *EAGER), []
+    for tick in range(700):
+        before = rig.plan.offline
+        if tick % 100 == 99:
+            assert not rig.controller.burst(rig.time, 8).offline
+        offlined += [(cpu, tick) for cpu in rig.step(0.1).offline - before]
+    again = [
+        late - early for cpu, early in offlined for other, late in offlined if other == cpu and late > early
+    ]
+    assert again and min(again) >= 600
+
+
+def test_cores_do_not_go_offline_shortly_before_an_expected_rise():
+    plan = Rig(16, *EAGER, rhythm=RiseAt(400)).settle(0.2)
+    assert not plan.offline and "forecast to be needed" in plan.offline_note
+    assert Rig(16, *EAGER, "rhythm=false", rhythm=RiseAt(400)).settle(0.2).offline
+
+
+def test_cores_come_online_ahead_of_an_expected_rise():
+    rig = Rig(16, *EAGER, "tick=10", rhythm=RiseAt(1500))
+    assert len(rig.run(130, 0.2)[-1].offline) == 8
+    plan = rig.run(15, 0.2)[-1]
+    assert not plan.offline and len(plan.parked) > 8
+
+
+@pytest.mark.parametrize(
+    ("setting", "surroundings", "cause"),
+    [
+        ("never", Surroundings(), '"never"'),
+        ("auto", Surroundings(), "no energy meter"),
+        ("auto", Surroundings(guests="containers are running"), "containers"),
+        ("always", Surroundings(no_hotplug="a kubelet is running"), "kubelet"),
+    ],
+)
+def test_note_names_the_setting_and_the_cause_when_nothing_goes_offline(setting, surroundings, cause):
+    plan = Rig(8, f"offline={setting}", "offline_after=0").settle(0.1, surroundings=surroundings)
+    assert not plan.offline
+    assert "migrator.offline" in plan.offline_note and cause in plan.offline_note
+
+
+def test_offline_cores_return_when_hotplug_becomes_unsafe():
+    rig = Rig(8, *EAGER)
+    assert rig.settle(0.1).offline
+    assert not rig.step(0.1, surroundings=Surroundings(no_hotplug="a kubelet is running")).offline
