@@ -42,7 +42,7 @@ class Refits:
 
 
 class LearnedProcess:
-    """A rough slow level, a smoother fast swing and noise, with hyper-parameters learned from the spectrum."""
+    """A rough part, a smoother part and noise, with hyper-parameters learned from the spectrum."""
 
     def __init__(self, count: int, delay: int) -> None:
         self.refits = Refits(delay)

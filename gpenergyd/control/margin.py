@@ -7,30 +7,30 @@ _KEEP = 1 - 1 / 3000
 _AIM = 0.95
 """The share of the allowed blocking at which the forecast is taken at its word."""
 _OPENING_TICKS = 20
-"""The account behaves as if this many more ticks had gone just to the aim, so that its first do not swing it."""
+"""The account counts this many more ticks as just on the aim, so that its first few do not swing it."""
 
 # Each slope is per unit of the allowed blocking used.
 _SPREAD_SLOPE, _MIN_SPREAD, _MAX_SPREAD = 10.0, 0.3, 3.0
 _LIMIT_SLOPE, _MIN_LIMIT = 20.0, 0.4
 _SURPRISE_SLOPE, _MAX_SURPRISE = 20.0, 7.0
-_FREE_BURST = 10
-"""Times `max_blocking` of the whole machine for a tick. One burst must not keep an idle machine awake."""
 
 
 class Margin:
-    """An account of work blocked against work that `max_blocking` allowed to be. Each answer rises with it."""
+    """An account of the work blocked, against what `max_blocking` allowed. Caution rises with it."""
 
     def __init__(self) -> None:
-        self._blocked = self._allowed = 0.0
+        self._blocked = self._allowed = self._worst = 0.0
         self._used = self._used_beyond_one_burst = 0.0
 
-    def charge(self, demand: float, blocking: float, max_blocking: float, total: float) -> None:
-        """Enter one tick, on a machine of `total` servers."""
+    def charge(self, demand: float, blocking: float, max_blocking: float) -> None:
+        """Enter one tick, in which `blocking` was the share of `demand` that parking held up."""
         self._blocked = _KEEP * self._blocked + demand * blocking
         self._allowed = _KEEP * self._allowed + demand * max_blocking + 1e-12
         opening = _OPENING_TICKS * demand * max_blocking
         self._used = (self._blocked + _AIM * opening) / (self._allowed + opening)
-        self._used_beyond_one_burst = (self._blocked - _FREE_BURST * max_blocking * total) / self._allowed
+        # One burst is no pattern, and must not keep an idle machine awake.
+        self._worst = max(_KEEP * self._worst, demand * blocking)
+        self._used_beyond_one_burst = (self._blocked - self._worst) / self._allowed
 
     @property
     def spread(self) -> float:

@@ -17,7 +17,7 @@ _MAX_SERVER_STEPS = 256
 
 
 def _rates(demand: _Demand) -> Iterator[_Demand]:
-    """Erlang C for 1, 2, 3... servers, by the recursion of Erlang B. It is 1 or more while they are overrun."""
+    """Erlang C for 1, 2, 3... servers, by Erlang B's recursion. It is 1 or more while they are overrun."""
     loss = demand * 0.0 + 1.0
     for servers in count(1):
         loss = demand * loss / (servers + demand * loss)
@@ -50,28 +50,50 @@ def servers_needed(demand: float, max_blocking: float) -> int:
 
 
 class BlockingTable:
-    """Erlang C for a machine, tabulated so that averaging it over many demands takes microseconds."""
+    """Erlang C for a machine, tabulated so that averaging it over many demands takes microseconds.
+
+    It deals in curves: arrays with an entry for each of `size` evenly spaced numbers of servers, from none.
+    """
 
     def __init__(self, most: int) -> None:
-        stride = math.ceil(most / _MAX_SERVER_STEPS)
-        self.servers = np.arange(0.0, most + stride, stride)
-        """The numbers of servers, from none, for which the table answers."""
+        self._stride = math.ceil(most / _MAX_SERVER_STEPS)
+        self.size = math.ceil(most / self._stride) + 1
         # Erlang C changes evenly in the square root of demand, whatever the machine's size.
         self._scale = _DEMAND_STEPS / math.sqrt(most)
         demand = (np.arange(_DEMAND_STEPS + 1) / self._scale) ** 2
-        self._blocking = np.ones((len(demand), len(self.servers)), dtype=np.float32)
-        rates = islice(_rates(demand), stride - 1, None, stride)
-        for column in range(1, len(self.servers)):
-            self._blocking[:, column] = np.minimum(next(rates), 1.0)
+        self._curves = np.ones((len(demand), self.size))
+        rates = islice(_rates(demand), self._stride - 1, None, self._stride)
+        for column in range(1, self.size):
+            self._curves[:, column] = np.minimum(next(rates), 1.0)
+
+    def curve(self, demand: float) -> Array:
+        """The blocking rates of one demand."""
+        rates: Array = self._curves[min(_DEMAND_STEPS, round(math.sqrt(demand) * self._scale))]
+        return rates
 
     def blocked(self, demands: Array, chances: Array) -> Array:
-        """E[d·C(s, d)] for each s of `servers`, where demand d ≥ 0 takes these values with these chances.
+        """The curve of E[d·C(s, d)], where demand d ≥ 0 takes these values with these chances.
 
-        With no servers all work is blocked, so the first entry is E[d].
+        With no servers all work is blocked, so its first entry is E[d].
         """
         rows = (np.sqrt(demands) * self._scale + 0.5).astype(np.intp)
-        work: Array = (demands * chances).dot(self._blocking.take(rows, axis=0, mode="clip"))
+        work: Array = (demands * chances).dot(self._curves.take(rows, axis=0, mode="clip"))
         return work
+
+    def rate(self, curve: Array, servers: float) -> float:
+        """A curve's value at any number of servers."""
+        place = min(servers / self._stride, self.size - 1)
+        below = min(int(place), self.size - 2)
+        return curve.item(below) + (place - below) * (curve.item(below + 1) - curve.item(below))
+
+    def fewest(self, curve: Array, limit: float) -> float:
+        """The servers at which a curve of rates falls to a limit under 1, or infinity if it never does."""
+        enough = int((curve <= limit).argmax())
+        if not enough:
+            return math.inf
+        return self._stride * (
+            enough - (limit - curve.item(enough)) / (curve.item(enough - 1) - curve.item(enough))
+        )
 
 
 @lru_cache(maxsize=2)

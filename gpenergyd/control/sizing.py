@@ -7,7 +7,7 @@ import numpy as np
 
 from gpenergyd.control.demand import FULL
 from gpenergyd.control.margin import Margin
-from gpenergyd.control.queueing import Array, BlockingTable, blocking_table, erlang_c
+from gpenergyd.control.queueing import Array, BlockingTable, blocking_table
 from gpenergyd.control.saturation import HiddenDemand
 from gpenergyd.model.forecast import Forecast
 
@@ -22,7 +22,6 @@ _NEGLIGIBLE = 0.02
 
 _ERRORS, _CHANCES = np.polynomial.hermite_e.hermegauss(9)
 _CHANCES /= _CHANCES.sum()
-_CERTAIN = np.ones(1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +47,7 @@ class Sizer:
         self._surprising = math.inf
         """The demand above which the coming tick is a surprise."""
         self._table = blocking_table(1)
-        self._surprises = self._rates = np.zeros(len(self._table.servers))
+        self._surprises = self._rates = np.zeros(self._table.size)
 
     def update(self, forecast: Forecast, demand: float, servers: float, total: float) -> Sizing:
         """Size the next tick. `demand` met `servers` in the last one, of the machine's `total`."""
@@ -67,20 +66,20 @@ class Sizer:
 
     def blocking(self, servers: float) -> float:
         """The blocking rate expected in the next tick with this many servers."""
-        return float(np.interp(servers, self._table.servers, self._rates))
+        return self._table.rate(self._rates, servers)
 
     def _use(self, table: BlockingTable) -> None:
         if table is not self._table:
-            self._table, self._surprises = table, np.zeros(len(table.servers))
+            self._table, self._surprises = table, np.zeros(table.size)
 
     def _learn(self, demand: float, servers: float, total: float, surprised: bool) -> None:
-        added = 0.0
-        if servers < total:
-            added = 1.0 if demand >= servers else erlang_c(servers, demand) - erlang_c(total, demand)
-        self._margin.charge(demand, added, self.max_blocking, total)
+        table, curve = self._table, self._table.curve(demand)
+        overrun = servers < total and demand >= servers
+        added = 1.0 if overrun else table.rate(curve, servers) - table.rate(curve, total)
+        self._margin.charge(demand, added, self.max_blocking)
         self._surprises *= 1 - 1 / _SURPRISE_MEMORY
         if surprised:
-            self._surprises += self._table.blocked(np.array([demand]), _CERTAIN) / _SURPRISE_MEMORY
+            self._surprises += demand / _SURPRISE_MEMORY * curve
 
     def _expected_rates(self, forecast: Forecast) -> Array:
         demands = np.maximum(forecast.demand + self._margin.spread * forecast.demand_sd * _ERRORS, 1e-9)
@@ -94,4 +93,4 @@ class Sizer:
         limit = self.max_blocking * self._margin.limit
         if limit * demand < _NEGLIGIBLE:
             limit = min(self.max_blocking, _NEGLIGIBLE / max(demand, 1e-9))
-        return float(np.interp(-limit, -self._rates, self._table.servers))
+        return self._table.fewest(self._rates, limit)

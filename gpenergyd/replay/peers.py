@@ -73,9 +73,9 @@ class Bui(Rule):
     name = "Bui et al."
     description = (
         "As published, one core a tick, on the last load. A core counts as blocked when its wait ρ/(2(1−ρ)) "
-        "is over half a service time; the paper gives no threshold."
+        "is over a quarter of a service time; the paper gives no threshold."
     )
-    _MAX_WAIT = 0.5
+    _MAX_WAIT = 0.25
 
     def choose(self, served: float, active: int) -> int:
         if self._blocked(served, active):

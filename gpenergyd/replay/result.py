@@ -9,10 +9,10 @@ OURS = "gpenergyd"
 """The name of the daemon's own rule."""
 
 CAVEAT = (
-    "Each row is one tick, and every rule sees only what its active CPUs served. The peers are their decision "
-    "rules at equal information, not the programs: scx_lavd itself decides every 10 ms inside the kernel. "
-    "Replay keeps all work on the active CPUs, so parked is an upper bound, and it leaves out the release "
-    "between ticks, so blocking is pessimistic."
+    "Each row is one tick, and every rule sees only what its active CPUs served. The peers are their "
+    "decision rules at equal information, not the programs: scx_lavd itself decides every 10 ms inside the "
+    "kernel. Replay keeps all work on the active CPUs, so parked is an upper bound, and it leaves out "
+    "the release between ticks, so blocking is pessimistic."
 )
 """To be shown wherever the scores are."""
 
@@ -36,7 +36,7 @@ class Accuracy:
     rmse: float
     """In CPUs."""
     last_value_rmse: float
-    """The same for repeating the last value."""
+    """The same for repeating the last value; NaN for a trace of one row."""
     coverage: float
     """The share of rows within 1.96 standard deviations of the forecast."""
 

@@ -29,8 +29,8 @@ def replay(
 ) -> Replay:
     """`utilization` has a row for each of `times` and a column for each CPU, from 0 to 1 or NaN."""
     cpus, demand = utilization.shape[1], total_demand(utilization)
-    if (rows := np.count_nonzero(~np.isnan(demand))) < 2:
-        raise InputError(f"replay needs at least 2 rows with values, and the trace has {rows}")
+    if np.isnan(demand).all():
+        raise InputError("the trace has no row with a value")
     steps = run_controller(demand, cpus, times, config, progress)
     judge = Judge(demand, cpus, config.migrator.max_blocking)
     choices = [

@@ -20,7 +20,7 @@ class Judge:
         self._rows = seen[skipped:]
         self._cpus = cpus
         self._demand = demand[self._rows]
-        self._last_value = demand[seen[skipped - 1 : -1]]
+        self._last_value = np.append(np.nan, demand[seen[:-1]])[skipped:]
         self._unavoidable = erlang_c_rows(np.full(len(self._rows), cpus), self._demand)
         self.warm_up = int(self._rows[0])
         self.oracle = np.full(len(demand), cpus, dtype=np.int64)
