@@ -16,7 +16,7 @@ from pathlib import Path
 
 from gpenergyd.host.ledger import Ledger, Steered
 from gpenergyd.host.sysfs import list_folder, parse_mask
-from gpenergyd.model.cpus import CpuSet, format_cpus
+from gpenergyd.model.cpus import NO_CPUS, CpuSet, format_cpus
 
 PATIENCE_SECONDS = 0.02
 """How long a tick waits for an answer. A later one is picked up by a later tick."""
@@ -85,7 +85,7 @@ class Irqbalance:
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._parked: CpuSet | None = None
+        self._parked = NO_CPUS
         self._settled_at: float | None = None
         self._widen_at = -math.inf
         self._overruled = False
@@ -102,7 +102,7 @@ class Irqbalance:
 
     def ban(self, parked: CpuSet, now: float) -> None:
         """Work towards a ban on `parked`; call it each tick. Raises LedgerError."""
-        if self._parked is not None and now < self._widen_at:
+        if now < self._widen_at:
             parked &= self._parked
         if parked == self._parked or self._overruled or now < (self._settled_at or now):
             return
@@ -148,7 +148,7 @@ class Irqbalance:
                 failures.append(f"cannot lift irqbalance's ban on parked CPUs: {error.strerror}")
                 continue
             self._ledger.forget(entry)
-        self._parked = self._settled_at = None
+        self._parked, self._settled_at = NO_CPUS, None
         return failures
 
     def _entries(self) -> list[Steered]:

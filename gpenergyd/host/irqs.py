@@ -3,6 +3,7 @@
 import errno
 import os
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import Path
 
 from gpenergyd.host.sysfs import numbered, parse_mask, read_value
@@ -10,6 +11,9 @@ from gpenergyd.model.cpus import CpuSet, parse_cpus
 
 HIGH_RATE = 1000.0
 """Interrupts a second from which one is left where it is. It counts as quiet again below half of this."""
+
+# A thousand interrupts have only a few masks between them.
+_parse_cpus = lru_cache(64)(parse_cpus)
 
 
 class Irqs:
@@ -22,12 +26,12 @@ class Irqs:
     def numbers(self) -> list[int]:
         return numbered(self._folder)
 
-    def affinity_file(self, irq: int) -> Path:
-        return self._folder / f"{irq}/smp_affinity_list"
+    def affinity_file(self, irq: int) -> str:
+        return f"{self._folder}/{irq}/smp_affinity_list"
 
     def affinity(self, irq: int) -> CpuSet:
         """The CPUs that it may use; none if it is gone."""
-        return parse_cpus(read_value(self.affinity_file(irq)))
+        return _parse_cpus(read_value(self.affinity_file(irq)))
 
     def effective(self, irq: int) -> CpuSet:
         """The CPUs that it does use: on x86, one of those that it may."""

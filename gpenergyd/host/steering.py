@@ -6,6 +6,7 @@ A change is in the ledger before it is made, and a mask that someone set after o
 import errno
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from gpenergyd.host.irqs import Irqs
@@ -22,6 +23,15 @@ _UNMOVABLE = (errno.EIO, errno.EPERM, errno.EACCES, errno.EROFS)
 
 Choice = Callable[[str, CpuSet, bool], tuple[CpuSet, CpuSet]]
 """From a key, its original mask and whether it is steered: the mask to restore, and the one to set."""
+
+
+@lru_cache(64)
+def _shared(mask: CpuSet) -> CpuSet:
+    """One copy of each mask: on a large machine a copy for each interrupt would take tens of megabytes."""
+    return mask
+
+
+_format_cpus = lru_cache(64)(format_cpus)
 
 
 def irq_key(irq: int) -> str:
@@ -53,7 +63,7 @@ class Steering:
             original, wanted = choose(key, entry.original if entry else mask, entry is not None)
             if wanted != mask or (entry is None and original != mask):
                 # Until the write is known to have happened, either mask may be found there.
-                changes.append(Steered(key, original, (mask, wanted)))
+                changes.append(Steered(key, _shared(original), (mask, _shared(wanted))))
         self._ledger.record(*changes)
         outcomes = [self._apply(change) for change in changes]
         self._ledger.forget(*(entry for entry in outcomes if entry.applied == (entry.original,)))
@@ -127,4 +137,4 @@ class Steering:
         if key == WORKQUEUES:
             write_value(self._workqueues, format_mask(mask))
         else:
-            write_value(self._irqs.affinity_file(key_irq(key)), format_cpus(mask))
+            write_value(self._irqs.affinity_file(key_irq(key)), _format_cpus(mask))

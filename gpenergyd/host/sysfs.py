@@ -24,7 +24,7 @@ def read_number(path: Path | str) -> int | None:
         return None
 
 
-def write_value(path: Path, text: str) -> None:
+def write_value(path: Path | str, text: str) -> None:
     """Write in one system call, so that the kernel's refusal arrives as its own OSError."""
     descriptor = os.open(path, os.O_WRONLY | os.O_TRUNC)
     try:

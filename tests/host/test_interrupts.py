@@ -1,6 +1,7 @@
 import errno
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -28,8 +29,8 @@ def kernel(monkeypatch):
             self.writes, self.refusals = [], {}
 
         def write(self, path, text):
-            self.writes.append(path.parent.name)
-            if code := self.refusals.get(path.parent.name):
+            self.writes.append(Path(path).parent.name)
+            if code := self.refusals.get(Path(path).parent.name):
                 raise OSError(code, os.strerror(code))
             write_value(path, text)
 

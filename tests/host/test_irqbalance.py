@@ -106,6 +106,14 @@ def test_ban_shrinks_at_once_but_grows_only_after_some_rounds(machine):
     assert balancer.round() == "2-7"
 
 
+def test_parking_and_releasing_in_turn_still_leaves_it_rounds_to_work_in(machine):
+    balancer = MockIrqbalance(machine)
+    for _ in range(10):
+        machine.steer("0-1")
+        machine.interrupts.release()
+    assert (balancer.round(), balancer.bans) == ("", ["2-7", "NULL"])
+
+
 def test_cpu_of_a_protected_irq_is_not_banned(machine):
     balancer = MockIrqbalance(machine)
     machine.steer("0-1", ProtectConfig(irqs=(25,)))
