@@ -86,8 +86,8 @@ def _print_scores(result: Replay, energy: Sequence[str]) -> None:
     for outcome in result.outcomes:
         scores = "".join(f"{getattr(outcome.scores, name):z10.1%}" for name in MEANINGS)
         terminal.print(f"{outcome.name:12}{scores}", style="bold" if outcome.name == OURS else None, end="")
-        over = outcome.scores.blocking > result.max_blocking
-        terminal.print(f"  over the limit of {100 * result.max_blocking:g}%" * over, style="red")
+        over = f"  over the limit of {100 * result.max_blocking:g}%"
+        terminal.print(over if outcome.scores.blocking > result.max_blocking else "", style="red")
     terminal.print("", describe_forecast(result), *([""] if energy else []), *energy, sep="\n")
     meanings = "; ".join(f"{name}: {meaning}" for name, meaning in MEANINGS.items())
     terminal.print(f"\n{meanings[0].upper()}{meanings[1:]}. {describe_scoring(result)}", style="dim")

@@ -14,7 +14,8 @@ MAX_COLUMNS = 10_000
 _HEAD_LINES = 40
 _SAMPLE_CELLS = 4000
 
-_NO_CONTENT = re.compile(r'[\s,;"]*$|"?#(?![A-Z/0]+[!?]|N/A)|```|"?sep=.?"?$')
+_NO_CONTENT = re.compile(r'[\s,;"]*$|"?#(?![A-Z/0]+[!?]|N/A)|```')
+_SEPARATOR_HINT = re.compile(r'"?sep=.?"?')
 _DATE_OR_CLOCK = re.compile(
     r"\s*(?:\d{1,4}[-/. ]+\w{1,9}[-/. ]+\d{1,4}|\w{3,9} \d{1,2},? \d{4}|\d{1,2}:\d\d)"
 )
@@ -104,7 +105,9 @@ def find_layout(text: str) -> Layout:
     if text.count("\n") > MAX_LINES:
         raise FormatError(f"more than the limit of {MAX_LINES:,} lines")
     every = text.split("\n")
-    lines = [n for n, line in enumerate(every, 1) if line[:1].isdigit() or not _NO_CONTENT.match(line)]
+    lines = [n for n, line in enumerate(every, 1) if line[:1].isalnum() or not _NO_CONTENT.match(line)]
+    if lines and _SEPARATOR_HINT.fullmatch(every[lines[0] - 1]):
+        del lines[0]
     if not lines:
         raise NoTableError("no rows of numbers")
     separator = _separator([every[n - 1] for n in lines[:_HEAD_LINES]])

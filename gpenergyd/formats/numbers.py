@@ -40,7 +40,7 @@ def is_missing(cell: str) -> bool:
 
 
 def is_number(cell: str) -> bool:
-    return bool(_readings(cell))
+    return bool(_WITH_MARK["."].fullmatch(cell) or _readings(cell))
 
 
 def decimal_mark(cells: Iterable[str], separator: str) -> str | None:

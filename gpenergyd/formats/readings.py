@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ ALL = -1
 """In place of a CPU number, for the mean of the whole machine."""
 
 
+@lru_cache(MAX_CPUS)
 def cpu_of(label: str) -> int:
     """Raises ValueError."""
     if label in ("all", "-", "-1"):

@@ -1,8 +1,10 @@
 """Logs of turbostat: each CPU's Busy%, and the summary rows, which hold the watts."""
 
 import re
+from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 
@@ -35,15 +37,12 @@ class _Interval:
     line: int
     time: float | None
     summary: list[str] | None = None
-    cpus: list[int] = field(default_factory=list)
-    busy: list[float] = field(default_factory=list)
+    cpus: "array[int]" = field(default_factory=lambda: array("q"))
+    busy: "array[float]" = field(default_factory=lambda: array("d"))
 
 
-@dataclass(frozen=True)
-class _Row:
-    line: int
-    time: float | None
-    cells: list[str]
+_Row = tuple[int, float | None, list[str]]
+"""The line, the time before it if any, and the cells."""
 
 
 def is_turbostat(text: str) -> bool:
@@ -51,22 +50,32 @@ def is_turbostat(text: str) -> bool:
     return any(name in head for name in _BUSY) and bool(_HEADING.search(head))
 
 
+@lru_cache(4096)
+def _starts_row(cell: str) -> bool:
+    return cell == "-" or bool(_NUMBER.fullmatch(cell))
+
+
 def _tables(text: str) -> Iterator[tuple[list[str], list[_Row]]]:
     """Each heading's names with the rows under it. turbostat's messages and other output are passed over."""
     names: list[str] = []
     rows: list[_Row] = []
-    for number, line in enumerate(text.split("\n"), 1):
-        prefix = _PREFIX.match(line)
-        cells = (line[prefix.end() :] if prefix else line).split()
+    lines = text.split("\n")
+    for number, line in enumerate(lines, 1):
+        time = None
+        if ":" in line and (prefix := _PREFIX.match(line)):
+            time, line = (
+                float(prefix[1] + (prefix[3] or "")) + int(prefix[2] or 0) / 1e3,
+                line[prefix.end() :],
+            )
+        cells = line.split()
         if "%" in line and any(name in cells for name in _BUSY):
             yield names, rows
             names, rows = cells, []
-        elif names and cells and (cells[0] == "-" or _NUMBER.fullmatch(cells[0])) and cells[1:2] != ["sec"]:
-            time = float(prefix[1] + (prefix[3] or "")) + int(prefix[2] or 0) / 1e3 if prefix else None
-            rows.append(_Row(number, time, cells))
-    # A log that is still being written may end in the middle of a line.
-    if rows and rows[-1].line == number and len(rows[-1].cells) <= _busy_column(names) + 1 < len(names):
-        rows.pop()
+        elif names and cells and _starts_row(cells[0]) and not line.endswith(" sec"):
+            # A log that is still being written may end in the middle of a line.
+            whole = number < len(lines) or len(cells) >= min(len(names), _busy_column(names) + 2)
+            if whole:
+                rows.append((number, time, cells))
     yield names, rows
 
 
@@ -78,10 +87,10 @@ def _summaries(names: list[str], rows: list[_Row], repeated: bool) -> list[bool]
     """Which rows are summaries. They have a dash for a CPU or core, if such a column is shown."""
     place = next((i for i, name in enumerate(names) if name == "CPU" or name in _TOPOLOGY), None)
     if place is not None:
-        return [row.cells[place : place + 1] == ["-"] for row in rows]
+        return ["-" in cells[place : place + 1] for _, _, cells in rows]
     # With --Summary the heading is not repeated, and no row lacks the package's columns.
     every = not repeated or "PkgWatt" in names
-    every = every and all(len(row.cells) == len(names) for row in rows)
+    every = every and all(len(cells) == len(names) for _, _, cells in rows)
     return [every or i == 0 for i in range(len(rows))]
 
 
@@ -90,17 +99,18 @@ def _intervals(names: list[str], rows: list[_Row], repeated: bool) -> list[_Inte
     cpu = names.index("CPU") if "CPU" in names else None
     clock = names.index("Time_Of_Day_Seconds") if "Time_Of_Day_Seconds" in names else None
     intervals: list[_Interval] = []
-    for row, is_summary in zip(rows, _summaries(names, rows, repeated), strict=True):
+    for (line, time, cells), is_summary in zip(rows, _summaries(names, rows, repeated), strict=True):
         try:
             if is_summary or not intervals:
-                time = row.time if clock is None else float(row.cells[clock])
-                intervals.append(_Interval(names, row.line, time, row.cells if is_summary else None))
+                time = time if clock is None else float(cells[clock])
+                intervals.append(_Interval(names, line, time, cells if is_summary else None))
             if is_summary or cpu is not None:
-                intervals[-1].cpus.append(ALL if is_summary or cpu is None else cpu_of(row.cells[cpu]))
-                intervals[-1].busy.append(float(row.cells[busy]))
+                intervals[-1].cpus.append(ALL if is_summary or cpu is None else cpu_of(cells[cpu]))
+                intervals[-1].busy.append(float(cells[busy]))
         except (ValueError, IndexError):
-            found = quoted(" ".join(row.cells))
-            raise FormatError(f"expected a CPU and its {names[busy]}, found {found}", row.line) from None
+            raise FormatError(
+                f"expected a CPU and its {names[busy]}, found {quoted(' '.join(cells))}", line
+            ) from None
     return intervals
 
 

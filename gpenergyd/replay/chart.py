@@ -44,7 +44,7 @@ def _time_label(time: float, step: float) -> str:
     days, rest = divmod(int(abs(time)), _DAY)
     clock = f"{rest // _HOUR}:{rest // _MINUTE % 60:02}:{rest % 60:02}"
     elapsed = f"{days} d" if days and not rest else f"{days} d {clock}" if days else clock
-    return calendar(time, form) or "−" * (time < 0) + elapsed
+    return calendar(time, form) or (f"−{elapsed}" if time < 0 else elapsed)
 
 
 def _time_ticks(times: Floats) -> Iterator[tuple[float, str]]:

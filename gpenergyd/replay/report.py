@@ -25,7 +25,7 @@ _BAND_SDS = 1.96
 
 
 def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def describe_trace(replay: Replay) -> str:
@@ -60,10 +60,14 @@ def _is_full(replay: Replay, active: NDArray[np.int64]) -> NDArray[np.bool_]:
     return (replay.demand >= active) & (active < replay.cpus)
 
 
-def _timeline(replay: Replay, rows: slice) -> str:
+def _columns(rows: int) -> int:
+    return rows if rows < 2 * _COLUMNS else _COLUMNS
+
+
+def _timeline(replay: Replay, rows: slice, top: float) -> str:
     demand, active = replay.demand[rows], replay.active[rows].astype(float)
     mean, spread = replay.forecast[rows], _BAND_SDS * replay.forecast_sd[rows]
-    chart = Chart(replay.times[rows], replay.cpus, _COLUMNS)
+    chart = Chart(replay.times[rows], top, _columns(len(demand)))
     layers = (
         chart.band("active-area", np.zeros(len(active)), active),
         chart.band("forecast", mean - spread, mean + spread),
@@ -83,17 +87,19 @@ def _close_up(replay: Replay) -> str:
     centre = replay.warm_up + int(surprise.argmax())
     start = min(max(0, centre - _CLOSE_UP_ROWS // 2), len(replay.times) - _CLOSE_UP_ROWS)
     rows = slice(start, start + _CLOSE_UP_ROWS)
+    top = min(replay.cpus, 1 + np.fmax(replay.demand[rows], replay.active[rows]).max())
     when = calendar(replay.times[centre]) or f"row {centre + 1:,}"
     return (
         f"<section><h2>The largest surprise, tick by tick</h2><p>At {when}, demand was "
         f"{replay.demand[centre]:.3g} CPUs against a forecast of {replay.forecast[centre]:.3g}, with "
-        f"{replay.active[centre]} active.</p>{_timeline(replay, rows)}</section>"
+        f"{replay.active[centre]} active.</p>{_timeline(replay, rows, top)}</section>"
     )
 
 
 def _bar(name: str, share: float, scale: float, over: bool) -> str:
+    kind, sign = ("over", " ▲") if over else (name, "")
     return (
-        f'<td class="{name}{" over" * over}">{share:z.1%}{" ▲" * over}'
+        f'<td class="{kind}">{share:z.1%}{sign}'
         f'<div class="bar"><div style="width:{max(0, share) / scale:.1%}"></div></div></td>'
     )
 
@@ -129,8 +135,8 @@ def render_report(replay: Replay, title: str, notes: Sequence[str] = (), energy:
     ours, rows = replay.outcomes[0].scores, len(replay.times)
     start = calendar(replay.times[0])
     merged = (
-        f"A column merges about {rows / _COLUMNS:.3g} rows: lines are their means, and shading reaches their "
-        "extremes. "
+        f"A column merges about {rows / _COLUMNS:,.0f} rows: lines are their means, and shading "
+        "reaches their extremes. "
     )
     page = Template(files(__package__).joinpath("report.html").read_text(encoding="utf-8"))
     return page.substitute(
@@ -142,8 +148,8 @@ def render_report(replay: Replay, title: str, notes: Sequence[str] = (), energy:
         blocking=f"{ours.blocking:z.1%}",
         blocking_class="over" if ours.blocking > replay.max_blocking else "",
         max_blocking=f"{100 * replay.max_blocking:g}%",
-        timeline=_timeline(replay, slice(None)),
-        merged=merged if rows > _COLUMNS else "",
+        timeline=_timeline(replay, slice(None), replay.cpus),
+        merged=merged if rows > _columns(rows) else "",
         forecast=describe_forecast(replay),
         close_up=_close_up(replay),
         headings="".join(
