@@ -1,5 +1,6 @@
 """Settings, their defaults, and the reading of gpenergyd.toml with its drop-ins."""
 
+import json
 import re
 import textwrap
 import tomllib
@@ -127,8 +128,9 @@ class Setting:
     is_text: bool
 
     def text_in(self, config: Config) -> str:
-        """Its value in TOML, which spells these types as JSON does."""
-        return msgspec.json.encode(getattr(getattr(config, self.section), self.key)).decode()
+        """Its value in TOML, which spells these types as JSON does, but for DEL."""
+        value = getattr(getattr(config, self.section), self.key)
+        return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
 
 
 def _allowed(kind: inspect.Type) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import os
 import sys
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -48,8 +50,11 @@ def require_extra(extra: str, module: str, purpose: str) -> None:
 
 def run(command: click.Command) -> None:
     """Run a program. A user's mistake ends in one message and its exit status, not in a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
-        command.main(prog_name=command.name, help_option_names=["-h", "--help"])
+        color = False if os.environ.get("NO_COLOR") else None
+        command.main(prog_name=command.name, help_option_names=["-h", "--help"], color=color)
     except UserError as error:
         failure = error
     except OSError as error:

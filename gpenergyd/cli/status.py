@@ -1,6 +1,5 @@
 """gpenergyctl status. It loads neither numpy nor rich, so that it answers at once."""
 
-import os
 import shutil
 from pathlib import Path
 
@@ -57,10 +56,4 @@ def render(status: Status, screen_width: int) -> str:
 def status(runtime_dir: Path, as_json: bool) -> None:
     """Show each core's state, load and forecast, and why."""
     current = fetch_status(runtime_dir)
-    if as_json:
-        print_json(current)
-    else:
-        click.echo(
-            render(current, shutil.get_terminal_size().columns),
-            color=False if os.environ.get("NO_COLOR") else None,
-        )
+    print_json(current) if as_json else click.echo(render(current, shutil.get_terminal_size().columns))

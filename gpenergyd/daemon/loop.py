@@ -104,7 +104,7 @@ class Daemon:
         """Raises UserError, with the old settings still in force."""
         try:
             config = self._load_config()
-            self._serve_metrics(config)
+            self._metrics.reconfigure(config.metrics)
         except UserError as error:
             log.error("not reloaded, so the old settings stay in force: %s", error)
             raise type(error)(f"{error}. The old settings stay in force") from None
@@ -145,17 +145,8 @@ class Daemon:
         mode: Mode = "paused" if paused else "held" if held else "managing" if plan.enforce else "observing"
         self._report.planned(plan, mode)
         self._notifier.show(plan.reason)
-        if self._config.metrics.port or self._config.metrics.textfile_dir:
+        if self._metrics.on:
             self._metrics.publish(self._status())
-
-    def _serve_metrics(self, config: Config) -> None:
-        if config.metrics != self._config.metrics:
-            self._metrics.close()  # The new port may be the old one.
-            try:
-                self._metrics = Metrics(config.metrics)
-            except UserError:
-                self._metrics = Metrics(self._config.metrics)
-                raise
 
     def _status(self, history: bool = False) -> Status:
         return self._report.status(self._host, self._config.migrator.max_blocking, history)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
+from itertools import pairwise
 
 from gpenergyd.host.ledger import Foreign, Ledger, Repinned
 from gpenergyd.host.processes import Process, ProcessTable
@@ -15,24 +16,18 @@ def forebear(
     cgroup: Callable[[], str],
 ) -> Repinned | None:
     """Its nearest ancestor in the ledger or, for an orphan, one of `suspects` that it is evidently kin to."""
-    eldest, adopter = process, None
-    if ledger.get(Foreign, process.key):
-        return None
-    for ancestor in table.ancestors(process):
-        if entry := ledger.get(Repinned, ancestor.key):
-            return entry if eldest.stat.start >= entry.since else None
-        if ledger.get(Foreign, ancestor.key):
+    line = [process, *table.ancestors(process)]
+    for child, member in zip([process, *line], line, strict=False):
+        if ledger.get(Foreign, member.key):
             return None
-        if adopter is None and _adopted(eldest, ancestor):
-            adopter = eldest, ancestor
-        eldest = ancestor
-    if adopter is None:
-        return None
-    orphan, reaper = adopter
+        if entry := ledger.get(Repinned, member.key):
+            return entry if child.stat.start >= entry.since else None
+    # The eldest's parent, if it had one, has ended since.
+    orphan = next((child for child, parent in pairwise(line) if _adopted(child, parent)), line[-1]).stat
     for entry in suspects:
-        if orphan.stat.start >= entry.since and (
-            reaper.pid == os.getpid()  # Only the command's own tree is reparented to us.
-            or orphan.stat.session == entry.session
+        if orphan.start >= entry.since and (
+            orphan.parent == os.getpid()  # Only the command's own tree is reparented to us.
+            or orphan.session == entry.session
             or (entry.cgroup is not None and entry.cgroup == cgroup())
         ):
             return entry

@@ -1,0 +1,161 @@
+"""Hotplug and the ledger, on a built /sys. The guest's tests show that a kernel agrees."""
+
+import errno
+import math
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from gpenergyd.host import hotplug
+from gpenergyd.host.ledger import Ledger, Offlined
+from gpenergyd.host.sampler import Clocks
+from tests.host.rig import ALL, LAST, OFFLINE, PARKED, REST, WHOLE, mask
+from tests.host.sysroot import CPU
+
+SWITCH = f"{CPU}/cpu{max(ALL)}/online"
+
+
+def refuse_switching(monkeypatch, code):
+    calls = []
+
+    def refuse(path, text):
+        calls.append(text)
+        raise OSError(code, "refused")
+
+    monkeypatch.setattr(hotplug, "write_value", refuse)
+    return calls
+
+
+def test_cpu_goes_offline_and_comes_back(rig):
+    host = rig.start()
+    rig.follow(OFFLINE)
+    assert (rig.online(), host.offline) == (REST, LAST)
+    assert math.isnan(rig.tick().utilization[-1])
+    rig.follow(WHOLE)
+    assert rig.online() == ALL
+    assert host.is_whole
+    assert not rig.ledger_path.exists()
+
+
+def test_plan_that_is_only_observed_changes_nothing(rig):
+    worker = rig.worker()
+    rig.start()
+    rig.await_movable(worker)
+    rig.follow(replace(OFFLINE, enforce=False))
+    assert (rig.online(), mask(worker.pid), mask(0)) == (ALL, ALL, ALL)
+    assert not rig.ledger_path.exists()
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"), [(errno.ENOSPC, "too few interrupt vectors (ENOSPC)"), (errno.EBUSY, "EBUSY")]
+)
+def test_refused_offlining_backs_off_and_the_ledger_stays_true(rig, monkeypatch, code, cause):
+    calls = refuse_switching(monkeypatch, code)
+    host = rig.start()
+    rig.follow(OFFLINE)
+    assert rig.tick().workload.keep_online == LAST
+    rig.tick()
+    assert calls == ["0"]
+    assert cause in host.troubles[0]
+    assert rig.ledger().entries(Offlined) == []
+
+
+def test_cpu_that_will_not_come_back_stays_in_the_ledger_and_is_named(rig, monkeypatch):
+    rig.start()
+    rig.follow(OFFLINE)
+    with monkeypatch.context() as patch:
+        refuse_switching(patch, errno.EIO)
+        assert rig.restore() == [f"cannot online CPU {max(ALL)}: Input/output error (EIO)"]
+    assert rig.restore() == []
+    assert rig.online() == ALL
+
+
+def test_cpu_that_someone_else_onlined_is_not_fought_over(rig):
+    host = rig.start()
+    rig.follow(OFFLINE)
+    rig.machine.write(SWITCH, 1)
+    rig.tick()
+    assert rig.tick().workload.keep_online == LAST
+    assert rig.online() == ALL
+    assert "someone else" in host.troubles[0]
+
+
+def test_cpu_that_someone_else_offlined_is_theirs(rig):
+    host = rig.start()
+    rig.follow(PARKED)
+    rig.machine.write(SWITCH, 0)
+    assert rig.tick() is None
+    assert set(host.topology.cpus) == REST
+    assert host.release() == []
+    assert rig.online() == REST
+
+
+def test_no_hotplug_beside_cgroup_v1_cpusets(rig):
+    rig.machine.write("sys/fs/cgroup/cpuset/docker/cpuset.cpus", "0")
+    rig.start()
+    rig.follow(OFFLINE)
+    assert rig.online() == ALL
+
+
+def test_resume_drops_the_sample_and_reads_the_topology_again(rig):
+    host = rig.start()
+    then = host._sampler._clocks
+    host._sampler._clocks = Clocks(then.monotonic, then.boot - 3600, then.wall - 3600)
+    rig.machine.write(f"{CPU}/cpu{max(ALL)}/topology/physical_package_id", 7)
+    rig.machine.write(f"{CPU}/cpu{max(ALL)}/cache/index3/shared_cpu_list", max(ALL))
+    assert rig.tick() is None
+    assert host.topology.cores[-1].package == 7
+    assert rig.tick() is not None
+
+
+def fill_disk(monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Ledger, "_append", lambda _, records: records and full())
+
+
+def test_what_cannot_be_recorded_is_not_done(rig, monkeypatch):
+    worker = rig.worker()
+    host = rig.start()
+    rig.await_movable(worker)
+    fill_disk(monkeypatch)
+    rig.follow(OFFLINE)
+    assert (mask(worker.pid), rig.online()) == (ALL, ALL)
+    assert "No space left" in host.obstacle
+
+
+def test_full_disk_does_not_keep_the_machine_from_coming_back(rig, monkeypatch):
+    worker = rig.worker()
+    rig.start()
+    rig.await_movable(worker)
+    rig.follow(OFFLINE)
+    fill_disk(monkeypatch)
+    rig.follow(WHOLE)
+    assert (mask(worker.pid), rig.online()) == (ALL, ALL)
+
+
+def test_worse_damage_restores_what_survives_and_says_so(rig):
+    worker = rig.worker()
+    rig.start()
+    rig.await_movable(worker)
+    rig.follow(OFFLINE)
+    rig.ledger_path.write_bytes(rig.ledger_path.read_bytes().replace(b"offline", b"\0\0\0"))
+    [problem] = rig.restore()
+    assert mask(worker.pid) == ALL
+    assert "damaged" in problem
+    assert f"chcpu --enable {max(ALL)}" in problem
+
+
+@pytest.mark.skipif(len(ALL) < 2, reason="parking needs two CPUs")
+def test_machine_comes_back_after_sigkill_at_200_seeded_points(tmp_path):
+    # A process of its own, because it forks.
+    run = subprocess.run(
+        [sys.executable, "-m", "tests.host.kill_points", tmp_path, "200"], capture_output=True, text=True
+    )
+    assert run.returncode == 0, run.stderr
+    killed, changed = map(int, run.stdout.split())
+    assert killed == 200
+    assert changed > 100

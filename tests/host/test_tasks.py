@@ -1,0 +1,261 @@
+"""Real threads and their real masks."""
+
+import os
+import signal
+
+import pytest
+
+from gpenergyd.config import Config, ProtectConfig
+from gpenergyd.host.audit import is_protected
+from gpenergyd.host.forks import ForkWatch
+from gpenergyd.host.ledger import Repinned
+from tests.host.rig import ALL, LAST, OFFLINE, PARKED, REST, WHOLE, mask, wait_for
+from tests.host.sysroot import CPU
+
+
+@pytest.fixture
+def parked(rig):
+    """A worker that has been re-pinned."""
+    worker = rig.worker()
+    rig.start()
+    rig.await_movable(worker)
+    rig.follow(PARKED)
+    assert mask(worker.pid) == REST
+    return worker
+
+
+def ended_cleanly(rig):
+    return rig.host.release()
+
+
+def killed(rig):
+    return rig.restore()
+
+
+either_end = pytest.mark.parametrize("end", [ended_cleanly, killed])
+
+
+def test_running_process_is_narrowed_and_widened_and_the_ledger_empties(rig, parked):
+    assert rig.host.tasks.repinned_threads == 1
+    rig.follow(WHOLE)
+    assert mask(parked.pid) == ALL
+    assert rig.host.is_whole
+    for _ in range(3):
+        rig.survey()
+    assert not rig.ledger_path.exists()
+
+
+def test_launcher_and_idle_process_keep_the_whole_machine(rig):
+    launcher, idle, worker = rig.worker(), rig.worker("idle"), rig.worker()
+    launcher.do("spawn(1)")
+    rig.start()
+    rig.await_movable(worker)
+    rig.follow(PARKED)
+    assert [mask(each.pid) for each in (launcher, idle, worker)] == [ALL, ALL, REST]
+
+
+def test_young_process_is_left_alone(rig, monkeypatch):
+    monkeypatch.setattr("gpenergyd.host.processes.MIN_AGE_SECONDS", 3600)
+    worker = rig.worker()
+    table = rig.start().tasks.table.in_scope
+    rig.follow(PARKED)
+    wait_for(lambda: rig.survey() or table[worker.pid].streak > 2)
+    assert mask(worker.pid) == ALL
+
+
+def test_process_that_falls_idle_is_widened(rig, parked, monkeypatch):
+    monkeypatch.setattr("gpenergyd.host.processes.IDLE_AFTER_SECONDS", 0.05)
+    wait_for(lambda: rig.survey() or rig.host.tasks.table.in_scope[parked.pid].streak)
+    os.kill(parked.pid, signal.SIGSTOP)
+    wait_for(lambda: rig.survey() or mask(parked.pid) == ALL)
+
+
+@either_end
+def test_thread_born_narrow_is_widened(rig, parked, end):
+    thread = parked.do("start_thread()")
+    assert mask(thread) == REST
+    assert end(rig) == []
+    assert (mask(parked.pid), mask(thread)) == (ALL, ALL)
+
+
+@pytest.mark.parametrize("order", ["spawn(1)", "spawn(2)", "spawn(2, setsid=True)"])
+@either_end
+def test_descendant_of_repinned_process_gets_the_full_mask_at_the_end(rig, parked, order, end):
+    descendant = parked.do(order)
+    assert mask(descendant) == REST
+    assert end(rig) == []
+    assert (mask(parked.pid), mask(descendant)) == (ALL, ALL)
+    assert not rig.ledger_path.exists()
+
+
+@pytest.mark.parametrize("order", ["spawn(1)", "spawn(2)"])
+def test_first_fork_widens_the_child_and_makes_a_launcher(rig, parked, order):
+    if not rig.host.tasks.forks:
+        pytest.skip("the proc connector is closed to this user")
+    child = parked.do(order)
+    rig.settle()
+    assert (mask(parked.pid), mask(child)) == (ALL, ALL)
+    rig.end(child)
+    for _ in range(4):
+        rig.survey()
+    assert mask(parked.pid) == ALL
+
+
+def test_without_the_connector_a_child_is_widened_at_the_next_tick(rig, monkeypatch):
+    def refuse(_):
+        raise PermissionError
+
+    monkeypatch.setattr(ForkWatch, "_subscribe", refuse)
+    worker = rig.worker()
+    rig.start()
+    rig.await_movable(worker)
+    rig.follow(PARKED)
+    child = worker.do("spawn(1)")
+    rig.tick()
+    assert (mask(worker.pid), mask(child)) == (ALL, ALL)
+
+
+@pytest.mark.parametrize("pin", [LAST, REST])
+@either_end
+def test_pin_from_before_the_start_is_never_overwritten(rig, pin, end):
+    pinned, worker = rig.worker(), rig.worker()
+    thread = worker.do("start_thread()")
+    for tid in (pinned.pid, thread):
+        os.sched_setaffinity(tid, pin)
+    rig.start()
+    rig.await_movable(worker)
+    wait_for(lambda: rig.follow(PARKED) or rig.survey(thorough=True) or mask(worker.pid) == REST)
+    assert rig.tick().workload.keep_online == pin
+    end(rig)
+    assert [mask(tid) for tid in (pinned.pid, thread, worker.pid)] == [pin, pin, ALL]
+
+
+@either_end
+def test_owners_later_pin_is_never_overwritten(rig, parked, end):
+    os.sched_setaffinity(parked.pid, LAST)
+    end(rig)
+    assert mask(parked.pid) == LAST
+
+
+@pytest.mark.parametrize("pin", [LAST, ALL])
+def test_owners_later_pin_outlasts_changes_of_plan(rig, parked, pin):
+    os.sched_setaffinity(parked.pid, pin)
+    for plan in (PARKED, WHOLE, WHOLE, WHOLE, PARKED):
+        rig.follow(plan)
+        rig.survey(thorough=True)
+        assert mask(parked.pid) == pin
+
+
+@either_end
+def test_strangers_pin_that_equals_ours_is_left_alone(rig, parked, end):
+    orphan = rig.worker().do("spawn(2, setsid=True)")
+    os.sched_setaffinity(orphan, REST)
+    rig.survey()
+    end(rig)
+    assert (mask(orphan), mask(parked.pid)) == (REST, ALL)
+
+
+def test_unchanged_plan_writes_nothing(rig, parked, monkeypatch):
+    rig.survey()
+    ledger, writes = rig.ledger_path.read_bytes(), []
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "sched_setaffinity", lambda *call: writes.append(call))
+        for _ in range(3):
+            rig.follow(PARKED)
+            rig.survey(thorough=True)
+    assert writes == []
+    assert rig.ledger_path.read_bytes() == ledger
+
+
+def test_task_that_exits_between_scan_and_write_leaves_the_ledger_true(rig):
+    doomed, worker = rig.worker(), rig.worker()
+    rig.start()
+    rig.await_movable(doomed, worker)
+    rig.end(doomed.pid)
+    doomed.shell.wait()
+    rig.follow(PARKED)
+    assert mask(worker.pid) == REST
+    assert [entry.key[0] for entry in rig.ledger().entries(Repinned)] == [worker.pid]
+    assert rig.host.tasks.repinned_threads == 1
+    assert rig.restore() == []
+
+
+def test_real_time_thread_is_left_alone(rig):
+    worker = rig.worker()
+    try:
+        os.sched_setscheduler(worker.pid, os.SCHED_RR, os.sched_param(1))
+    except PermissionError:
+        pytest.skip("this user may not start real-time threads")
+    rig.start()
+    rig.await_movable(worker)
+    rig.follow(PARKED)
+    assert mask(worker.pid) == ALL
+
+
+@pytest.mark.parametrize("name", [b"CPU 0/KVM", b"postgres"])
+def test_vcpu_and_protected_process_are_left_alone(rig, name):
+    worker = rig.worker()
+    worker.do(f"rename({name})")
+    rig.start(Config(protect=ProtectConfig(processes=("postgres*",))))
+    rig.await_movable(worker)
+    rig.follow(PARKED)
+    assert mask(worker.pid) == ALL
+
+
+def test_pinned_vcpu_reserves_its_cpu(rig):
+    worker = rig.worker()
+    worker.do("rename(b'CPU 0/KVM')")
+    os.sched_setaffinity(worker.pid, LAST)
+    rig.start()
+    sample = rig.tick()
+    assert sample.workload.reserved == LAST
+    assert sample.surroundings.guests == "KVM guests are running"
+
+
+def test_protection_added_by_a_reload_widens_the_process(rig, parked):
+    parked.do("rename(b'precious')")
+    rig.host.configure(Config(protect=ProtectConfig(processes=("precious",))))
+    rig.settle()
+    assert mask(parked.pid) == ALL
+
+
+def test_hostile_name_does_not_confuse_the_scan(rig):
+    worker = rig.worker()
+    worker.do(r"rename(b') R 1 (\n\x1b[2J\xe2\x82')")
+    rig.start()
+    rig.await_movable(worker)
+    rig.follow(PARKED)
+    assert mask(worker.pid) == REST
+
+
+def test_release_does_not_hand_out_isolated_cpus(rig):
+    rig.machine.write(f"{CPU}/isolated", max(ALL))
+    home = rig.start().tasks.cpusets.home(rig.worker().pid)
+    assert (home.cpus, home.release) == (REST, REST)
+    assert rig.tick().workload.reserved == LAST
+
+
+def test_pin_made_since_the_last_survey_keeps_its_cpu_online(rig, parked):
+    idle = rig.worker("idle")
+    rig.survey()
+    os.sched_setaffinity(idle.pid, LAST)
+    rig.follow(OFFLINE)
+    assert rig.online() == ALL
+    assert rig.tick().workload.keep_online == LAST
+
+
+@pytest.mark.parametrize(
+    ("name", "cgroup", "protected"),
+    [
+        ("a-very-long-nam", "", True),
+        ("a-very", "", False),
+        ("x", "system.slice/postgresql@15-main.service", True),
+        ("x", "machine.slice/guest.scope/libvirt", True),
+        ("x", "machine.slice2", False),
+    ],
+)
+def test_protect_globs(name, cgroup, protected):
+    protect = ProtectConfig(
+        processes=("a-very-long-name",), cgroups=("system.slice/postgresql*", "/machine.slice/")
+    )
+    assert is_protected(name, cgroup, protect) == protected

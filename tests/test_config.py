@@ -1,0 +1,77 @@
+import pytest
+
+from gpenergyd.config import Config, config_files, load_config, to_toml
+from gpenergyd.model.errors import InputError
+from tools.generate_config import CHECKOUT, generated
+
+
+def load(tmp_path, content, *assignments):
+    path = tmp_path / "gpenergyd.toml"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return load_config(config_files(path), assignments)
+
+
+def test_shipped_file_and_manual_follow_the_code():
+    assert {path: path.read_text() for path in generated()} == generated()
+
+
+def test_shipped_file_gives_the_defaults_with_or_without_its_comment_marks(tmp_path):
+    text = (CHECKOUT / "etc/gpenergyd.toml").read_text()
+    uncommented = text.replace("\n# ", "\n## ").replace("\n#", "\n")
+    assert "\nmax_blocking = " in uncommented
+    assert load(tmp_path, text) == load(tmp_path, uncommented) == Config()
+
+
+def test_drop_ins_override_in_order_and_assignments_override_them(tmp_path):
+    (tmp_path / "conf.d").mkdir()
+    for name, value in {"10.toml": 2, "20.toml": 3, "30.toml.dpkg-old": 9, ".#40.toml": 9}.items():
+        (tmp_path / "conf.d" / name).write_text(f"[migrator]\nmin_active = {value}\noffline = 'never'")
+    config = load(
+        tmp_path, "[migrator]\nmin_active = 1\nmax_blocking = 0.2", "offline=always", "protect.cpus=3"
+    )
+    assert (config.migrator.min_active, config.migrator.max_blocking) == (3, 0.2)
+    assert (config.migrator.offline, config.protect.cpus) == ("always", "3")
+
+
+def test_file_saved_on_windows_reads_the_same(tmp_path):
+    assert load(tmp_path, "\ufeff[predictor]\r\ntick = 2\r\n").predictor.tick == 2
+
+
+def test_shown_settings_load_again(tmp_path):
+    config = load_config(
+        [], ["""protect.processes=['a"b\\c', "é\\u001b\\u007f"]""", "irqs=[4, 'eth*']", "tick=0.5"]
+    )
+    assert load(tmp_path, to_toml(config)) == config
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (
+            "[migrator]\nmax_blocking = 10",
+            "migrator.max_blocking is 10; it must be a number, above 0 and below 1",
+        ),
+        ("[migrator]\nmax_blocking = nan", "migrator.max_blocking is nan"),
+        ("[migrator]\noffline = true", '"always", "auto", "never"'),
+        ("[migrator]\nmin_active = 1.5", "a whole number, at least 1"),
+        (
+            "[migrator]\nmax_blockng = 0.1",
+            "unknown key migrator.max_blockng; allowed are .*migrator.max_blocking",
+        ),
+        ("[migratr]", "unknown key migratr"),
+        ("tick = 1", "unknown key tick; allowed are predictor.tick"),
+        ("[protect]\ncpus = '3-1'", "protect.cpus is '3-1'; '3-1' is not a CPU number or a rising range"),
+        ("[protect]\nprocesses = 'sshd'", "a list of strings"),
+        ("[migrator]\noffline = always", "not valid TOML.*line 2.*offline = always"),
+        ("[predictor]".encode("utf-16"), "not UTF-8"),
+        pytest.param("#" * 2**21, "limit of 1 MiB", id="oversized"),
+    ],
+)
+def test_bad_file_names_itself_the_key_and_what_is_allowed(tmp_path, content, message):
+    with pytest.raises(InputError, match=f"gpenergyd.toml: .*{message}"):
+        load(tmp_path, content)
+
+
+def test_file_that_was_named_must_exist(tmp_path):
+    with pytest.raises(InputError, match="No such file"):
+        load_config(config_files(tmp_path / "absent.toml"))
