@@ -18,7 +18,9 @@ def arm(step):
 
     def trip(frame, event, function):
         ours = "gpenergyd/" in frame.f_code.co_filename or "pathlib" in frame.f_code.co_filename
-        if ours and event in ("c_call", "c_return") and _is_change(function) and next(steps) == step:
+        # Opening a kernel's file leaves it as it is, but opening a built one empties it.
+        events = ("c_return",) if frame.f_code.co_name == "write_value" else ("c_call", "c_return")
+        if ours and event in events and _is_change(function) and next(steps) == step:
             os.kill(os.getpid(), signal.SIGKILL)
 
     threading.setprofile(trip)
