@@ -83,14 +83,15 @@ enum status solve_cg(const struct kernel *kernel, const double *times, long n, c
 {
     struct system s;
     build_model(&s.model, kernel, COARSE);
-    double *memory = malloc((5 + record_size(&s.model)) * n * sizeof *memory);
-    s.belief = malloc(belief_bytes(&s.model));
+    double *memory = allocate_aligned((5 + record_size(&s.model)) * n * sizeof *memory);
+    s.belief = allocate_aligned(belief_bytes(&s.model));
     enum status status = plan_product(&s.product, kernel, n);
     if (!memory || !s.belief)
         status = NO_MEMORY;
     if (!status) {
-        s.residual = memset(memory, 0, n * sizeof *memory), s.direction = memory + n, s.image = memory + 2 * n;
-        s.events = (struct events){n, times, s.residual, memory + 3 * n, memory + 4 * n, memory + 5 * n};
+        double *vectors = memory + record_size(&s.model) * n;
+        s.residual = memset(vectors, 0, n * sizeof *vectors), s.direction = vectors + n, s.image = vectors + 2 * n;
+        s.events = (struct events){n, times, s.residual, vectors + 3 * n, vectors + 4 * n, memory};
         reset_belief(&s.model, s.belief, times[0]);
         status = filter_forward(&s.model, s.belief, &s.events);
     }

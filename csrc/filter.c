@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "algebra.h"
+
 /* A variance is the difference of two numbers near the prior's, so this much of the prior is mostly rounding. */
 #define LEAST_SHARE 1e-13
 #define SMALL_BELIEF (LANES * (LANES - 1))
@@ -20,73 +22,9 @@ INLINE int vector_size(const struct model *model)
     return model->size;
 }
 
-INLINE double inner(int size, const double *a, const double *b)
+INLINE void copy_small(int size, const double *from, double *to)
 {
-    if (size >= LANES)
-        return dot(a, b, size);
-    double sum = a[0] * b[0];
-    for (int i = 1; i < size; i++)
-        sum += a[i] * b[i];
-    return sum;
-}
-
-/* A lone Matérn term is its first state. */
-INLINE double observe(int size, const double *features, const double *state)
-{
-    return size < LANES ? state[0] : dot(features, state, size);
-}
-
-/* out = a + factor * b */
-INLINE void combine(int size, const double *a, double factor, const double *b, double *out)
-{
-    for (int i = 0; size < LANES && i < size; i++)
-        out[i] = a[i] + factor * b[i];
-    for (int i = 0; size >= LANES && i < size; i += LANES)
-        AT(out + i) = AT(a + i) + factor * AT(b + i);
-}
-
-/* out = matrix * x, for a symmetric matrix. */
-INLINE void times_vector(int size, const double *matrix, const double *x, double *out)
-{
-    for (int i = 0; size < LANES && i < size; i++)
-        out[i] = inner(size, matrix + i * size, x);
-    for (int i = 0; size >= LANES && i < size; i += 4) {
-        const double *rows = matrix + i * size;
-        vec a = splat(x[i]), b = splat(x[i + 1]), c = splat(x[i + 2]), d = splat(x[i + 3]);
-        for (int j = 0; j < size; j += LANES) {
-            vec sum = a * AT(rows + j) + b * AT(rows + size + j) + c * AT(rows + 2 * size + j);
-            AT(out + j) = (i ? AT(out + j) : splat(0)) + (sum + d * AT(rows + 3 * size + j));
-        }
-    }
-}
-
-/* matrix += factor * a * b', and if mirrored its transpose too. */
-INLINE void add_outer(int size, double *matrix, double factor, const double *a, const double *b, int mirrored)
-{
-    for (int i = 0; size < LANES && i < size; i++)
-        for (int j = 0; j < size; j++)
-            matrix[i * size + j] += factor * (mirrored ? a[i] * b[j] + b[i] * a[j] : a[i] * b[j]);
-    for (int i = 0; size >= LANES && i < size; i += 4) {
-        vec from_a[4], from_b[4];
-        for (int row = 0; row < 4; row++) {
-            from_a[row] = splat(factor * a[i + row]);
-            from_b[row] = splat(factor * b[i + row]);
-        }
-        for (int j = 0; j < size; j += LANES) {
-            vec along_a = AT(a + j), along_b = AT(b + j);
-            for (int row = 0; row < 4; row++) {
-                vec sum = AT(matrix + (i + row) * size + j) + from_a[row] * along_b;
-                if (mirrored)
-                    sum += from_b[row] * along_a;
-                AT(matrix + (i + row) * size + j) = sum;
-            }
-        }
-    }
-}
-
-INLINE void copy(int count, const double *from, double *to)
-{
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < size * (size + 1); i++)
         to[i] = from[i];
 }
 
@@ -99,13 +37,13 @@ void reset_belief(const struct model *model, struct belief *belief, double time)
 /* A record is the move to its event, the features there, and the state's covariance with the observation. */
 INLINE enum status forward(int size, const struct model *model, struct belief *belief, struct events events)
 {
-    double small[SMALL_BELIEF], few[4][LANES] = {{0}}, many[4][MAX_STATES];
+    ALIGNED double small[SMALL_BELIEF], few[4][LANES] = {{0}}, many[4][MAX_STATES];
     double *mean = size < LANES ? small : belief->values, *explained = mean + size;
     double *move = size < LANES ? few[0] : many[0], *features = size < LANES ? few[1] : many[1];
     double *prior = size < LANES ? few[2] : many[2], *cross = size < LANES ? few[3] : many[3];
     double time = belief->time, last_elapsed = -1, total = model->variance;
     if (size < LANES)
-        copy(size * (size + 1), belief->values, small);
+        copy_small(size, belief->values, small);
     for (long i = 0; i < events.count; i++) {
         double elapsed = events.times[i] - time, value = events.values[i];
         if (elapsed != last_elapsed || (size >= LANES && model->blocks[0].is_ring))
@@ -131,14 +69,15 @@ INLINE enum status forward(int size, const struct model *model, struct belief *b
         add_outer(size, explained, 1 / variance, cross, cross, 0);
     }
     if (size < LANES)
-        copy(size * (size + 1), small, belief->values);
+        copy_small(size, small, belief->values);
     belief->time = time;
     return OK;
 }
 
 INLINE void again(int size, const struct model *model, struct events events)
 {
-    double few[LANES], many[MAX_STATES], *mean = size < LANES ? few : many;
+    ALIGNED double few[LANES], many[MAX_STATES];
+    double *mean = size < LANES ? few : many;
     memset(mean, 0, size * sizeof *mean);
     for (long i = 0; i < events.count; i++) {
         const double *move = events.records + 3 * size * i, *features = move + size, *cross = features + size;
@@ -152,10 +91,11 @@ INLINE void again(int size, const struct model *model, struct events events)
 INLINE void backward(int size, const struct model *model, struct belief *belief, struct events events,
                      int with_variance)
 {
-    double small[SMALL_BELIEF], few[LANES], many[MAX_STATES], *spread = size < LANES ? few : many;
+    ALIGNED double small[SMALL_BELIEF], few[LANES], many[MAX_STATES];
+    double *spread = size < LANES ? few : many;
     double *pull = size < LANES ? small : belief->values, *information = pull + size;
     if (size < LANES)
-        copy(size * (size + 1), belief->values, small);
+        copy_small(size, belief->values, small);
     for (long i = events.count - 1; i >= 0; i--) {
         const double *move = events.records + 3 * size * i, *features = move + size, *cross = features + size;
         double mean = events.means[i] + inner(size, cross, pull), explained = 0;
@@ -181,7 +121,55 @@ INLINE void backward(int size, const struct model *model, struct belief *belief,
             apply_move(size, model, move, 1, pull, NULL);
     }
     if (size < LANES)
-        copy(size * (size + 1), small, belief->values);
+        copy_small(size, small, belief->values);
+}
+
+/* Modified Gram-Schmidt: from 2 * size rows to `size` rows with the same Gram matrix. */
+INLINE void compress(int size, double *rows)
+{
+    double *reduced = memset(rows + 2 * size * size, 0, size * size * sizeof *rows);
+    for (int k = 0; k < size; k++) {
+        double *overlaps = reduced + k * size;
+        for (double *row = rows; row < reduced; row += size)
+            combine(size, overlaps, row[k], row, overlaps);
+        double share = overlaps[k] > 1e-100 ? 1 / overlaps[k] : 0, root = sqrt(share);
+        for (double *row = rows; row < reduced; row += size)
+            combine(size, row, -row[k] * share, overlaps, row);
+        for (int i = 0; i < size; i++)
+            overlaps[i] *= i < k ? 0 : root;
+    }
+    memcpy(rows, reduced, size * size * sizeof *rows);
+}
+
+INLINE void backward_root(int size, const struct model *model, struct root *root, struct events events)
+{
+    for (long i = events.count - 1; i >= 0; i--) {
+        const double *move = events.records + 3 * size * i, *features = move + size, *cross = features + size;
+        double *end = root->rows + root->count * size, precision = 1 / events.variances[i], explained = 0;
+        int is_sample = !isnan(events.values[i]);
+        for (double *row = root->rows; row < end; row += size) {
+            double along = inner(size, row, cross);
+            explained += along * along;
+            if (is_sample)
+                combine(size, row, -along * precision, features, row);
+            apply_move(size, model, move, 1, row, NULL);
+        }
+        if (!is_sample) {
+            events.variances[i] -= explained;
+            continue;
+        }
+        combine(size, memset(end, 0, size * sizeof *end), sqrt(precision), features, end);
+        apply_move(size, model, move, 1, end, NULL);
+        if (++root->count == 2 * size) {
+            compress(size, root->rows);
+            root->count = size;
+        }
+    }
+}
+
+INLINE void filter_variances_body(const struct model *model, struct root *root, const struct events *events)
+{
+    BY_SIZE(model, backward_root, root, *events);
 }
 
 INLINE enum status filter_forward_body(const struct model *model, struct belief *belief,
@@ -208,3 +196,5 @@ DISPATCHED(void, filter_again, (const struct model *model, const struct events *
 DISPATCHED(void, filter_backward,
            (const struct model *model, struct belief *belief, const struct events *events, int with_variance),
            (model, belief, events, with_variance))
+DISPATCHED(void, filter_variances, (const struct model *model, struct root *root, const struct events *events),
+           (model, root, events))

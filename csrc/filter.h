@@ -9,7 +9,13 @@
 struct belief {
     double time;
     struct cursor cursor;
-    double values[];
+    ALIGNED double values[];
+};
+
+/* A square root of the backward matrix, with room for 3 * size rows. It starts with none. */
+struct root {
+    int count;
+    double *rows;
 };
 
 /* Sorted times, each with a sample, or with NaN where a prediction is wanted. */
@@ -22,7 +28,7 @@ struct events {
 
 static inline size_t belief_bytes(const struct model *model)
 {
-    return sizeof(struct belief) + sizeof(double) * model->size * (model->size + 1);
+    return sizeof(struct belief) + sizeof(double) * whole_lanes(model->size * (model->size + 1));
 }
 
 static inline long record_size(const struct model *model) { return 3L * model->size; }
@@ -40,5 +46,9 @@ void filter_again(const struct model *model, const struct events *events);
  * The mean of each sample is replaced by its entry of C^-1 * values. */
 void filter_backward(const struct model *model, struct belief *belief, const struct events *events,
                      int with_variance);
+
+/* The variances of filter_backward, at a third of its speed. Its rounding error grows with the fourth power of
+ * scale / noise, where a target comes before the first samples or in a gap; this one's with the third. */
+void filter_variances(const struct model *model, struct root *root, const struct events *events);
 
 #endif

@@ -64,12 +64,12 @@ INLINE int rows_that_matter(const double *matrix, int p, double eps)
 /* Each translation holds the Chebyshev coefficients of the kernel between two boxes. */
 INLINE struct gauss_plan *gauss_plan_body(double length, double eps)
 {
-    struct gauss_plan *plan = malloc(sizeof *plan);
+    struct gauss_plan *plan = allocate_aligned(sizeof *plan);
     if (!plan)
         return NULL;
     gauss_boxes(plan, length, eps);
     enum { SQUARE = MAX_DEGREE * MAX_DEGREE };
-    double cosines[4 * MAX_DEGREE], nodes[MAX_DEGREE], fit[SQUARE], fit_t[SQUARE], values[SQUARE], half[SQUARE];
+    ALIGNED double cosines[4 * MAX_DEGREE], nodes[MAX_DEGREE], fit[SQUARE], fit_t[SQUARE], values[SQUARE], half[SQUARE];
     int p = plan->degree;
     for (int i = 0; i <= p; i++) {
         cosines[i] = cosines[(4 * p - i) % (4 * p)] = sin(M_PI * (p - i) / (2 * p));
@@ -138,7 +138,7 @@ INLINE void add_moments(int chains, int p, const double *x, const double *weight
 /* The map: moments[k] = sum of weight * T_k(place). */
 INLINE void expand(const struct gauss_plan *plan, const struct neighbours *near, struct box *box)
 {
-    vec sums[MAX_DEGREE];
+    ALIGNED vec sums[MAX_DEGREE];
     int p = plan->degree;
     double per_width = 1 / plan->width;
     for (int k = 0; k < p; k++)
@@ -174,7 +174,7 @@ INLINE void translate(int p, const struct gauss_plan *plan, const double **sides
             const double *row = plan->translation[d] + j * p;
             vec even = left[j] + flip * right[j], odd = left[j + 1] - flip * right[j + 1];
             for (int k = 0; k < p / LANES; k++)
-                sums[k] += even * AT(row + k * LANES) + odd * AT(row + p + k * LANES);
+                sums[k] = sums[k] + even * AT(row + k * LANES) + odd * AT(row + p + k * LANES);
         }
     }
     for (int k = 0; k < p / LANES; k++)
@@ -217,7 +217,8 @@ INLINE void evaluate(int chains, int p, const double *local, const double *x, lo
 INLINE void sum_by_expansion(const struct gauss_plan *plan, struct neighbours *near, double index,
                              const double *targets, long m, double *out)
 {
-    double local[MAX_DEGREE], per_width = 1 / plan->width;
+    ALIGNED double local[MAX_DEGREE];
+    double per_width = 1 / plan->width;
     gather(plan, near, index, local);
     for (long j = 0; j < m; j += CHAINS * LANES)
         if (m - j >= CHAINS * LANES)

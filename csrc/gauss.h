@@ -3,6 +3,7 @@
 #define GPENERGYD_GAUSS_H
 
 #include "kernel.h"
+#include "vector.h"
 
 #define LEAST_EPS 1e-15
 #define MAX_DEGREE 32
@@ -15,7 +16,7 @@ struct gauss_plan {
     int degree; /* terms of an expansion */
     int reach;  /* boxes on each side that matter */
     /* From the moments of the box d to the left, to the expansion here, and how many of the moments matter. */
-    double translation[MAX_REACH + 1][MAX_DEGREE * MAX_DEGREE];
+    ALIGNED double translation[MAX_REACH + 1][MAX_DEGREE * MAX_DEGREE];
     int moments[MAX_REACH + 1];
 };
 

@@ -96,7 +96,7 @@ static enum status innovations(void *data, const struct kernel *kernel, double *
     struct events events = *(const struct events *)data;
     struct model model;
     build_model(&model, kernel, PRECISION);
-    struct belief *belief = malloc(belief_bytes(&model));
+    struct belief *belief = allocate_aligned(belief_bytes(&model));
     if (!belief)
         return NO_MEMORY;
     reset_belief(&model, belief, events.times[0]);

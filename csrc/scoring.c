@@ -167,6 +167,32 @@ static double step_length(const struct scoring *s)
     return longest;
 }
 
+static void accept(struct scoring *s)
+{
+    struct point left = s->here;
+    s->here = s->trial, s->trial = left;
+}
+
+static double within_bounds(const struct search *search, int a, double value)
+{
+    return fmin(fmax(value, search->lower[a]), search->upper[a]);
+}
+
+/* Where a variance is far too large, scoring shrinks it by only a factor of e at each step. So the step just
+ * accepted is repeated, and doubled, for as long as that pays. */
+static void press_on(struct scoring *s)
+{
+    for (double factor = 1; factor * step_length(s) <= MAX_RADIUS; factor = 2) {
+        for (int a = 0; a < s->size; a++)
+            s->trial.theta[a] =
+                within_bounds(s->search, a, s->here.theta[a] + factor * (s->here.theta[a] - s->trial.theta[a]));
+        evaluate(s, &s->trial);
+        if (!(s->trial.cost < s->here.cost - 1))
+            return;
+        accept(s);
+    }
+}
+
 static void descend(struct scoring *s)
 {
     double radius = MAX_RADIUS;
@@ -180,18 +206,19 @@ static void descend(struct scoring *s)
             gained = s->here.cost - s->trial.cost;
             radius = gained > expected / 4 ? fmin(2 * radius, MAX_RADIUS) : step_length(s) / 3;
         } while (!(gained > 0));
-        struct point left = s->here;
-        s->here = s->trial, s->trial = left;
+        accept(s);
         /* A short step that did as the model said has reached the optimum. */
         if (step_length(s) < fmin(0.25, radius / 3) && fabs(gained - expected) < 0.2 * expected && gained < 5)
             return;
+        if (gained > 1.4 * expected && gained > 2)
+            press_on(s);
     }
 }
 
 static void load_start(struct scoring *s, struct point *point, long index)
 {
     for (int a = 0; a < s->size; a++)
-        point->theta[a] = fmin(fmax(s->search->starts[index * s->size + a], s->search->lower[a]), s->search->upper[a]);
+        point->theta[a] = within_bounds(s->search, a, s->search->starts[index * s->size + a]);
     evaluate(s, point);
 }
 
@@ -210,10 +237,8 @@ static struct point best_descent(struct scoring *s, double *costs)
     for (long i = 0; i < s->search->start_count; i++) {
         load_start(s, &s->trial, i);
         costs[i] = s->trial.cost;
-        if (costs[i] < s->here.cost) {
-            struct point worse = s->here;
-            s->here = s->trial, s->trial = worse;
-        }
+        if (costs[i] < s->here.cost)
+            accept(s);
     }
     for (long descent = 0; descent < s->search->descents; descent++) {
         long start = cheapest(costs, s->search->start_count);

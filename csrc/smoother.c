@@ -6,6 +6,7 @@
 #include "filter.h"
 
 #define TOLERANCE 1e-9      /* of a posterior, as a share of the data's spread */
+#define LOW_NOISE 1e5 /* a signal's variance from which variances need the square-root form */
 #define CHUNK_BYTES 1500000 /* of records: what stays in a cache */
 
 /* Samples and targets that have not been filtered yet, or that end a stretch. */
@@ -16,6 +17,7 @@ struct place {
 /* Records are kept for one chunk of events. The way back filters each earlier chunk again, from a checkpoint:
  * that costs no more than the page faults of keeping them all. */
 struct smoother {
+    const struct kernel *kernel;
     struct model model;
     struct series series;
     const double *targets;
@@ -24,6 +26,7 @@ struct smoother {
     double *times, *values;
     struct events chunk;
     struct belief *ahead, *behind;
+    struct root root;
     char *checkpoints;
     struct place *places;
 };
@@ -110,12 +113,16 @@ static enum status there_and_back(struct smoother *s, struct place at, struct pl
             return SINGULAR;
     }
     reset_belief(&s->model, s->behind, 0);
+    s->root.count = 0;
+    int rooted = s->variances && s->model.variance > LOW_NOISE;
     for (long c = chunks - 1; c >= 0; c--) {
         memcpy(s->ahead, s->checkpoints + c * bytes, bytes);
         at = s->places[c];
         if (filter_chunk(s, &at, end, 1))
             return SINGULAR;
-        filter_backward(&s->model, s->behind, &s->chunk, s->variances != NULL);
+        filter_backward(&s->model, s->behind, &s->chunk, s->variances && !rooted);
+        if (rooted)
+            filter_variances(&s->model, &s->root, &s->chunk);
         collect(s, s->places[c].target);
     }
     return OK;
@@ -126,6 +133,10 @@ static enum status smooth_window(struct smoother *s, long first, long last, doub
 {
     const double *times = s->series.times;
     double from = s->targets[first];
+    long count = s->series.count;
+    /* The halo grows with the count of samples, and only those in the window count. */
+    count = count_until(times, count, s->targets[last] + reach, 0) - count_until(times, count, from - reach, 1);
+    reach = fmin(reach, halo(s->kernel, count));
     struct place at = {count_until(times, s->series.count, from - reach, 1), first};
     struct place lead = {count_until(times, s->series.count, from, 0), first};
     struct place end = {count_until(times, s->series.count, s->targets[last] + reach, 0), last + 1};
@@ -141,25 +152,26 @@ static void *allocate(struct smoother *s, long events)
     long width = record_size(&s->model) + 4, most = CHUNK_BYTES / (width * sizeof(double));
     s->capacity = events < most ? events : most;
     size_t bytes = belief_bytes(&s->model), chunks = events / s->capacity + 1;
-    char *memory = malloc((2 + chunks) * bytes + chunks * sizeof *s->places + s->capacity * width * sizeof(double));
+    char *memory = allocate_aligned((5 + chunks) * bytes + chunks * sizeof *s->places + s->capacity * width * sizeof(double));
     if (!memory)
         return NULL;
     s->ahead = (struct belief *)memory;
     s->behind = (struct belief *)(memory + bytes);
-    s->checkpoints = memory + 2 * bytes;
-    s->places = (struct place *)(s->checkpoints + chunks * bytes);
-    s->chunk.times = s->times = (double *)(s->places + chunks);
+    s->root.rows = (double *)(memory + 2 * bytes);
+    s->checkpoints = memory + 5 * bytes;
+    s->chunk.records = (double *)(s->checkpoints + chunks * bytes);
+    s->chunk.times = s->times = s->chunk.records + s->capacity * record_size(&s->model);
     s->chunk.values = s->values = s->times + s->capacity;
     s->chunk.means = s->values + s->capacity;
     s->chunk.variances = s->chunk.means + s->capacity;
-    s->chunk.records = s->chunk.variances + s->capacity;
+    s->places = (struct place *)(s->chunk.variances + s->capacity);
     return memory;
 }
 
 enum status smooth(const struct kernel *kernel, struct series series, double reach, const double *targets, long m,
                    double *means, double *variances)
 {
-    struct smoother s = {.series = series, .targets = targets, .means = means, .variances = variances};
+    struct smoother s = {.kernel = kernel, .series = series, .targets = targets, .means = means, .variances = variances};
     build_model(&s.model, kernel, TOLERANCE);
     void *memory = allocate(&s, series.count + m);
     enum status status = memory ? OK : NO_MEMORY;

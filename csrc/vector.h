@@ -3,9 +3,12 @@
 #define GPENERGYD_VECTOR_H
 
 #include <stdint.h>
+#include <stdlib.h>
 
 #define LANES 4
 #define INLINE static inline __attribute__((always_inline))
+
+#define ALIGNED _Alignas(32)
 
 typedef double vec __attribute__((vector_size(32), aligned(8), may_alias));
 typedef uint64_t bits __attribute__((vector_size(32)));
@@ -30,6 +33,9 @@ typedef uint64_t bits __attribute__((vector_size(32)));
 #else
 #define DISPATCHED(type, name, parameters, arguments) type name parameters { return name##_body arguments; }
 #endif
+
+/* Vectors that straddle cache lines take twice as long. */
+INLINE void *allocate_aligned(size_t bytes) { return aligned_alloc(64, (bytes + 63) / 64 * 64); }
 
 INLINE int whole_lanes(int count) { return (count + LANES - 1) / LANES * LANES; }
 

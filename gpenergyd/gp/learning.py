@@ -17,6 +17,7 @@ from gpenergyd.gp.whittle import LEAST_SAMPLES, spectrum_at
 _SPECTRUM = 512  # samples
 _SAMPLE = (2048, 32768)  # the fewest and most samples that a long series is judged by
 _STRETCHES = 8
+_MODEST_RATIO = math.log(2)  # of a scale to the noise
 _CONSTANT = 1e-4  # what is left of the starting scale and noise when the series never varies
 
 
@@ -34,7 +35,8 @@ def learn(times: Array, values: Array, kernel: Kernel, noise: float, max_iter: i
         return kernel.rescaled(_CONSTANT), noise * _CONSTANT
     spacing = _spacing(t) or terms[0][1]
     search = Search(terms, spacing, float(t[-1] - t[0]) or spacing)
-    starts = [search.given()]
+    # A sum has many optima, and the given values may say which is meant.
+    starts = [search.off_plateaus(search.given())] if len(terms) > 1 else []
     for view in _views(len(times)):
         starts += _whittle_starts(search, times[view], values[view] / unit)
     point, noise = search.run(t, y / unit, 0.0, starts, len(terms), max_iter)
@@ -42,7 +44,7 @@ def learn(times: Array, values: Array, kernel: Kernel, noise: float, max_iter: i
 
 
 def _sample(count: int) -> slice | np.ndarray:
-    """Unbroken stretches, which show short lengths and the noise, and single samples between, for long lengths."""
+    """Unbroken stretches, for the noise and short lengths, and single samples between, for long ones."""
     budget = min(max(count // 8, _SAMPLE[0]), _SAMPLE[1])
     if count <= budget:
         return slice(None)
@@ -69,7 +71,11 @@ def _spacing(times: Array) -> float:
 def _whittle_starts(search: Search, times: Array, values: Array) -> list[list[float]]:
     spacing, centred = _spacing(times), values - values.sum() / len(values)
     if not spacing or values.min() == values.max():
-        return search.guesses()
+        return search.starts()
     own = Search(search.terms, spacing, float(times[-1] - times[0]))
     spectrum = spectrum_at(times, centred, spacing)
-    return [own.run(*spectrum, [own.given(), *own.guesses()], 2 * len(own.terms) - 1, 20)[0]]
+    point, _ = own.run(*spectrum, own.starts(), 2 * len(own.terms), 20)
+    # Where Whittle's likelihood cannot see the noise, there may yet be plenty.
+    excess = max(point[1::2]) - _MODEST_RATIO
+    noisier = [value - index % 2 * excess for index, value in enumerate(point)]
+    return [own.off_plateaus(point), own.off_plateaus(noisier)] if excess > 1 else [own.off_plateaus(point)]

@@ -14,6 +14,13 @@ from gpenergyd.gp.terms import Terms
 
 _MOST_RATIO = math.log(1e4)  # of a scale to the noise, or the reverse
 _SHORTEST, _LONGEST = 0.1, 100.0  # lengths, in spacings and in spans
+_STARTING_RATIOS = (math.log(0.2), math.log(300))
+_GUESSES = (
+    (0.0, 0.0),
+    (0.25, 0.5),
+    (0.5, 0.0),
+    (0.75, 0.5),
+)  # shares of the range of ln length, and ln ratios
 
 
 class Search(NamedTuple):
@@ -27,17 +34,23 @@ class Search(NamedTuple):
         """The terms as they came."""
         return [math.log(max(value, 1e-300)) for _, *values in self.terms for value in values]
 
-    def guesses(self) -> list[list[float]]:
-        """Points that suit the times, whatever was given: lengths spread between the spacing and the span."""
-        count, low, high = len(self.terms), math.log(self.spacing), math.log(self.span / 2)
+    def off_plateaus(self, point: list[float]) -> list[float]:
+        """The nearest point with a slope to follow. Where all is noise, or nothing is, there is none."""
+        ranges = [(math.log(self.spacing / 2), math.log(self.span)), _STARTING_RATIOS] * len(self.terms)
+        return [min(max(value, low), high) for value, (low, high) in zip(point, ranges, strict=True)]
+
+    def starts(self) -> list[list[float]]:
+        """The given point, and others that suit the times: lengths spread between the spacing and the span."""
+        count, low, high = len(self.terms), math.log(self.spacing), math.log(self.span)
         by_length = sorted(range(count), key=lambda index: self.terms[index][1])
         ranks = [by_length.index(index) for index in range(count)]
         orders = [ranks, [count - 1 - rank for rank in ranks]] if count > 1 else [ranks]
-        return [
-            [value for rank in order for value in (low + (high - low) * (rank + offset) / count, 1.0)]
+        guesses = [
+            [value for rank in order for value in (low + (high - low) * (rank + offset) / count, ratio)]
             for order in orders
-            for offset in (0.2, 0.5, 0.8)
+            for offset, ratio in _GUESSES
         ]
+        return [self.off_plateaus(self.given()), *guesses]
 
     def run(
         self,
@@ -48,7 +61,7 @@ class Search(NamedTuple):
         descents: int,
         max_iter: int,
     ) -> tuple[list[float], float]:
-        """The best point and its noise. The first arguments are the likelihood, as `_native.maximize` has it."""
+        """The best point and its noise. The first three arguments are the likelihood's data."""
         lower = [math.log(_SHORTEST * self.spacing), -_MOST_RATIO] * len(self.terms)
         upper = [math.log(_LONGEST * self.span), _MOST_RATIO] * len(self.terms)
         points = np.array(starts)

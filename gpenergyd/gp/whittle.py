@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -21,7 +22,7 @@ class Spectrum(NamedTuple):
     """All that the likelihood needs to know of a series, on a grid of n cells `step` apart."""
 
     overlap: Array
-    """The window's autocorrelation at lags 0 to n − 1. The window is the taper, and zero where data is missing."""
+    """The window's autocorrelation at lags 0 to n − 1. The window is the taper, with zeros in the gaps."""
     power: Array
     """The periodogram at frequencies 0 to n/2."""
     step: float
@@ -42,7 +43,7 @@ def learn(
     if spectrum is None:
         return kernel, noise
     search = Search(terms, 1.0, rows.shape[1])
-    starts = [search.given()] if warm else [search.given(), *search.guesses()]
+    starts = [search.given()] if warm else search.starts()
     point, noise = search.run(*spectrum, starts, len(terms) + 1, max_iter)
     return kernel_at(kernel, point, noise), noise
 
@@ -88,16 +89,24 @@ def _on_grid(cells: NDArray[np.intp], values: Array, count: int, step: float) ->
 
 def _off_grid(places: Array, values: Array, step: float) -> Spectrum:
     """The window's own transform, taken back to lags, spreads each pair of times over the nearest lags."""
-    import finufft  # Too large for the daemon, whose samples are on a grid.
-
     count = 1 << (len(places) - 1).bit_length()
     window = _taper(places, len(places))
     signals = np.array([window, window * values], dtype=np.complex128)
     # The transform's modes are centred on zero. Turning each point shifts them to 0 .. count.
     angles = places * (np.pi / count)
     signals *= np.exp(0.5j * count * angles)
-    window_power, power = _power(finufft.nufft1d1(angles, signals, count + 1, eps=1e-5, nthreads=1))
+    plan = _plan(count + 1, threading.get_ident())
+    plan.setpts(angles)
+    window_power, power = _power(plan.execute(signals))
     return _spectrum(window_power, np.ascontiguousarray(power[::2]), float(window @ window), step)
+
+
+@lru_cache(maxsize=16)
+def _plan(modes: int, thread: int) -> Any:
+    """Planning costs more than the transform does. A plan holds its points, so each thread has its own."""
+    import finufft  # Too large for the daemon, whose samples are on a grid.
+
+    return finufft.Plan(1, (modes,), n_trans=2, eps=1e-5, nthreads=1, upsampfac=2.0)
 
 
 def _spectrum(window_power: Array, power: Array, energy: float, step: float) -> Spectrum:
