@@ -8,7 +8,7 @@ from gpenergyd.host.cpusets import Home
 from gpenergyd.host.procfs import CLOCK_TICKS, GONE, Procfs, Stat
 from gpenergyd.model.cpus import NO_CPUS, CpuSet
 
-RUNNING_SHARE = 0.0005
+RUNNING_SHARE = 0.001
 """Below this share of a CPU a process is idle: re-pinning would save nothing, and it may be a launcher."""
 MIN_AGE_SECONDS = 3.0
 IDLE_AFTER_SECONDS = 15.0
