@@ -78,6 +78,9 @@ def _in_time_order(seconds: NDArray[np.float64], table: Table) -> NDArray[np.int
 def parse_csv_trace(text: str) -> Trace:
     table = parse_table(text)
     times, used = find_times(table)
+    for name, cells in table.text.items():
+        if cpu_number(name) is not None:
+            raise FormatError(f"column {quoted(name)}: {quoted(cells[0])} is not a number", table.lines[0])
     columns = [i for i, name in enumerate(table.names) if name not in used]
     if not columns:
         raise FormatError("there are times, but no column of values", table.lines[0])
@@ -94,5 +97,5 @@ def parse_csv_trace(text: str) -> Trace:
         dates=times.dates,
         cpus=len(numbers) or None,
         lines=np.array(table.lines)[rows],
-        notes=(*times.notes, *left_out),
+        notes=(*table.notes, *times.notes, *left_out),
     )

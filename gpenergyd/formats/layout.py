@@ -5,9 +5,10 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain, compress
 
 from gpenergyd.formats.files import FormatError, NoTableError, check_size, quoted
-from gpenergyd.formats.numbers import decimal_mark, is_missing, is_number
+from gpenergyd.formats.numbers import decimal_mark, is_missing, is_number, may_be_thousands
 
 MAX_LINES = 10_000_000
 MAX_COLUMNS = 10_000
@@ -22,6 +23,8 @@ _DATE_OR_CLOCK = re.compile(
 _UNIT = re.compile(
     r"|-|[(\[].*[)\]]|%|percent|pct|[mµun]?s|secs?|seconds|utc|k?w|watts|°.*|deg.*", re.IGNORECASE
 )
+_SPOILT_NUMBER = re.compile(r"\d[.,]\d|\s\d+$|^#|^[+-]?inf(?:inity)?$", re.IGNORECASE)
+_OPEN_QUOTE = re.compile(r'(?:^|[,;\t])"(?:[^"]|"")*$')
 _TOTAL = re.compile(r'[\s,;"]*(?:grand )?(?:totals?|sum|summe|gesamt|average|avg|mean)\b', re.IGNORECASE)
 
 
@@ -36,6 +39,7 @@ class Layout:
     """The lines that hold data."""
     lines: list[int]
     """Their numbers in the file, from 1."""
+    notes: tuple[str, ...]
 
 
 def split(line: str, separator: str, number: int | None = None) -> list[str]:
@@ -91,20 +95,31 @@ def _header(head: Sequence[Sequence[str]]) -> tuple[int | None, int]:
 
     first = next((i for i, row in enumerate(head) if is_data(row)), len(head))
     wordy = [i for i in range(first) if all(_is_word(cell) or is_missing(cell) for cell in head[i])]
-    if not wordy:
+    units = [i for i in wordy if all(_UNIT.fullmatch(cell.strip()) for cell in head[i])]
+    worded = [i for i in wordy if any(map(_is_word, head[i]))]
+    if not worded:
         # Columns may be named by number, as in time,0,1,2.
-        return (first - 1, first) if first else (None, 0)
-    named = [i for i in wordy if not all(_UNIT.fullmatch(cell.strip()) for cell in head[i])] or wordy
-    header = max(reversed(named), key=lambda i: sum(bool(cell.strip()) for cell in head[i]))
-    units = header + 1 in wordy and header + 1 not in named
-    return header, header + 1 + units
+        return (first - 1, first) if first and first - 1 not in wordy else (None, 0)
+    named = [i for i in worded if i not in units and not all(map(_SPOILT_NUMBER.search, head[i]))]
+    header = max(reversed(named or worded[:1]), key=lambda i: sum(bool(cell.strip()) for cell in head[i]))
+    return header, header + 1 + (header + 1 in units)
+
+
+def _lines(text: str) -> list[str]:
+    """A quoted cell may hold line breaks. Its row is joined up, and empty lines keep the numbering."""
+    if text.count("\n") > MAX_LINES:
+        raise FormatError(f"more than the limit of {MAX_LINES:,} lines")
+    lines = text.split("\n")
+    unbalanced = [i for i, line in enumerate(lines) if line.count('"') % 2] if '"' in text else []
+    for start, end in zip(unbalanced[::2], unbalanced[1::2], strict=False):
+        if _OPEN_QUOTE.search(lines[start]):
+            lines[start : end + 1] = [" ".join(lines[start : end + 1]), *[""] * (end - start)]
+    return lines
 
 
 def find_layout(text: str) -> Layout:
     """Look past titles, comments, units, empty rows, repeated headers and a closing row of totals."""
-    if text.count("\n") > MAX_LINES:
-        raise FormatError(f"more than the limit of {MAX_LINES:,} lines")
-    every = text.split("\n")
+    every = _lines(text)
     lines = [n for n, line in enumerate(every, 1) if line[:1].isalnum() or not _NO_CONTENT.match(line)]
     if lines and _SEPARATOR_HINT.fullmatch(every[lines[0] - 1]):
         del lines[0]
@@ -124,5 +139,8 @@ def find_layout(text: str) -> Layout:
     columns = _columns(_sample(rows, separator), len(names))
     # A few numbers make a column numeric, so that stray words in it are reported and not dropped with it.
     numeric = [5 * sum(map(is_number, cells)) >= len(cells) for cells in columns]
-    numbers = (cell for cells, keep in zip(columns, numeric, strict=True) if keep for cell in cells)
-    return Layout(separator, decimal_mark(numbers, separator), names, numeric, rows, lines)
+    numbers = list(chain.from_iterable(compress(columns, numeric)))
+    mark = decimal_mark(numbers, separator)
+    doubt = separator == ";" and mark == "." and may_be_thousands(numbers)
+    notes = ("points, as in 1.234, are read as decimal points and not as thousands",) if doubt else ()
+    return Layout(separator, mark, names, numeric, rows, lines, notes)

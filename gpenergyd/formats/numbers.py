@@ -22,7 +22,9 @@ _TO_PLAIN = {".": str.maketrans("", "", ", '’"), ",": str.maketrans(",", ".", 
 
 
 def _tidy(cell: str) -> str:
-    return unicodedata.normalize("NFKC", cell).replace("−", "-").strip().removesuffix("%").rstrip()
+    cell = unicodedata.normalize("NFKC", cell).replace("−", "-").strip().removesuffix("%").rstrip()
+    # Accountants' negatives: (12.5) and 12.5-
+    return "-" + cell[:-1].removeprefix("(") if cell.endswith("-") or cell[:1] + cell[-1:] == "()" else cell
 
 
 def _readings(cell: str) -> dict[str, float]:
@@ -43,10 +45,16 @@ def is_number(cell: str) -> bool:
     return bool(_WITH_MARK["."].fullmatch(cell) or _readings(cell))
 
 
+def may_be_thousands(cells: Iterable[str]) -> bool:
+    """Every point in these cells might also group thousands, as in 12.794."""
+    pointed = [cell for cell in cells if "." in cell]
+    return bool(pointed) and all(len(_readings(cell)) > 1 for cell in pointed)
+
+
 def decimal_mark(cells: Iterable[str], separator: str) -> str | None:
     """The mark that these cells use, or None if they leave it open, as "1,234" alone does."""
     marked = [cell for cell in cells if "," in cell or "." in cell]
-    if not any("," in cell for cell in marked):
+    if not any("," in cell or cell.count(".") > 1 for cell in marked):
         return "."
     proven = {next(iter(marks)) for marks in map(_readings, marked) if len(marks) == 1}
     if len(proven) == 1:

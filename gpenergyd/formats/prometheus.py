@@ -68,7 +68,9 @@ def _on_one_grid(series: Sequence[_Series]) -> tuple[Floats, Floats]:
 
 def _counts_seconds(series: Sequence[_Series], values: Floats) -> bool:
     """An aggregation drops the metric's name, but a counter still shows by being large and not falling."""
-    name = series[0].metric.get("__name__", "")
+    name, *others = sorted({one.metric.get("__name__", "") for one in series})
+    if others:
+        raise FormatError(f"holds both {quoted(name)} and {quoted(others[0])}; query one metric")
     if name.endswith("_total") and name not in _COUNTERS:
         raise FormatError(f"{quoted(name)} is a counter; query its rate()")
     by_cpu = not name and bool({"cpu", "mode"} & series[0].metric.keys())
@@ -115,8 +117,9 @@ def _as_given(series: Sequence[_Series], values: Floats) -> tuple[dict[Labels, F
     name = series[0].metric.get("__name__", "cpu")
     shares = "cpu" in name and not (values > _FULL_SHARE).any()
     labels = (tuple(sorted(one.metric.items())) for one in series)
-    note = "no value is much above 1, so they are taken as busy shares, not percent"
-    return dict(zip(labels, values.T * (100 if shares else 1), strict=True)), (note,) if shares else ()
+    unit = "busy shares from 0 to 1" if shares else "percent"
+    notes = (f"the query does not tell its unit, so values are taken as {unit}",) if "cpu" in name else ()
+    return dict(zip(labels, values.T * (100 if shares else 1), strict=True)), notes
 
 
 def _names(keys: Sequence[Labels]) -> list[str]:

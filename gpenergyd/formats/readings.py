@@ -31,13 +31,10 @@ def busy_percent(idle: float, iowait: float, others: Iterable[float]) -> float:
     return 100 - idle - iowait if idle or iowait or any(others) else np.nan
 
 
-def _without_cut_end(values: NDArray[np.float64]) -> NDArray[np.float64]:
+def _is_cut_short(samples: NDArray[np.intp], cpus: NDArray[np.intp]) -> bool:
     """A log that stops among the CPUs of its last sample would seem to end with a fall in load."""
-    if len(values) > 1:
-        before, last = (np.flatnonzero(~np.isnan(row)) for row in values[-2:])
-        if len(last) < len(before) and np.array_equal(last, before[: len(last)]):
-            return values[:-1]
-    return values
+    before, last = (cpus[samples == sample] for sample in (samples[-1] - 1, samples[-1]))
+    return len(last) < len(before) and np.array_equal(last, before[: len(last)])
 
 
 def gather(
@@ -48,6 +45,7 @@ def gather(
     count: int | None,
 ) -> Trace:
     """Reading i is `busy[i]` percent on `cpus[i]` at `times[samples[i]]`. The machine has `count` CPUs."""
+    cut = _is_cut_short(samples, cpus)
     if (cpus != ALL).any():
         samples, busy, cpus = samples[cpus != ALL], busy[cpus != ALL], cpus[cpus != ALL]
     known = ~np.isnan(busy)
@@ -57,12 +55,12 @@ def gather(
     check_size(len(times.seconds), len(numbers))
     values = np.full((len(times.seconds), len(numbers)), np.nan)
     values[samples[known], np.searchsorted(numbers, cpus[known])] = np.round(busy[known].clip(0, 100), 6)
-    whole = _without_cut_end(values)
+    whole = values[:-1] if cut else values
     filled = np.flatnonzero(~np.isnan(whole).all(axis=1))
     seconds, first = np.unique(times.seconds[filled], return_index=True)
     per_cpu = numbers[0] != ALL
     remarks = {
-        "the last sample is incomplete and is left out": len(whole) < len(values),
+        "the last sample is incomplete and is left out": cut,
         f"samples that repeat an earlier time are left out: {len(filled) - len(first)}": len(first)
         < len(filled),
         f"only {len(numbers)} of the machine's {count} CPUs are listed": per_cpu

@@ -26,7 +26,7 @@ _HEADING_WORD = re.compile("timestamp|Timestamp|TIMESTAMP")
 _HEADING = re.compile(
     r"^(?=.*\binterval\b)(?=.*\btimestamp\b)(?=.*\bhostname\b)", re.IGNORECASE | re.MULTILINE
 )
-_EVENT = re.compile(r"^.*(?:LINUX-RESTART|[;,\t\"]COM ).*", re.MULTILINE)
+_EVENT = re.compile(r"^.*(?:LINUX-RESTART|[;,\t\" ]COM ).*", re.MULTILINE)
 
 
 @dataclass(frozen=True)

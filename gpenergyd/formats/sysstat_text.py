@@ -13,7 +13,7 @@ from gpenergyd.model.trace import Trace
 # Around the clock may stand AM or PM and a time zone, such as CET or +03, each a single space apart.
 _WORD = r"(?!all\b|CPU\b)(?:[+-]\d++|[^\s\d]++)"
 _STAMP = rf"(?>(?:{_WORD} ){{0,2}}){CLOCK}[^\s\d]*+(?>(?: {_WORD}(?!\S)){{0,2}})"
-_ROW = r"[ \t]++(?:all|\d++)(?![.,]\d)[^\n]*+(?:\n|\Z)"
+_ROW = r"[ \t]++(?:all|\d++)[ \t]++\d[^\n]*+(?:\n|\Z)"
 _ROWS_OF_ONE_TIME = rf"(?P<rows>{_ROW}(?>(?:[ \t]*+(?P=stamp){_ROW})*))"
 _BANNER = (
     r"Linux \S+ \((?P<host>[^)\n]*)\)[ \t]+(?P<date>[^\t\n]+?)[ \t]*"

@@ -34,6 +34,8 @@ class Table:
     text: Mapping[str, list[str]]
     """The other columns, such as remarks and dates."""
     has_header: bool
+    notes: tuple[str, ...] = ()
+    """What was assumed in reading. Commands show these to the user."""
 
 
 def _read_plain(rows: list[str], layout: Layout) -> Block:
@@ -117,6 +119,7 @@ def parse_table(text: str) -> Table:
         layout.lines,
         {name: [cell for _, columns in blocks for cell in columns[i]] for i, name in enumerate(others)},
         has_header,
+        layout.notes,
     )
 
 

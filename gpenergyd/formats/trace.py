@@ -27,9 +27,9 @@ def _parse_json(text: str) -> Trace:
 
 def parse_trace(text: str) -> Trace:
     """As `read_trace`, from text. Raises FormatError."""
-    if _JSON.match(text):
-        return _parse_json(text)
     head = head_of(text)
+    if _JSON.match(text) or '"sysstat":' in head or '"resultType":' in head:
+        return _parse_json(text)
     if is_sadf(head):
         return parse_sadf(text)
     if is_sysstat_text(head):

@@ -1,0 +1,124 @@
+import json
+import re
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from numpy.testing import assert_allclose
+
+from gpenergyd.cli import replay as command
+from gpenergyd.model.errors import InputError
+
+PERCENT = np.random.default_rng(1).uniform(5, 25, (120, 4)).round(2)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def save(names, values):
+    table = np.column_stack([np.arange(len(values)), values])
+    np.savetxt("trace.csv", table, "%g", ",", header=f"time,{names}", comments="")
+
+
+def replay(*arguments):
+    return CliRunner().invoke(command.replay, ["trace.csv", *arguments], catch_exceptions=False)
+
+
+def steps(*arguments):
+    replay("--steps", "steps.csv", *arguments)
+    return np.genfromtxt("steps.csv", delimiter=",", names=True)
+
+
+def test_steps_have_a_row_for_each_row_of_the_trace():
+    save("cpu0,cpu1,cpu2,cpu3", PERCENT)
+    rows = steps()
+    assert rows.dtype.names == ("time", "demand", "forecast", "forecast_sd", "active")
+    assert rows["time"].tolist() == list(range(120))
+    assert_allclose(rows["demand"], PERCENT.sum(axis=1) / 100)
+    assert rows["active"][0] == 4 > rows["active"][-1]
+
+
+def test_text_json_and_page_show_the_same_scores_with_the_caveat(folder):
+    save("cpu0,cpu1,cpu2,cpu3", PERCENT)
+    result = json.loads(replay("--json").stdout)
+    text = " ".join(replay("--report", "page.html").stdout.split())
+    page = (folder / "page.html").read_text()
+    assert {"gpenergyd", "all on", "intel-lpmd", "scx_lavd", "threshold", "oracle"} < result["rules"].keys()
+    for rule, scores in result["rules"].items():
+        shown = [f"{scores[name]:.1%}" for name in ("parked", "waste", "blocking")]
+        assert " ".join([rule, *shown]) in text
+        assert re.search(f"{rule}<small>.*?" + ".*?".join(f">{share}" for share in shown), page)
+    assert all("every 10 ms" in output for output in (result["caveat"], text, page))
+
+
+def test_settings_reach_the_controller(folder):
+    save("cpu", PERCENT[:, 0])
+    (folder / "my.toml").write_text("[migrator]\nmin_active = 14\n")
+    assert steps("--cpus", "16", "--config", "my.toml")["active"].min() == 14
+    assert steps("--cpus", "16", "--set", "migrator.min_active=13")["active"].min() == 13
+
+
+@pytest.mark.parametrize(
+    ("names", "values", "arguments", "demand"),
+    [
+        ("cpu", [10, 105], "--cpus 8", [0.8, 8]),
+        ("web,db", [[10, 20], [30, 40]], "--series DB --cpus 10", [2, 4]),
+        ("left,right", [[10, 20], [30, 40]], "--cpus 2", [0.3, 0.7]),
+        ("cpu0,cpu1,memory", [[10, 20, 900], [30, np.nan, 900]], "", [0.3, 0.3]),
+        ("requests", [500, 1000], "--cpus 10 --peak 70", [3.5, 7]),
+        ("share", [0.1, 0.5], "--cpus 10 --scale 100", [1, 5]),
+    ],
+)
+def test_columns_become_demand_in_cpus(names, values, arguments, demand):
+    save(names, values)
+    assert_allclose(steps(*arguments.split())["demand"], demand)
+
+
+def test_a_cpu_that_was_never_online_does_not_count_as_parked():
+    save("cpu0,cpu1,cpu2", [[10, np.nan, 20]] * 3)
+    result = replay("--json")
+    assert json.loads(result.stdout)["cpus"] == 2
+    assert "'cpu1'" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("names", "values", "arguments", "message"),
+    [
+        ("cpu", [1, 2], "", "with --cpus N"),
+        ("web,db", [[1, 2]], "--cpus 8", "--series NAME"),
+        ("web,db", [[1, 2]], "--series mail", "there are 'web', 'db'"),
+        ("cpu0,cpu1", [[1, 2]], "--cpus 8", "--cpus 8 does not fit"),
+        ("load", [50, 338], "--cpus 8", "line 3: 'load' is 338, .*--peak"),
+        ("load", [-50, 5], "--cpus 8", "line 2: 'load' is -50"),
+        ("requests", [3, 15], "--cpus 8", "counts, not percent"),
+        ("cpu", [np.nan, np.nan], "--cpus 8", "no values"),
+        ("cpu", [1, 2], "--cpus 8 --peak 70 --scale 2", "not both"),
+        ("cpu", [1, 2], "--cpus 8 --report trace.csv", "choose another name"),
+    ],
+)
+def test_a_refused_run_says_what_would_help_and_keeps_earlier_output(
+    folder, names, values, arguments, message
+):
+    save(names, values)
+    (folder / "steps.csv").write_text("earlier")
+    with pytest.raises(InputError, match=message):
+        steps(*arguments.split())
+    assert (folder / "steps.csv").read_text() == "earlier"
+
+
+def test_one_row_is_enough_for_every_output(folder):
+    save("cpu0,cpu1", [[10, 20]])
+    assert "too short to judge" in " ".join(replay("--report", "page.html").stdout.split())
+    assert "nan" not in (folder / "page.html").read_text().split("</style>")[1]
+    assert steps()["demand"] == 0.3
+
+
+def test_progress_goes_to_standard_error_and_leaves_json_whole(monkeypatch):
+    monkeypatch.setattr(command, "_QUIET_SECONDS", 0)
+    save("cpu", np.tile(PERCENT[:, 0], 10))
+    result = replay("--cpus", "2", "--json")
+    assert "of 1,200 rows" in result.stderr
+    assert json.loads(result.stdout)["rows"] == 1200

@@ -1,0 +1,66 @@
+import json
+
+import pytest
+from numpy.testing import assert_allclose
+
+from gpenergyd.formats.trace import read_trace
+from gpenergyd.model.errors import InputError
+
+COUNTER = {"__name__": "node_cpu_seconds_total", "cpu": "0"}
+
+
+def answer(*series):
+    result = [
+        {"metric": labels, "values": [[10 * i, str(value)] for i, value in enumerate(values)]}
+        for labels, values in series
+    ]
+    return json.dumps({"status": "success", "data": {"resultType": "matrix", "result": result}})
+
+
+@pytest.mark.parametrize(
+    ("name", "names", "cpus", "percent"),
+    [
+        ("counters", ("cpu0", "cpu1"), 2, [[25, 50]] * 3),
+        ("fleet-rates", ("db:9100", "web:9100"), 2, [[15, 37.5]] * 4),
+        ("percent", ("db:9100", "web:9100"), None, [[20, 42.5]] * 4),
+    ],
+)
+def test_a_real_servers_answers_read_right(samples, name, names, cpus, percent):
+    trace = read_trace(samples / f"prometheus-{name}.json")
+    assert (trace.names, trace.cpus, trace.times[-1]) == (names, cpus, 1798761900)
+    assert_allclose(trace.values, percent)
+
+
+@pytest.mark.parametrize(
+    ("series", "times", "percent"),
+    [
+        ([({**COUNTER, "mode": "idle"}, [500, 507, 2, 11])], [10, 30], [30, 10]),
+        ([({"cpu": "0", "mode": "idle"}, [500, 507, 516])], [10, 20], [30, 10]),
+        ([({"cpu": "0", "mode": "idle"}, [0.7, "NaN", 0.9])], [0, 20], [30, 10]),
+        ([({"cpu": "0"}, [0.3, 0.1])], [0, 10], [30, 10]),
+        ([({"mode": "idle"}, [7]), ({"mode": "user"}, [2]), ({"mode": "system"}, [1])], [0], [30]),
+    ],
+    ids=["a reboot", "counters without a name", "idle rates", "busy shares", "modes summed over CPUs"],
+)
+def test_usual_queries_give_busy_percent(saved, series, times, percent):
+    trace = read_trace(saved(answer(*series)))
+    assert trace.times.tolist() == times
+    assert_allclose(trace.values[:, 0], percent)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (answer(), "matched nothing"),
+        (answer(({"cpu": "0", "mode": "idle"}, [70, 60])), "meaning is unclear"),
+        (answer(({**COUNTER, "mode": "idle"}, [500, 500, 520, 520])), "meaning is unclear"),
+        (answer(({"cpu": "0", "mode": "user"}, [0.5])), "mode user alone"),
+        (answer(({"__name__": "http_requests_total"}, [1, 2])), "query its rate"),
+        (answer((COUNTER, [1, 2]), ({"__name__": "up"}, [1, 1])), "query one metric"),
+        (answer().replace("matrix", "vector"), "query_range"),
+        ('{"status": "error", "errorType": "bad_data", "error": "parse error"}', "failed: 'parse error'"),
+    ],
+)
+def test_an_answer_that_tells_no_utilization_is_refused(saved, text, message):
+    with pytest.raises(InputError, match=message):
+        read_trace(saved(text))
