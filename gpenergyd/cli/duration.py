@@ -8,16 +8,13 @@ _SECONDS = {"ms": 0.001, "": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600,
 _PART = r"([0-9]{1,9}(?:\.[0-9]+)?) ?(ms|sec|min|[smhdw]|$) ?"
 
 
-class _Duration(click.ParamType):
-    name = "duration"
-
-    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        text = str(value).strip()
-        seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART, text))
-        if not (re.fullmatch(f"(?:{_PART})+", text) and seconds > 0):
-            self.fail(f"{text!r} is not a length of time such as 90s, 30m, 1h30m or 2d", param, ctx)
-        return seconds
+def duration(value: object) -> float:
+    text = str(value).strip()
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART, text))
+    if not (re.fullmatch(f"(?:{_PART})+", text) and seconds > 0):
+        raise click.BadParameter(f"{text!r} is not a length of time such as 90s, 30m, 1h30m or 2d")
+    return seconds
 
 
-DURATION = _Duration()
+DURATION = click.types.FuncParamType(duration)
 """Gives seconds, above 0."""

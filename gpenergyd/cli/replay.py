@@ -170,7 +170,9 @@ def replay(
     power_map = load_power_map(power, load.utilization.shape[1]) if power else None
     with _progress(len(trace.times)) as progress:
         result = run.replay(load.utilization, trace.times, config, progress)
-    energy = power_map.estimate(result.times, result.demand, result.active) if power_map else None
+    energy = (
+        power_map.estimate(result.times, result.demand, result.active.astype(float)) if power_map else None
+    )
     energy_lines = describe_energy(energy) if energy else []
     if steps:
         _write_steps(steps, result)

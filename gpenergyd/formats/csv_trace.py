@@ -93,7 +93,7 @@ def parse_csv_trace(text: str) -> Trace:
     return Trace(
         times.seconds[rows],
         tuple(table.names[i] for i in columns),
-        table.values[np.ix_(rows, columns)],
+        table.values[np.ix_(rows, np.array(columns))],
         dates=times.dates,
         cpus=len(numbers) or None,
         lines=np.array(table.lines)[rows],

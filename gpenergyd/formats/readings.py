@@ -34,7 +34,7 @@ def busy_percent(idle: float, iowait: float, others: Iterable[float]) -> float:
 def _is_cut_short(samples: NDArray[np.intp], cpus: NDArray[np.intp]) -> bool:
     """A log that stops among the CPUs of its last sample would seem to end with a fall in load."""
     before, last = (cpus[samples == sample] for sample in (samples[-1] - 1, samples[-1]))
-    return len(last) < len(before) and np.array_equal(last, before[: len(last)])
+    return np.array_equal(last, before[: len(last)]) and not np.isin(before, last).all()
 
 
 def gather(

@@ -135,7 +135,7 @@ def parse_turbostat(text: str) -> TurbostatLog:
     times = Times(np.array([interval.time for interval in intervals], float), dates=True)
     if np.isnan(times.seconds).any():
         note = f"the log has no times, so turbostat's default of {DEFAULT_INTERVAL:g} s a sample is assumed"
-        times = Times(DEFAULT_INTERVAL * np.arange(len(intervals)), dates=False, notes=(note,))
+        times = Times(DEFAULT_INTERVAL * np.arange(len(intervals), dtype=float), dates=False, notes=(note,))
     readings = Readings()
     for interval in intervals:
         readings.begin_sample()
