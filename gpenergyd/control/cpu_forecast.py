@@ -9,6 +9,8 @@ from gpenergyd.control.window import Window
 _REACH = 32
 _LEARN_FROM = 128
 """Ticks."""
+_POOL = 64
+"""The most CPUs to learn from, so that a refit costs no more on a larger machine."""
 _VARIANCE_MEMORY = 20
 """Ticks."""
 _MIN_VARIANCE = 0.002**2
@@ -30,14 +32,15 @@ class CpuForecast:
         seen, in_use = self._seen, utilization == utilization
         seen.push(utilization)
         if self._process.refits.due():
-            self._process.refit(seen.latest(seen.count).T)
+            pool = np.flatnonzero(in_use)
+            self._process.refit(seen.latest(seen.count).T[pool[:: 1 + len(pool) // _POOL]])
         # The kernel spreads work, so a CPU that returns starts from the history of the average one in use.
         known = utilization[in_use]
         filled = np.where(in_use, utilization, known.sum() / max(1, len(known)))
         self._filled.push(filled)
-        squares = (filled - self._expected) ** 2
+        squares = (filled - self._expected) ** 2 + _MIN_VARIANCE
         self._variance += (squares - self._variance) / min(seen.count, _VARIANCE_MEMORY)
         self._expected = np.minimum(
             np.maximum(self._process.weights.dot(self._filled.latest(_REACH)), 0.0), 1.0
         )
-        self.mean, self.sd = self._expected * in_use, np.sqrt(self._variance + _MIN_VARIANCE)
+        self.mean, self.sd = self._expected * in_use, np.sqrt(self._variance)

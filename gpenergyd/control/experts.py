@@ -29,8 +29,10 @@ _FIXED: tuple[tuple[Kernel, float], ...] = (
     (_LEVEL + Matern(1.5, 1.5, 0.12), 0.001),  # Swings.
     (Matern(1.5, 30.0, 1.0) + Matern(0.5, 30.0, 0.14), 0.05),  # Ramps.
 )
-LAST_VALUE, RECENT_MEAN, _SLOW_MEAN, _LEARNED = 0, 2, 3, len(_FIXED)
-_CYCLES = ((0.02, _SLOW_MEAN), (0.125, _SLOW_MEAN), (0.125, 1))
+"""Kernels and their noise."""
+LAST_VALUE, _QUICK_MEAN, RECENT_MEAN, _SLOW_MEAN = range(4)
+_LEARNED = len(_FIXED)
+_CYCLES = ((0.02, _SLOW_MEAN), (0.125, _SLOW_MEAN), (0.125, _QUICK_MEAN))
 """For each periodic expert: the noise from cycle to cycle, and the expert that forecasts what is left."""
 PERIODIC = slice(_LEARNED + 1, None)
 COUNT = _LEARNED + 1 + len(_CYCLES)
@@ -85,7 +87,7 @@ class Experts:
             self._recent[_LEARNED:] = self._learned.weights
         if self._period_refits.due():
             self._refit_period()
-        means = self._recent.dot(history.latest(_REACH))
+        means: NDArray[np.float64] = self._recent.dot(history.latest(_REACH))
         if self.period:
             means[PERIODIC] = self._periodic.dot(history.latest(HISTORY))
         return means

@@ -20,7 +20,7 @@ _SETTLED = 0.05
 def weights_for(kernel: Kernel, noise: float, count: int) -> NDArray[np.float64]:
     """The GP's one-step weights, oldest first, about the mean of the `count` values. They sum to 1."""
     weights, _ = cg.forecast_weights(kernel, noise, count)
-    return weights + (1 - weights.sum()) / count
+    return weights + (1 - float(weights.sum())) / count
 
 
 class Refits:

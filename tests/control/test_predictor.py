@@ -1,0 +1,156 @@
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from gpenergyd.control.demand_forecast import DemandForecast
+from gpenergyd.control.experts import find_period
+from gpenergyd.control.learning import LearnedProcess, Refits
+from gpenergyd.control.predictor import Predictor
+from gpenergyd.control.saturation import HiddenDemand
+from gpenergyd.control.window import Window
+
+
+def forecasts(demands, cpus=32):
+    forecast, steps = DemandForecast(cpus), []
+    for demand in demands.tolist():
+        steps.append((forecast.mean, forecast.sd))
+        forecast.update(demand, saturated=False)
+    return np.array(steps).T
+
+
+def error_against_last_value(demands, start=64):
+    misses = (demands - forecasts(demands)[0])[start:]
+    return np.linalg.norm(misses) / np.linalg.norm(np.diff(demands)[start - 1 :])
+
+
+def noise(sd, size=800):
+    return np.random.default_rng(1).normal(0, sd, size)
+
+
+def test_noise_is_averaged_away():
+    assert error_against_last_value(10 + noise(1)) < 0.74  # The best possible is 1/√2.
+
+
+def test_random_walk_is_followed():
+    assert error_against_last_value(16 + noise(0.1).cumsum()) < 1.02
+
+
+def test_level_shift_after_long_noise_is_followed_at_once():
+    demands = np.where(np.arange(800) < 700, 2.0, 20.0) + noise(0.05)
+    mean, _ = forecasts(demands)
+    assert mean[701] > 17
+    assert mean[703:] == pytest.approx(20, abs=0.5)
+
+
+def test_periodic_job_is_foreseen():
+    demands = np.where(np.arange(800) % 30 == 0, 20.0, 2.0) + noise(0.1)
+    assert error_against_last_value(demands, start=400) < 0.1
+
+
+def test_noise_has_no_period():
+    assert find_period(noise(1), 0) == 0
+
+
+@pytest.mark.parametrize("errors", [noise(1, 2000), np.random.default_rng(2).standard_t(2, 2000) / 3])
+def test_band_covers_95_percent_whatever_the_tails(errors):
+    demands = (10 + errors).clip(0, 32)
+    mean, sd = forecasts(demands)
+    assert np.mean(np.abs(demands - mean) <= 1.96 * sd) == pytest.approx(0.95, abs=0.01)
+
+
+def test_saturation_is_taken_for_what_history_showed_above_it():
+    hidden = HiddenDemand()
+    for demand in [20.0] * 50 + [1.0] * 50:
+        assert hidden.estimate(demand, False, 32) == demand
+    assert hidden.estimate(3.0, True, 32) == pytest.approx(20, abs=0.2)
+
+
+def test_first_saturation_is_forecast_above_what_was_served_but_within_the_machine():
+    predictor = Predictor(4)
+    for _ in range(40):
+        predictor.update(0.2, np.full(4, 0.05), False)
+    assert 2.5 < predictor.update(2.0, np.array([1, 1, np.nan, np.nan]), True).demand <= 4
+
+
+def test_each_cpu_has_its_own_mean_and_sd():
+    predictor, random = Predictor(3), np.random.default_rng(3)
+    for _ in range(300):
+        utilization = random.normal([0.2, 0.7, np.nan], [0.01, 0.05, 0])
+        forecast = predictor.update(np.nansum(utilization), utilization, False)
+    assert forecast.utilization == pytest.approx([0.2, 0.7, 0], abs=0.04)
+    assert forecast.utilization_sd[:2] == pytest.approx([0.01, 0.05], rel=0.4)
+
+
+def test_time_parked_does_not_count_as_time_idle():
+    predictor, random = Predictor(2), np.random.default_rng(4)
+    for _ in range(200):
+        predictor.update(0.5, random.normal([0.5, np.nan], 0.05), False)
+    assert predictor.update(1.0, np.array([0.5, 0.5]), False).utilization[1] == pytest.approx(0.5, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    "load",
+    [
+        lambda tick: 0.0,
+        lambda tick: 1.0,
+        lambda tick: np.nan,
+        lambda tick: tick % 2,
+        lambda tick: tick / 600,
+        lambda tick: 0.5 + 1e-15 * (tick % 3),
+        lambda tick: 0.5 + 0.4 * np.sin(tick / 40),
+        lambda tick: np.nan if tick % 7 else 0.3,
+    ],
+)
+def test_degenerate_load_gives_finite_forecasts(load):
+    predictor = Predictor(2)
+    for tick in range(600):
+        forecast = predictor.update(2.0 * load(tick), np.full(2, float(load(tick))), False)
+        assert 0 <= forecast.demand <= 2 and 0 < forecast.demand_sd <= 1
+    assert np.isfinite([forecast.utilization, forecast.utilization_sd]).all()
+
+
+def test_learning_tells_a_walk_from_noise():
+    walk, white = LearnedProcess(32, delay=0), LearnedProcess(32, delay=0)
+    walk.refit(noise(1, (8, 128)).cumsum(axis=1))
+    white.refit(noise(1, (8, 128)))
+    assert walk.weights[-1] > 0.85
+    assert white.weights[-1] < 0.15
+
+
+def test_refits_thin_out_while_nothing_changes():
+    def count(changed):
+        refits = Refits(0)
+        return len([refits.done(changed) for _ in range(20000) if refits.due()])
+
+    assert count(changed=False) < count(changed=True) / 4
+
+
+def test_window_gives_the_latest_values_in_order():
+    window = Window(4)
+    for value in range(1, 11):
+        window.push(value)
+        assert window.latest(3).tolist() == [max(1, value - back) for back in (2, 1, 0)]
+
+
+def test_memory_does_not_grow():
+    predictor, rows = Predictor(8), np.random.default_rng(5).random((1500, 8))
+    for row in rows:
+        predictor.update(row.sum(), row, False)
+    tracemalloc.start()
+    for row in rows:
+        predictor.update(row.sum(), row, False)
+    grown, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert grown < 8 * len(rows)
+
+
+def test_scipy_is_never_imported():
+    script = (
+        "import sys, numpy as np; from gpenergyd.control.predictor import Predictor; p = Predictor(2);"
+        "[p.update(row.sum(), row, False) for row in np.random.default_rng(0).random((100, 2))];"
+        "print({'scipy', 'finufft'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

@@ -1,0 +1,118 @@
+import numpy as np
+import pytest
+
+from gpenergyd.config import Config, load_config
+from gpenergyd.control.queueing import erlang_c, servers_needed
+from gpenergyd.model.errors import InputError
+from gpenergyd.replay.peers import Bui, IntelLpmd, ScxLavd, Threshold
+from gpenergyd.replay.run import replay, total_demand
+from gpenergyd.replay.scores import Judge
+from tools import replay_traces
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def play(demand, cpus, *settings, times=None):
+    utilization = np.broadcast_to(np.asarray(demand, dtype=float)[:, None] / cpus, (len(demand), cpus))
+    times = np.arange(float(len(demand))) if times is None else times
+    return replay(utilization, times, load_config(assignments=settings))
+
+
+def noisy(rows=300):
+    return np.random.default_rng(0).gamma(9, 0.5, rows)
+
+
+@pytest.mark.parametrize(("demand", "cpus"), [(0.05, 2), (0.5, 8), (10.0, 32)])
+def test_starts_whole_and_matches_the_oracle_on_steady_load_within_30_ticks(demand, cpus):
+    active = play([demand] * 60, cpus).active
+    assert active[0] == cpus
+    assert set(active[30:]) == {servers_needed(demand, 0.1)}
+
+
+def test_a_burst_has_every_cpu_by_the_next_tick_and_they_are_parked_again_soon_after():
+    active = play([0.3] * 60 + [8] * 10 + [0.3] * 30, 8).active
+    assert (active[60], active[61], active[-1]) == (2, 8, 2)
+
+
+def test_a_row_is_decided_before_it_is_seen():
+    demand = noisy()
+    changed = np.append(demand[:200], np.full(100, 15.0))
+    first, second = play(demand, 16), play(changed, 16)
+    assert np.array_equal(first.forecast[:201], second.forecast[:201])
+    for one, other in zip(first.outcomes[:-1], second.outcomes[:-1], strict=True):
+        assert np.array_equal(one.active[:201], other.active[:201])
+
+
+def test_demand_beyond_the_active_cpus_is_not_seen():
+    small, large = (play([0.3] * 60 + [spike] + [0.3] * 20, 32) for spike in (5, 30))
+    assert np.array_equal(small.forecast, large.forecast)
+
+
+def test_empty_rows_and_gaps_in_time_change_no_score():
+    holes = np.insert(noisy(), [0, 100, 100, 300], np.nan)
+    result = play(holes, 16, times=np.arange(304.0) ** 2)
+    clean = play(noisy(), 16)
+    assert [outcome.scores for outcome in result.outcomes] == [outcome.scores for outcome in clean.outcomes]
+    assert result.accuracy == clean.accuracy
+
+
+def test_a_missing_cpu_adds_no_demand_and_none_adds_more_than_one():
+    rows = np.array([[0.5, np.nan], [np.nan, np.nan], [1.07, 0.25]])
+    np.testing.assert_array_equal(total_demand(rows), [0.5, np.nan, 1.25])
+
+
+def test_one_row_is_enough_and_none_is_refused():
+    result = play([1.0], 4)
+    assert (result.warm_up, result.active.tolist()) == (0, [4])
+    with pytest.raises(InputError, match="no row with a value"):
+        play([np.nan] * 3, 4)
+
+
+def test_an_idle_machine_blocks_nothing():
+    assert {outcome.scores.blocking for outcome in play([0.0] * 200, 4).outcomes} == {0.0}
+
+
+@pytest.mark.parametrize("max_blocking", [0.01, 0.1, 0.2])
+def test_noisy_load_uses_its_blocking_without_passing_it(max_blocking):
+    blocking = play(noisy(1000), 32, f"max_blocking={max_blocking}").outcomes[0].scores.blocking
+    assert 0.7 * max_blocking < blocking <= 1.05 * max_blocking
+
+
+def test_settings_apply_but_observing_still_shows_what_would_happen():
+    assert play([0.05] * 40, 8, "mode=observe", "min_active=3").active[-1] == 3
+
+
+def test_progress_reaches_the_last_row():
+    done = []
+    replay(np.zeros((1200, 2)), np.arange(1200.0), Config(), done.append)
+    assert done == [1000, 1200]
+
+
+def test_scores_follow_their_definitions():
+    judge = Judge(np.array([9.0, 9.0, 1.0, 3.0]), 8, 0.1)
+    scores = judge.score(np.array([1, 1, 5, 3]))
+    assert judge.oracle.tolist() == [8, 8, 3, 6]
+    assert (scores.parked, scores.waste) == (0.5, 0.125)
+    assert scores.blocking == pytest.approx((erlang_c(5, 1) - erlang_c(8, 1) + 3) / 4)
+
+
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [
+        (IntelLpmd, [16, 4, 4, 16, 16]),
+        (ScxLavd, [16, 2, 3, 10, 16]),
+        (Threshold, [16, 15, 14, 16, 16]),
+        (Bui, [16, 15, 14, 15, 16]),
+    ],
+)
+def test_peer_rules_meet_a_step(rule, expected):
+    assert rule(16).run(np.array([1.0, 1.0, 10.0, 10.0, 10.0])).tolist() == expected
+
+
+def test_targets_hold_on_the_suites_short_traces(data_dir):
+    for load in replay_traces.suite(data_dir):
+        if len(load.times) < 2000:
+            result = replay(load.utilization, load.times, Config())
+            assert result.outcomes[0].scores.blocking <= 0.105, load.name
+            assert result.accuracy.rmse <= 1.1 * result.accuracy.last_value_rmse, load.name
+            assert 0.93 <= result.accuracy.coverage <= 0.97, load.name
