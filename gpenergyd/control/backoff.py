@@ -1,9 +1,9 @@
 """Evidence that overrides the forecast: bursts, run-queue delay, dropped packets, work that will not move."""
 
 import math
-from collections import deque
 
 from gpenergyd.config import Config
+from gpenergyd.control.background import Background
 from gpenergyd.control.caution import Caution
 from gpenergyd.control.demand import Load
 from gpenergyd.control.migrator import Migrator
@@ -11,39 +11,10 @@ from gpenergyd.control.queueing import servers_needed
 from gpenergyd.model.sample import Sample
 
 _NEGLIGIBLE_WAITING = 0.02
-_REVIEW_TICKS = 60
 _TRICKLE = 0.5
 """CPUs of work. Less than this on the parked CPUs still leaves them asleep most of the time."""
 _STRAY_SECONDS = 10.0
 """Longer than it takes the host to find and re-pin a new thread."""
-
-
-class Background:
-    """The waiting that parking does not cause: throttled containers, a busy hypervisor and the like."""
-
-    def __init__(self) -> None:
-        self._whole: deque[float] = deque(maxlen=7)
-        self._since: list[float] = []
-        self.usual = 0.0
-        self.ceiling = 0.0
-        """What it seldom exceeds."""
-
-    def learn(self, waiting: float) -> None:
-        """From a tick with every core active."""
-        self._whole.append(waiting)
-        self._since.clear()
-        ranked = sorted(self._whole)
-        low, self.usual, high = (ranked[len(ranked) * quarter // 4] for quarter in (1, 2, 3))
-        self.ceiling = 1.25 * self.usual + 3 * (high - low)
-
-    def bound(self, waiting: float) -> None:
-        """From a tick with cores parked. Those wait no less, so a background that has ended shows."""
-        self._since.append(waiting)
-        if len(self._since) == _REVIEW_TICKS:
-            if (most := 2 * max(self._since)) < self.ceiling:
-                self._whole.clear()
-                self.usual, self.ceiling = min(self.usual, most), most
-            self._since.clear()
 
 
 class Backoff:
@@ -98,17 +69,17 @@ class Backoff:
             self._queues.forget()
 
     def _watch_queues(self, time: float, waiting: float, load: Load, migrator: Migrator) -> None:
-        self._background.bound(waiting)
+        beyond_doubt = self._background.is_exceeded(waiting)
         # A thread waits for a parked CPU only while every active one is busy.
         ours = min(waiting - self._background.ceiling, load.least * len(migrator.resting_places))
         if load.saturated and ours > _NEGLIGIBLE_WAITING:
             self.burst(time, load.demand, migrator)
-        elif ours > max(_NEGLIGIBLE_WAITING, self._max_blocking * load.on_active):
-            # While w threads share s CPUs, w - s wait for every s that run.
-            threads = len(migrator.active_places) + (waiting - self._background.usual) / load.least
-            servers = (math.ceil(threads) + 1) * max(migrator.worth)
+        elif beyond_doubt and ours > max(_NEGLIGIBLE_WAITING, self._max_blocking * load.on_active):
+            queued = (waiting - self._background.usual) / load.least
+            # A pool wants a core for each of its threads. Mere jostling wants one core more.
+            cores = len(migrator.active_places) + math.ceil(queued) if queued >= 1 else len(migrator.awake)
             why = "because threads queued in spurts that the average load hides"
-            self._queues.strike(time, servers, load.demand, why)
+            self._queues.strike(time, (cores + 1) * max(migrator.worth), load.demand, why)
             self._blamed = waiting
 
     def _watch_strays(self, sample: Sample, load: Load, migrator: Migrator) -> None:

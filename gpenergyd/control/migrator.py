@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import chain, filterfalse
 
 import numpy as np
 
@@ -59,7 +60,8 @@ class Migrator:
             return
         growing = servers > self.servers and needs == self._needs
         loads = self._loads(forecast) if forecast and not growing else []
-        self._rank(loads, offline)
+        if offline or not growing:
+            self._rank(loads, offline)
         chosen = self._choose(servers, needs)
         if not self.awake <= chosen and not (
             forecast and loads and self._fits(chosen, loads, forecast.demand)
@@ -113,7 +115,7 @@ class Migrator:
     def _meet(self, need: Need, chosen: set[int]) -> bool:
         """Add cores to `chosen` until the need is met, and tell whether any had to be."""
         before, cores, servers = len(chosen), 0, _ROUNDING
-        for index in (*chosen, *[index for index in self._order if index not in chosen]):
+        for index in chain(tuple(chosen), filterfalse(chosen.__contains__, self._order)):
             if cores >= need.cores and servers >= need.servers:
                 break
             if threads := len(need.cpus.intersection(self.cores[index].cpus)):

@@ -39,7 +39,7 @@ def test_bursts_that_keep_coming_do_not_make_cores_flap():
 @pytest.mark.parametrize(("cpus", "threads"), [(2, 2), (8, 8), (8, 16), (32, 8)])
 def test_pool_that_fans_out_keeps_its_p99(cpus, threads):
     stretches = fan_out(Rig(cpus, "max_blocking=0.15"), threads, 700)
-    assert 1 <= np.sum(stretches > stretches[0]) <= 4
+    assert 0 < np.mean(stretches > stretches[0]) < 0.01
 
 
 def test_cores_that_a_pool_does_not_need_stay_parked_and_all_are_parked_again_once_it_ends():
