@@ -2,24 +2,24 @@
 
 #include <math.h>
 
-#define LANES 8
+#include "vector.h"
 
-/* Separate sums, because the compiler may not reorder one to vectorise it. */
-static inline double dot(const double *a, const double *b, size_t n)
+/* Two sums, so that each addition need not wait for the last. */
+INLINE double long_dot(const double *a, const double *b, size_t n)
 {
-    double sums[LANES] = {0}, total = 0;
+    vec even = splat(0), odd = splat(0);
     size_t i = 0;
-    for (; i + LANES <= n; i += LANES)
-        for (size_t lane = 0; lane < LANES; lane++)
-            sums[lane] += a[i + lane] * b[i + lane];
+    for (; i + 2 * LANES <= n; i += 2 * LANES) {
+        even += AT(a + i) * AT(b + i);
+        odd += AT(a + i + LANES) * AT(b + i + LANES);
+    }
+    double total = lane_sum(even + odd);
     for (; i < n; i++)
         total += a[i] * b[i];
-    for (size_t lane = 0; lane < LANES; lane++)
-        total += sums[lane];
     return total;
 }
 
-static inline void reflect(double *restrict forward, double *restrict backward, size_t n, double reflection)
+INLINE void reflect(double *restrict forward, double *restrict backward, size_t n, double reflection)
 {
     for (size_t i = 0; i < n; i++) {
         double f = forward[i], b = backward[i];
@@ -28,7 +28,7 @@ static inline void reflect(double *restrict forward, double *restrict backward, 
     }
 }
 
-double durbin(const double *column, size_t n, double *first, double *scratch)
+INLINE double durbin_body(const double *column, size_t n, double *first, double *scratch)
 {
     /* The prediction filter grows rightwards in `first` and its mirror image leftwards in `scratch`, so that
      * every loop runs forwards. */
@@ -37,7 +37,7 @@ double durbin(const double *column, size_t n, double *first, double *scratch)
         first[i] = scratch[i] = 0;
     first[0] = scratch[n - 1] = 1;
     for (size_t order = 1; order < n && variance > 0; order++) {
-        double reflection = -dot(scratch + n - order, column + 1, order) / variance;
+        double reflection = -long_dot(scratch + n - order, column + 1, order) / variance;
         /* Beyond a short kernel's reach these shrink into subnormals, on which arithmetic crawls. */
         if (!(fabs(reflection) < 1e-30))
             reflect(first, scratch + n - order - 1, order + 1, reflection);
@@ -50,3 +50,6 @@ double durbin(const double *column, size_t n, double *first, double *scratch)
         first[i] /= variance;
     return log_determinant;
 }
+
+DISPATCHED(double, durbin, (const double *column, size_t n, double *first, double *scratch),
+           (column, n, first, scratch))

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 import click
 
 from gpenergyd.cli.conventions import require_extra
+from gpenergyd.formats.output import check_outputs, write_output
 from gpenergyd.model.errors import InputError
-from gpenergyd.store import write_atomically
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,10 +35,7 @@ def check_plot(path: Path | None, *inputs: Path) -> None:
     require_extra("plot", "matplotlib", "--plot")
     if path.suffix.lower() not in FORMATS:
         raise InputError(f"--plot {path}: the name must end in one of {', '.join(FORMATS)}")
-    if not path.parent.is_dir():
-        raise InputError(f"--plot {path}: there is no folder {path.parent}")
-    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
-        raise InputError(f"--plot {path}: that would overwrite the input")
+    check_outputs([path], inputs)
 
 
 @contextmanager
@@ -55,4 +52,4 @@ def figure(path: Path, width: float, height: float) -> Iterator[Figure]:
         yield drawing
         content = BytesIO()
         drawing.savefig(content, format=path.suffix[1:].lower())
-    write_atomically(path, content.getvalue())
+    write_output(path, content.getvalue())

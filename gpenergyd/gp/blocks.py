@@ -1,0 +1,168 @@
+"""One expert's share of the data: its likelihood and its predictions, by Toeplitz algebra where times allow.
+
+The curvature that goes with the deviance is the average information, (∂ᵢC·α)ᵀC⁻¹(∂ⱼC·α) with α = C⁻¹y. Its
+expectation is the Hessian's, and it costs little more than the gradient.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from gpenergyd.gp import likelihood
+from gpenergyd.gp.exact import Posterior
+from gpenergyd.gp.kernels import Array, Kernel
+from gpenergyd.gp.newton import Expansion
+from gpenergyd.gp.toeplitz import CholeskyInverse, DurbinInverse, GridInverse
+
+Rows = NDArray[np.intp]
+
+_SPARSEST = 30  # grid places a point, beyond which the grid is no help
+_DURBIN_FILL = 0.7  # the share of the grid that is filled, below which Cholesky is quicker
+_WORST_CONDITION = 1e7  # beyond it, a variance by Durbin's inverse loses digits that Cholesky keeps
+_ENTRIES = 2**19  # of the cross-covariance that are held at once
+
+
+class Block:
+    """(n, d) points, their centred targets, and their rising `rows` in the whole, sorted series."""
+
+    def __init__(self, X: Array, y: Array, rows: Rows) -> None:
+        self.X, self.y, self.rows = X, y, rows
+
+    def before(self, row: int, kernel: Kernel) -> Block:
+        """The block without that row of the series or any later one."""
+        end = np.searchsorted(self.rows, row)
+        return self if end == len(self.y) else make_block(self.X[:end], self.y[:end], kernel, self.rows[:end])
+
+    def deviance(self, kernel: Kernel, noise: float) -> float:
+        return likelihood.deviance(kernel, noise, self.X, self.y)
+
+    def expand(self, kernel: Kernel, noise: float) -> Expansion:
+        """The deviance, around the log parameters of `likelihood.pack`."""
+        value, gradient = likelihood.deviance_and_gradient(kernel, noise, self.X, self.y)
+        posterior = Posterior(kernel, noise, self.X, self.y)
+        weights = posterior.weights
+        strips = (
+            kernel.gradient(self.X[row : row + 32], self.X) @ weights for row in range(0, len(weights), 32)
+        )
+        pulls = np.vstack([np.hstack(list(strips)), 2 * noise**2 * weights])
+        white = likelihood.whiten(posterior.factor, pulls.T)
+        return Expansion(value, gradient, white.T @ white)
+
+    def share(self, kernel: Kernel, noise: float, X: Array, term: Kernel) -> Array:
+        """What one `term` of the kernel adds to the mean."""
+        return term.matrix(X, self.X) @ Posterior(kernel, noise, self.X, self.y).weights
+
+    def predict(self, kernel: Kernel, noise: float, X: Array, extra: Block) -> tuple[Array, Array]:
+        """The mean and the latent variance, given this block and the `extra` one. Either may be empty."""
+        if not len(self.y) + len(extra.y):
+            return np.zeros(len(X)), kernel.diagonal(X)
+        return Posterior(kernel, noise, np.vstack([self.X, extra.X]), np.append(self.y, extra.y)).predict(X)
+
+
+class ToeplitzBlock(Block):
+    """Times that lie on a grid, at its `places`, under a stationary kernel."""
+
+    def __init__(self, X: Array, y: Array, rows: Rows, places: Rows) -> None:
+        super().__init__(X, y, rows)
+        self._places = places
+        self._lags = np.linspace(0, X[-1, 0] - X[0, 0], places[-1] + 1)
+        self._targets = self._on_grid(y[None])
+
+    def deviance(self, kernel: Kernel, noise: float) -> float:
+        inverse = self._inverse(kernel, noise)
+        return float(inverse.squares(self._targets)[0]) + inverse.log_determinant
+
+    def expand(self, kernel: Kernel, noise: float) -> Expansion:
+        inverse = self._inverse(kernel, noise)
+        weights = inverse.solve(self._targets)[0]
+        slopes = np.vstack([kernel.lag_gradient(self._lags), 2 * noise**2 * (self._lags == 0)])
+        return Expansion(
+            float(weights @ self._targets[0]) + inverse.log_determinant,
+            slopes @ inverse.lag_sums(weights),
+            inverse.gram(inverse.multiply(slopes, weights)),
+        )
+
+    def share(self, kernel: Kernel, noise: float, X: Array, term: Kernel) -> Array:
+        weights: Array = self._inverse(kernel, noise).solve(self._targets)[0]
+        return self._cross(term, X) @ weights
+
+    def predict(self, kernel: Kernel, noise: float, X: Array, extra: Block) -> tuple[Array, Array]:
+        inverse = self._inverse(kernel, noise, _WORST_CONDITION)
+        weights = inverse.solve(self._targets)[0]
+        if len(extra.y):
+            # The extra points are off this grid, so they come second, under the block's posterior.
+            link = self._cross(kernel, extra.X)
+            reach = inverse.solve(link)
+            factor = likelihood.cholesky(kernel.matrix(extra.X, extra.X) - reach @ link.T, noise)
+            surprise = likelihood.whiten(factor, extra.y - link @ weights)
+        answers = []
+        for part in np.array_split(X, min(len(X), len(X) * len(weights) // _ENTRIES + 1)):
+            cross = self._cross(kernel, part)
+            mean, explained = cross @ weights, inverse.squares(cross)
+            if len(extra.y):
+                white = likelihood.whiten(factor, kernel.matrix(extra.X, part) - reach @ cross.T)
+                mean, explained = mean + surprise @ white, explained + (white**2).sum(axis=0)
+            answers.append((mean, explained))
+        mean, explained = np.hstack(answers)
+        return mean, np.maximum(kernel.diagonal(X) - explained, 0.0)
+
+    def _cross(self, kernel: Kernel, X: Array) -> Array:
+        """The covariance of each point with each place. Points on the grid share most of their lags."""
+        # A block that takes turns with others has a grid that is coarser than the series'.
+        turns = int(np.diff(self.rows).min())
+        step, size = self._lags[1] / turns, (len(self._lags) - 1) * turns + 1
+        offsets = (X[:, 0] - self.X[0, 0]) / step
+        places = np.rint(offsets)
+        if np.abs(offsets - places).max() > 1e-10 or np.ptp(places) + size > len(self._lags) * len(X):
+            return self._on_grid(kernel.matrix(X, self.X))
+        table = kernel.at_lags(step * np.abs(np.arange(-places.max(), size - places.min())))
+        cross: Array = sliding_window_view(table, size)[(places.max() - places).astype(np.intp), ::turns]
+        return cross
+
+    def _inverse(self, kernel: Kernel, noise: float, worst_condition: float = math.inf) -> GridInverse:
+        column = kernel.at_lags(self._lags)
+        column[0] += noise**2
+        if len(self.y) < _DURBIN_FILL * len(column) or 2 * np.abs(column).sum() / noise**2 > worst_condition:
+            return CholeskyInverse(column, self._places)
+        return DurbinInverse(column, self._places)
+
+    def _on_grid(self, rows: Array) -> Array:
+        padded = np.zeros((len(rows), len(self._lags)))
+        padded[:, self._places] = rows
+        return padded
+
+
+def grid_places(times: Array) -> Rows | None:
+    """Where rising times lie on an even grid, or None if there is none worth using."""
+    steps = np.diff(times)
+    if not len(steps) or not steps.min() * _SPARSEST * len(times) >= times[-1] - times[0] > 0:
+        return None
+    places = np.append(0, np.rint(steps / steps.min()).cumsum()).astype(np.intp)
+    step = (times[-1] - times[0]) / places[-1]
+    slack = 1e-9 * step + 4 * np.spacing(np.abs(times).max())
+    return places if np.abs(times - times[0] - step * places).max() <= slack else None
+
+
+def make_block(X: Array, y: Array, kernel: Kernel, rows: Rows) -> Block:
+    """The quickest block for points that are sorted by their first dimension."""
+    places = grid_places(X[:, 0]) if kernel.stationary and X.shape[1] == 1 else None
+    return Block(X, y, rows) if places is None else ToeplitzBlock(X, y, rows, places)
+
+
+def split_rows(times: Array, count: int, span: float) -> list[Rows]:
+    """Cut sorted times into `count` blocks of about one size.
+
+    A block learns nothing of a period that it does not see repeat. So where contiguous ones would be shorter
+    than `span`, they take turns: each of s blocks holds every s-th point of a stretch s times as long.
+    """
+    contiguous = np.array_split(np.arange(len(times)), count)
+    stride = max(1, math.ceil(count * span / (times[-1] - times[0] or math.inf)))
+    blocks = []
+    for members in np.array_split(np.arange(count), max(1, count // stride)):
+        stretch = np.concatenate([contiguous[member] for member in members])
+        blocks += [stretch[turn :: len(members)] for turn in range(len(members))]
+    return blocks

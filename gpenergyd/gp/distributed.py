@@ -1,0 +1,222 @@
+"""The seasonal, distributed Gaussian process of Xu, Yin, Xu, Lin and Cui (IEEE JSAC 37(6), 2019)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Literal
+
+import numpy as np
+
+from gpenergyd.gp import admm, fusion, likelihood, seasons
+from gpenergyd.gp.blocks import Block, Rows, grid_places, make_block, split_rows
+from gpenergyd.gp.kernels import Array, Kernel
+from gpenergyd.gp.model import Model, spread
+from gpenergyd.gp.workers import AnyExecutor, Workers
+
+_SOLVERS = {"proximal": admm.proximal, "exact": admm.exact}
+_FUSIONS = ("variance", "mirror", "softmax", "rbcm")
+_EVEN_BLOCK, _UNEVEN_BLOCK = 2048, 256  # points an expert, unless `experts` is given
+_ODDNESS = 3.0  # the deviance by which odder periods must beat plainer ones
+_TEMPERATURE = 0.25  # an expert whose variance is this share above the least has 1/e of the weight
+_ROUGH, _FINE = 0.05, 1e-7  # tolerances, in deviance
+_HELD_OUT = 10  # the latest points, on which mirror descent and softmax judge the experts
+_ENTRIES = 2**22  # of the experts' predictions that are held at once
+
+
+class DistributedGP(Model):
+    """Experts that each hold a block of a time series, agree on one kernel by ADMM, and fuse their forecasts.
+
+    Without a `kernel` it builds a seasonal one, for `periods` or for those that it finds, and works on a log
+    scale where that suits the series. `overlap` is how many of the latest points every expert also holds.
+    """
+
+    periods_: tuple[float, ...]
+    log_: bool
+    """Whether `kernel_` and `noise_` describe the logarithm of y. Predictions are always of y itself."""
+    blocks_: list[Rows]
+    """The rows of X that each expert learned from."""
+    weights_: Array | None
+    """Each expert's weight, under mirror descent and softmax."""
+    n_iter_: int
+
+    def __init__(
+        self,
+        kernel: Kernel | None = None,
+        noise: float | None = None,
+        *,
+        optimize: bool = True,
+        center: bool = True,
+        experts: int | None = None,
+        admm: Literal["proximal", "exact"] = "proximal",
+        fusion: Literal["variance", "mirror", "softmax", "rbcm"] = "variance",
+        overlap: int = 96,
+        periods: Sequence[float] | None = None,
+        log: bool | None = None,
+        max_iter: int = 500,
+        executor: AnyExecutor = None,
+    ) -> None:
+        super().__init__(kernel, noise, optimize=optimize, center=center)
+        self.experts = experts
+        self.admm = admm
+        self.fusion = fusion
+        self.overlap = overlap
+        self.periods = periods
+        self.log = log
+        self.max_iter = max_iter
+        self.executor = executor
+
+    def _fit(self, X: Array, y: Array) -> None:
+        self._check_settings(X)
+        order = np.argsort(X[:, 0], kind="stable")
+        self._X, self._y = X, y = X[order], self._on_model_scale(y[order])
+        choices = self._period_choices()
+        self.periods_ = choices[0]
+        self._divide(order, span=3 * max(max(periods, default=0.0) for periods in choices))
+        self.periods_ = self._best_periods(choices)
+        kernel, noise = self._start(X, y)
+        self.kernel_, self.noise_, self.n_iter_ = kernel, noise, 0
+        if self.optimize:
+            answers = [_SOLVERS[self.admm](self._workers, each) for each in self._problems(kernel, noise)]
+            fits = [likelihood.unpack(kernel, theta) for theta, _ in answers]
+            self.kernel_, self.noise_ = (
+                min(fits, key=lambda fit: self._deviance(*fit)) if fits[1:] else fits[0]
+            )
+            self.n_iter_ = sum(rounds for _, rounds in answers)
+        self.weights_ = self._judge_experts() if self.fusion in ("mirror", "softmax") else None
+
+    def _check_settings(self, X: Array) -> None:
+        for name, allowed in (("admm", tuple(_SOLVERS)), ("fusion", _FUSIONS)):
+            if getattr(self, name) not in allowed:
+                raise ValueError(f"{name} must be one of {', '.join(allowed)}, not {getattr(self, name)!r}")
+        experts = 1 if self.experts is None else self.experts
+        for name, value, least in (
+            ("experts", experts, 1),
+            ("overlap", self.overlap, 0),
+            ("max_iter", self.max_iter, 1),
+        ):
+            if not isinstance(value, Integral) or value < least:
+                raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+        if experts > len(X):
+            raise ValueError(f"{experts} experts cannot share {len(X)} points")
+        if self.periods is not None and (self.kernel is not None or np.ndim(self.periods) != 1):
+            raise ValueError("periods must be a list, such as [24, 168], and takes the place of a kernel")
+        if self.kernel is None and X.shape[1] != 1:
+            raise ValueError(
+                f"the default kernel is for times, but X has {X.shape[1]} dimensions: give a kernel"
+            )
+
+    def _on_model_scale(self, centred: Array) -> Array:
+        y = centred + self.mean_
+        unspecified = self.kernel is None and self.noise is None and self.center
+        self.log_ = unspecified and seasons.varies_by_factors(y) if self.log is None else self.log
+        if not self.log_:
+            return centred
+        if not y.min() > 1e-12 * abs(self.mean_):
+            raise ValueError("log=True needs every y to be positive")
+        logs = np.log(y)
+        self._level = float(logs.mean()) if self.center else 0.0
+        return logs - self._level
+
+    def _period_choices(self) -> list[tuple[float, ...]]:
+        if self.periods is not None:
+            return [tuple(self.periods)]
+        return seasons.likely_periods(self._X[:, 0], self._y) if self.kernel is None else [()]
+
+    def _best_periods(self, choices: list[tuple[float, ...]]) -> tuple[float, ...]:
+        if len(choices) == 1:
+            return choices[0]
+        times, unit = self._X[:, 0], spread(self._y)
+        noise = max(0.5 * spread(np.diff(self._y)), 0.01 * unit)
+        costs = [self._deviance(seasons.seasonal_kernel(periods, times, unit), noise) for periods in choices]
+        return choices[int(np.argmin(costs + _ODDNESS * np.minimum(np.arange(len(costs)), 2)))]
+
+    def _divide(self, order: Rows, span: float) -> None:
+        X, y = self._X, self._y
+        kernel, _ = self._start(X, y)
+        even = kernel.stationary and X.shape[1] == 1 and grid_places(X[:, 0]) is not None
+        experts = self.experts or math.ceil(len(y) / (_EVEN_BLOCK if even else _UNEVEN_BLOCK))
+        rows = split_rows(X[:, 0], experts, span)
+        self.blocks_ = [order[part] for part in rows]
+        if self.overlap and np.any(np.diff(rows[-1]) > 1):
+            # Blocks that take turns never see neighbouring points, so the shared ones teach too.
+            rows.append(np.arange(len(y))[-self.overlap :])
+        self._blocks = [make_block(X[part], y[part], kernel, part) for part in rows]
+        self._workers = Workers(self._blocks, self.executor)
+
+    def _default_kernel(self, X: Array, y: Array) -> Kernel:
+        return seasons.seasonal_kernel(self.periods_, X[:, 0], spread(y))
+
+    def _problems(self, kernel: Kernel, noise: float) -> list[admm.Problem]:
+        """One for each start.
+
+        Our own kernel has more parameters than a short series can settle, so each has a log-normal prior
+        around its start, and rough convergence is enough. The caller's gets plain maximum likelihood.
+        """
+        unit, none = spread(self._y), np.zeros((len(kernel.theta) + 1,) * 2)
+        if self.kernel is None:
+            start, bounds = likelihood.start_and_bounds(kernel, self.noise or 0.1 * unit, unit)
+            prior = np.eye(len(start)) / len(self._workers)
+            return [admm.Problem(kernel, start, bounds.T, prior, _ROUGH, self.max_iter)]
+        kernel, noise = likelihood.best_start(self._deviance, kernel, noise, self._X, unit)
+        start, bounds = likelihood.start_and_bounds(kernel, noise, unit)
+        # Terms compete to explain the same wiggle, and one that starts too smooth for it tends to die out.
+        rougher = start - math.log(4) * np.equal([*kernel.names, "noise"], "length")
+        starts = [start, rougher] if len(kernel.terms) > 1 else [start]
+        return [admm.Problem(kernel, each, bounds.T, none, _FINE, self.max_iter) for each in starts]
+
+    def _deviance(self, kernel: Kernel, noise: float) -> float:
+        return sum(self._workers.map(_deviance, kernel, noise))
+
+    def _ask_experts(self, X: Array, known: int) -> tuple[Array, Array]:
+        """Each expert's means and latent variances, from its part of the first `known` points."""
+        shared = np.arange(max(0, known - self.overlap) if len(self._workers) > 1 else known, known)
+        latest = Block(self._X[shared], self._y[shared], shared)
+        answers = self._workers.map(_predict, self.kernel_, self.noise_, X, known - len(shared), latest)
+        means, variances = np.swapaxes(answers[: len(self.blocks_)], 0, 1)
+        return means, variances
+
+    def _judge_experts(self) -> Array:
+        known = len(self._y) - min(_HELD_OUT, max(1, len(self.blocks_[-1]) // 2))
+        means, latent = self._ask_experts(self._X[known:], known)
+        if self.fusion == "mirror":
+            return fusion.mirror_descent_weights(means, latent + self.noise_**2, self._y[known:])
+        errors = np.sqrt(np.mean((means - self._y[known:]) ** 2, axis=1))
+        # The best expert's error as the temperature frees the weights from y's unit.
+        return fusion.softmax_weights(errors, errors.min() or 1.0)
+
+    def _fuse(self, X: Array) -> tuple[Array, Array]:
+        means, latent = self._ask_experts(X, len(self._y))
+        noise = self.noise_**2
+        if len(means) == 1:
+            return means[0], latent[0] + noise
+        if self.fusion == "rbcm":
+            prior = self.kernel_.diagonal(X)
+            mean, variance = fusion.robust_committee(means, np.maximum(latent, 1e-15 * prior), prior)
+            return mean, variance + noise
+        variances = latent + noise
+        weights = self.weights_
+        if weights is None:
+            weights = fusion.softmax_weights(variances, _TEMPERATURE * variances.min(axis=0))
+        return fusion.product_of_experts(means, variances, weights)
+
+    def _predict(self, X: Array, with_variance: bool) -> tuple[Array, Array]:
+        if not self._workers.usable:
+            self._workers = Workers(self._blocks)
+        parts = np.array_split(X, min(len(X), len(X) * len(self._workers) // _ENTRIES + 1))
+        mean, variance = np.hstack([self._fuse(part) for part in parts])
+        if not self.log_:
+            return mean, variance
+        mean, variance = seasons.from_logarithms(self._level + mean, variance)
+        return mean - self.mean_, variance
+
+
+def _deviance(block: Block, kernel: Kernel, noise: float) -> float:
+    return block.deviance(kernel, noise)
+
+
+def _predict(
+    block: Block, kernel: Kernel, noise: float, X: Array, own_end: int, latest: Block
+) -> tuple[Array, Array]:
+    return block.before(own_end, kernel).predict(kernel, noise, X, latest)

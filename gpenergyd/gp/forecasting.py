@@ -1,0 +1,166 @@
+"""Forecasting a recorded series of any length, with gaps and an unsteady clock, at a bounded cost.
+
+A series that fits the window gets a default `DistributedGP`. A longer one gets two: one finds the cycles in
+weeks of bin means, and the other follows what they leave of the latest window, at full resolution.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpenergyd.gp import seasons
+from gpenergyd.gp.blocks import make_block
+from gpenergyd.gp.distributed import DistributedGP
+from gpenergyd.gp.kernels import Array
+
+WINDOW = 840
+"""The most points that one model is fitted to: five weeks of hours."""
+FEWEST_VALUES = 3
+_FEWEST_IN_WINDOW = 200  # values, where gaps leave the window emptier
+_CLEAR = 3.0  # standard errors
+_HISTORY_SECONDS = WINDOW * 3600.0
+
+
+@dataclass(frozen=True)
+class SeriesForecast:
+    """Of new observations, in the series' own unit."""
+
+    times: Array
+    mean: Array
+    sd: Array
+    low: Array
+    """With `high`, the 95% band: 1.96 sd from the mean, within the values that the series can take."""
+    high: Array
+    periods: tuple[float, ...]
+    """The cycles that the series shows, in seconds."""
+
+
+def trace_step(times: Array) -> float:
+    """The seconds between the latest rows. Samplers jitter, so a step that is nearly round is round."""
+    step = seasons.usual_step(times[-WINDOW:])
+    rounded = (unit * round(step / unit) for unit in (3600.0, 60.0, 1.0))
+    return next((plain for plain in rounded if abs(plain - step) < 0.01 * step), float(f"{step:.4g}"))
+
+
+def forecast_or_reason(series: tuple[Array, Array], horizon: int) -> SeriesForecast | str:
+    """For a fleet, where one series that cannot be forecast must not cost the others their forecasts."""
+    try:
+        with np.errstate(over="raise", invalid="raise", divide="raise"):
+            return forecast_series(*series, horizon)
+    except (ValueError, ArithmeticError) as error:
+        return str(error)
+
+
+def forecast_series(times: Array, values: Array, horizon: int) -> SeriesForecast:
+    """The `horizon` steps after the last of the rising times, in seconds. `values` is NaN where missing."""
+    known = ~np.isnan(values)
+    if known.sum() < FEWEST_VALUES:
+        raise ValueError(f"a forecast needs at least {FEWEST_VALUES} values, and there are {known.sum()}")
+    step = trace_step(times)
+    past, y = _bin_means(times[known] - times[-1], values[known], step)
+    recent = past > past[-1] - _HISTORY_SECONDS
+    recent[-WINDOW:] = True
+    past, y, future = past[recent], y[recent], step * np.arange(1, horizon + 1)
+    if len(y) <= WINDOW:
+        model = DistributedGP().fit(past, y)
+        (mean, sd), periods = model.predict(future, return_std=True), _clear_periods(model)
+    else:
+        log = seasons.varies_by_factors(y)
+        mean, variance, periods = _at_two_resolutions(past, np.log(y) if log else y, future, step)
+        mean, variance = seasons.from_logarithms(mean, variance) if log else (mean, variance)
+        sd = np.sqrt(variance)
+    # What never fell below zero is an amount, and what tops out at exactly 100 is a percentage.
+    limits = 0 if np.nanmin(values) >= 0 else -np.inf, 100 if np.nanmax(values) == 100 else np.inf
+    low, mean, high = np.clip(mean + np.outer([-1.96, 0, 1.96], sd), *limits)
+    return SeriesForecast(times[-1] + future, mean, sd, low, high, periods)
+
+
+def _clear_periods(model: DistributedGP) -> tuple[float, ...]:
+    """A day and a week are always tried. These are the periods whose terms turned out to matter."""
+    if not model.periods_:
+        return ()
+    terms = zip(sorted(model.periods_), seasons.cyclic_terms(model.kernel_).terms, strict=True)
+    swings = {period: np.ptp(term.at_lags(np.linspace(0, period, 29)[:15])) for period, term in terms}
+    least = 0.1 * (model.noise_**2 + sum(swings.values()))
+    return tuple(period for period, swing in swings.items() if swing > least)
+
+
+def _bin_means(times: Array, y: Array, width: float) -> tuple[Array, Array]:
+    """The multiples of `width` that are nearest to some of the times, and the mean of y at each."""
+    bins, members, counts = np.unique(np.rint(times / width), return_inverse=True, return_counts=True)
+    return width * bins, np.bincount(members, y) / counts
+
+
+def _bin_width(step: float, span: float) -> float:
+    """The narrowest bins of whole steps that fit the window, widened a little if they then divide a day."""
+    least = max(2, math.ceil(span / step / WINDOW))
+    widths = (step * steps for steps in range(least, 2 * least))
+    return next((width for width in widths if seasons.DAY_SECONDS % width == 0), step * least)
+
+
+def _at_two_resolutions(
+    past: Array, y: Array, future: Array, step: float
+) -> tuple[Array, Array, tuple[float, ...]]:
+    coarse = _Coarse(past, y, step)
+    count = max(np.count_nonzero(past > past[-1] - WINDOW * step), _FEWEST_IN_WINDOW)
+    past, y = past[-count:], y[-count:]
+    fine = DistributedGP(log=False).fit(past, y - coarse.cycles(past))
+    mean, sd = fine.predict(future, return_std=True)
+    # The window has not seen how far the series strays in days, so the bins set a floor under the variance.
+    floor = coarse.variance(future) * np.minimum(1, (future - past[-1]) / coarse.width)
+    return mean + coarse.cycles(future), np.maximum(sd**2, floor), coarse.periods or _clear_periods(fine)
+
+
+class _Coarse:
+    """What a long series' bin means tell, and the detail within bins that comes back every period."""
+
+    def __init__(self, times: Array, y: Array, step: float) -> None:
+        self.width = width = _bin_width(step, min(times[-1] - times[0], 4 * step * len(y)))
+        # Bins end with the series, so that the last one is full.
+        self._step, self._end, self._origin = step, times[-1], times[-1] - (width - step) / 2
+        bins, means = (part[-WINDOW:] for part in _bin_means(times - self._origin, y, width))
+        self._model = model = DistributedGP(log=False).fit(bins, means)
+        self._block = make_block(bins[:, None], means - model.mean_, model.kernel_, np.arange(len(bins)))
+        self.periods = _clear_periods(model)
+        self._profiles: dict[float, Array] = {}
+
+        binned = times - self._origin > bins[0] - width / 2
+        times, detail = times[binned], y[binned] - self.cycles(times[binned])
+        detail -= np.interp(times - self._origin, *_bin_means(times - self._origin, detail, width))
+        for period in model.periods_:
+            phases = self._phases(times, period)
+            self._profiles[period] = _recurring(phases, detail, round(period / step))
+            detail -= self._profiles[period][phases]
+
+    def cycles(self, times: Array) -> Array:
+        """The part of the series that repeats."""
+        if not self._model.periods_:
+            return np.zeros(len(times))
+        kernel, knots = self._model.kernel_, self._knots(times)
+        smooth = self._block.share(kernel, self._model.noise_, knots[:, None], seasons.cyclic_terms(kernel))
+        sharp = (profile[self._phases(times, period)] for period, profile in self._profiles.items())
+        return sum(sharp, np.interp(times - self._origin, knots, smooth))
+
+    def variance(self, times: Array) -> Array:
+        knots = self._knots(times)
+        return np.interp(times - self._origin, knots, self._model.predict(knots, return_std=True)[1] ** 2)
+
+    def _knots(self, times: Array) -> Array:
+        """The bins on both sides of each time."""
+        below = np.unique(np.floor((times - self._origin) / self.width))
+        return self.width * np.union1d(below, below + 1)
+
+    def _phases(self, times: Array, period: float) -> NDArray[np.intp]:
+        return np.rint((times - self._end) % period / self._step).astype(np.intp) % round(period / self._step)
+
+
+def _recurring(phases: NDArray[np.intp], detail: Array, size: int) -> Array:
+    """The mean of `detail` at each phase, where it stands clear of chance: a nightly job's sharp edges."""
+    counts = np.bincount(phases, minlength=size)
+    means = np.bincount(phases, detail, size) / np.maximum(counts, 1)
+    scatter = np.bincount(phases, (detail - means[phases]) ** 2, size)
+    pooled = scatter.sum() / max(1, len(phases) - np.count_nonzero(counts))
+    chance = _CLEAR**2 * np.maximum(scatter / np.maximum(counts - 1, 1), pooled) / np.maximum(counts, 1)
+    return np.where((counts > 1) & (means**2 > chance), means, 0.0)

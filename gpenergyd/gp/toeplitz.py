@@ -1,0 +1,151 @@
+"""The covariance C of times on an even grid: a Toeplitz matrix, less the rows and columns of empty places.
+
+Vectors are rows, and span the whole grid. What they hold at empty places is ignored.
+"""
+
+import math
+from abc import ABC, abstractmethod
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.fft import irfft, next_fast_len, rfft
+from scipy.linalg import lapack
+
+from gpenergyd.gp import _native, likelihood
+from gpenergyd.gp.kernels import Array
+from gpenergyd.gp.model import ConvergenceError
+
+Places = NDArray[np.intp]
+
+
+class GridInverse(ABC):
+    """C⁻¹, as far as likelihoods and predictions need it."""
+
+    log_determinant: float
+    """Of C."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._length = size, next_fast_len(2 * size, real=True)
+
+    @abstractmethod
+    def solve(self, vectors: Array) -> Array:
+        """C⁻¹·u for each row u."""
+
+    @abstractmethod
+    def lag_sums(self, weights: Array) -> Array:
+        """The sum of C⁻¹ − α·αᵀ at each lag, on both sides of the diagonal, for α = `weights`.
+
+        Its product with a Toeplitz matrix's first column is the trace of the two matrices' product.
+        """
+
+    @abstractmethod
+    def _roots(self, vectors: Array) -> tuple[Array, Array]:
+        """Rows p and q for each row u, such that uᵀC⁻¹w = p(u)·p(w) − q(u)·q(w)."""
+
+    def gram(self, vectors: Array) -> Array:
+        """uᵀC⁻¹w for each pair of rows."""
+        plus, minus = self._roots(vectors)
+        return plus @ plus.T - minus @ minus.T
+
+    def squares(self, vectors: Array) -> Array:
+        """The diagonal of `gram`."""
+        plus, minus = self._roots(vectors)
+        squares: Array = np.vecdot(plus, plus) - np.vecdot(minus, minus)
+        return squares
+
+    def multiply(self, columns: Array, vector: Array) -> Array:
+        """The product of `vector` with the symmetric Toeplitz matrix of each row of `columns`."""
+        return self._restore((2 * self._transform(columns).real - columns[:, :1]) * self._transform(vector))
+
+    def _transform(self, vectors: Array) -> NDArray[np.complex128]:
+        spectra: NDArray[np.complex128] = rfft(vectors, self._length)
+        return spectra
+
+    def _restore(self, spectra: NDArray[np.complex128]) -> Array:
+        vectors: Array = irfft(spectra, self._length)[..., : self._size]
+        return vectors
+
+
+class DurbinInverse(GridInverse):
+    """O(n²) time and O(n) memory on a full grid, and one more FFT for each empty place.
+
+    Durbin's recursion gives x = A·e₀/√A₀₀, where A is the full grid's inverse. With v = (0, x[n−1], ..., x[1])
+    and L(·) the lower triangular Toeplitz matrix of a column, A = L(x)·L(x)ᵀ − L(v)·L(v)ᵀ (Gohberg and
+    Semencul). Without the places m, the inverse is A − A[:, m]·A[m, m]⁻¹·A[m, :].
+    """
+
+    def __init__(self, column: Array, places: Places) -> None:
+        super().__init__(len(column))
+        self._generators = x, v = np.empty((2, self._size))
+        self.log_determinant = _native.durbin(column, x, v)
+        if not math.isfinite(self.log_determinant):
+            raise ConvergenceError("the covariance matrix is not positive definite: raise the noise")
+        x /= math.sqrt(x[0])
+        v[0], v[1:] = 0.0, x[:0:-1]
+        self._spectra = self._transform(self._generators)
+        self._gaps = np.zeros((0, self._size))
+        if len(places) < self._size:
+            empty = np.delete(np.arange(self._size), places)
+            rows = self._rows(empty)
+            factor = likelihood.cholesky(rows[:, empty], 0.0)
+            self._gaps = likelihood.whiten(factor, rows)
+            self.log_determinant += 2 * float(np.log(factor.diagonal()).sum())
+
+    def _rows(self, wanted: Places) -> Array:
+        """Those rows of A, each from the one before: A[i+1, j+1] = A[i, j] + x[i+1]·x[j+1] − v[i+1]·v[j+1]."""
+        (x, v), size = self._generators, self._size
+        rows, last = np.empty((len(wanted), size)), -1
+        for index, place in enumerate(wanted.tolist()):
+            between = slice(place, last if last >= 0 else None, -1)
+            rows[index] = (np.convolve(x[between], x) - np.convolve(v[between], v))[:size]
+            if index:
+                rows[index, place - last :] += rows[index - 1, : last - place]
+            last = place
+        return rows
+
+    def solve(self, vectors: Array) -> Array:
+        plus, minus = self._transform(self._halves(vectors)) * self._spectra[:, None]
+        return self._restore(plus - minus) - (vectors @ self._gaps.T) @ self._gaps
+
+    def lag_sums(self, weights: Array) -> Array:
+        tapered = self._transform(self._generators * np.arange(self._size, 0, -1))
+        plus, minus = self._spectra.conj() * tapered
+        lost = self._transform(np.vstack([self._gaps, weights]))
+        sums = self._restore(plus - minus - np.vecdot(lost, lost, axis=0))
+        sums[1:] *= 2
+        return sums
+
+    def _roots(self, vectors: Array) -> tuple[Array, Array]:
+        plus, minus = self._halves(vectors)
+        return plus, np.hstack([minus, vectors @ self._gaps.T])
+
+    def _halves(self, vectors: Array) -> Array:
+        """L(x)ᵀu and L(v)ᵀu for each row u."""
+        return self._restore(self._spectra.conj()[:, None] * self._transform(vectors))
+
+
+class CholeskyInverse(GridInverse):
+    """O(n³) in the filled places alone: quicker on a grid that is half empty, and safer near singularity."""
+
+    def __init__(self, column: Array, places: Places) -> None:
+        super().__init__(len(column))
+        self._places, self._lags = places, np.abs(places[:, None] - places)
+        self._factor = likelihood.cholesky(column[self._lags], 0.0)
+        self.log_determinant = 2 * float(np.log(self._factor.diagonal()).sum())
+
+    def solve(self, vectors: Array) -> Array:
+        solutions = np.zeros_like(vectors)
+        solutions[:, self._places] = likelihood.solve(self._factor, vectors[:, self._places].T).T
+        return solutions
+
+    def lag_sums(self, weights: Array) -> Array:
+        triangle = lapack.dpotri(self._factor, lower=True)[0].T
+        spectrum = self._transform(weights)
+        sums: Array = np.bincount(self._lags.ravel(), triangle.ravel(), self._size) - self._restore(
+            spectrum * spectrum.conj()
+        )
+        sums[1:] *= 2
+        return sums
+
+    def _roots(self, vectors: Array) -> tuple[Array, Array]:
+        return likelihood.whiten(self._factor, vectors[:, self._places].T).T, vectors[:, :0]
