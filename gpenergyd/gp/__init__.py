@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from gpenergyd.gp.local.bagging import BaggedGP as BaggedGP
     from gpenergyd.gp.local.ddm import DDM as DDM
     from gpenergyd.gp.local.lpr import LPR as LPR
+    from gpenergyd.gp.local.mesh import BalancedMesh as BalancedMesh
     from gpenergyd.gp.local.mesh import Mesh as Mesh
     from gpenergyd.gp.local.mesh import RectangularMesh as RectangularMesh
     from gpenergyd.gp.local.pic import PIC as PIC
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "BaggedGP": "local.bagging",
+    "BalancedMesh": "local.mesh",
     "ConvergenceError": "model",
     "DDM": "local.ddm",
     "DistributedGP": "distributed",

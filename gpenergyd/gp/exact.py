@@ -12,14 +12,14 @@ from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.model import Model, spread
 
 MAX_POINTS = 20_000  # a 3.2 GB matrix
-_ENTRIES = 2**18  # of the cross-covariance that are held at once
+_ENTRIES = 2**14  # of the cross-covariance that are held at once
 
 
 class Posterior:
-    """A zero-mean process conditioned on (n, d) points X and their targets y."""
+    """A zero-mean process conditioned on (n, d) points X and their targets y, with one noise or one each."""
 
-    def __init__(self, kernel: Kernel, noise: float, X: Array, y: Array) -> None:
-        self.kernel, self.noise, self.X = kernel, noise, X
+    def __init__(self, kernel: Kernel, noise: float | Array, X: Array, y: Array) -> None:
+        self.kernel, self.X = kernel, X
         self.factor = likelihood.cholesky(covariance(kernel, X), noise)
         self.weights = likelihood.solve(self.factor, y)
 
@@ -42,8 +42,17 @@ def _parts(X: Array, others: Array) -> list[Array]:
     return [X[start : start + rows] for start in range(0, len(X), rows)]
 
 
+def check_size(points: int) -> None:
+    if points > MAX_POINTS:
+        raise ValueError(
+            f"one dense GP takes at most {MAX_POINTS:,} points, not {points:,}: "
+            "use PIC or DDM, with a few hundred points to a block or cell"
+        )
+
+
 def covariance(kernel: Kernel, X: Array) -> Array:
     """The upper triangle of kernel(X), which is all that `cholesky` reads, in strips that fit the cache."""
+    check_size(len(X))
     matrix = np.zeros((len(X), len(X)))
     for start in range(0, len(X), 64):
         matrix[start : start + 64, start:] = kernel.matrix(X[start : start + 64], X[start:])
@@ -66,10 +75,7 @@ class ExactGP(Model):
         self.max_iter = max_iter
 
     def _fit(self, X: Array, y: Array) -> None:
-        if len(X) > MAX_POINTS:
-            raise ValueError(
-                f"ExactGP takes at most {MAX_POINTS:,} points, not {len(X):,}: use PIC, DDM or FastGP"
-            )
+        check_size(len(X))
         kernel, noise = self._start(X, y)
         if self.optimize:
             start = likelihood.best_start(partial(likelihood.deviance, X=X, y=y), kernel, noise, X, spread(y))
@@ -79,7 +85,7 @@ class ExactGP(Model):
             )
         self.kernel_, self.noise_ = kernel, noise
         self._posterior = posterior = Posterior(kernel, noise, X.copy(), y)
-        deviance = float(y @ posterior.weights + 2 * np.log(posterior.factor.diagonal()).sum())
+        deviance = likelihood.factored_deviance(posterior.factor, y, posterior.weights)
         self.log_likelihood_ = -0.5 * (deviance + len(y) * math.log(2 * math.pi))
 
     def _predict(self, X: Array, with_variance: bool) -> tuple[Array, Array | None]:

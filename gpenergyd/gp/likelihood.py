@@ -18,6 +18,7 @@ from gpenergyd.gp.model import ConvergenceError
 
 Objective = Callable[[Kernel, float], tuple[float, Array]]
 
+TOLERANCE = 1e-8  # learning stops at a step that gains less deviance than this, a point
 _REACH = math.log(1e4)  # how far a parameter may move from its start
 _LEAST_NOISE = 1e-4  # of the targets' spread: repeated points would otherwise drive it to zero
 _ROWS = 2**20  # entries of a gradient matrix that are held at once
@@ -33,14 +34,14 @@ def unpack(kernel: Kernel, theta: Array) -> tuple[Kernel, float]:
     return kernel.with_theta(theta[:-1]), math.exp(theta[-1])
 
 
-def cholesky(covariance: Array, noise: float) -> Array:
-    """The lower factor of covariance + noise²·I. Overwrites `covariance`."""
+def cholesky(covariance: Array, noise: float | Array) -> Array:
+    """The lower factor of covariance + noise²·I. Reads only the upper triangle, and overwrites it."""
     covariance.flat[:: len(covariance) + 1] += noise**2
     factor: Array
     factor, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
     if failed or not np.isfinite(factor.diagonal()).all():
         raise ConvergenceError(
-            f"the covariance matrix is not positive definite with noise {noise:.3g}: "
+            f"the covariance matrix is not positive definite with noise {np.min(noise):.3g}: "
             "raise the noise, or check the kernel"
         )
     return factor
@@ -58,14 +59,15 @@ def whiten(factor: Array, values: Array) -> Array:
     return solution
 
 
-def _deviance(factor: Array, y: Array, weights: Array) -> float:
+def factored_deviance(factor: Array, y: Array, weights: Array) -> float:
+    """The deviance, from C's lower factor and the weights C⁻¹y."""
     return float(y @ weights + 2 * np.log(factor.diagonal()).sum())
 
 
 def deviance(kernel: Kernel, noise: float, X: Array, y: Array) -> float:
     """The deviance of (n, d) points and centred targets."""
     factor = cholesky(kernel.matrix(X, X), noise)
-    return _deviance(factor, y, solve(factor, y))
+    return factored_deviance(factor, y, solve(factor, y))
 
 
 def deviance_and_gradient(kernel: Kernel, noise: float, X: Array, y: Array) -> tuple[float, Array]:
@@ -74,7 +76,7 @@ def deviance_and_gradient(kernel: Kernel, noise: float, X: Array, y: Array) -> t
     covariance, slopes = kernel.matrix_and_gradient(X, X) if rows >= len(X) else (kernel.matrix(X, X), None)
     factor = cholesky(covariance, noise)
     weights = solve(factor, y)
-    value = _deviance(factor, y, weights)
+    value = factored_deviance(factor, y, weights)
     # ∂C is symmetric, so twice the one triangle that LAPACK fills stands for all of C⁻¹.
     residual = lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T
     residual *= 2
@@ -110,13 +112,26 @@ def best_start(
     return min(starts, key=cost_or_infinity)
 
 
-def learn(
-    objective: Objective, kernel: Kernel, noise: float, *, count: int, spread: float, max_iter: int = 100
-) -> tuple[Kernel, float]:
-    """Minimise a deviance of `count` targets with root mean square `spread`, from the given values."""
+def start_and_bounds(kernel: Kernel, noise: float, spread: float) -> tuple[Array, Array]:
+    """The log parameters to start from, and a row of the lowest and highest value for each."""
     start = pack(kernel, max(noise, _LEAST_NOISE * spread))
     bounds = np.column_stack([start - _REACH, start + _REACH])
     bounds[-1, 0] = math.log(_LEAST_NOISE * spread)
+    return start, bounds
+
+
+def learn(
+    objective: Objective,
+    kernel: Kernel,
+    noise: float,
+    *,
+    count: int,
+    spread: float,
+    max_iter: int = 100,
+    tolerance: float = TOLERANCE,
+) -> tuple[Kernel, float]:
+    """Minimise a deviance of `count` targets with root mean square `spread`, from the given values."""
+    start, bounds = start_and_bounds(kernel, noise, spread)
     values: list[float] = []
 
     def per_point(theta: Array) -> tuple[float, Array]:
@@ -131,6 +146,6 @@ def learn(
         values.append(value / count - 2 * math.log(spread))
         return values[-1], gradient / count
 
-    options = {"maxiter": max_iter, "ftol": 1e-8}
+    options = {"maxiter": max_iter, "ftol": tolerance}
     best = minimize(per_point, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     return unpack(kernel, best.x)

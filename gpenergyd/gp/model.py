@@ -23,13 +23,15 @@ class NotFittedError(ValueError, AttributeError):
 
 def finite(name: str, values: ArrayLike) -> Array:
     """`values` as floats, refusing NaN and infinity."""
-    if np.iscomplexobj(values):
-        raise ValueError(f"{name} must hold real numbers, not complex ones")
     try:
-        array = np.asarray(values, dtype=np.float64)
+        array = np.asarray(values)
+        if array.dtype != np.float64:
+            if array.dtype.kind == "c":
+                raise TypeError("they must be real, not complex")
+            array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be an array of numbers: {error}") from None
-    if not np.isfinite(array).all():
+    if np.count_nonzero(np.isfinite(array)) < array.size:
         row = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0, 0]
         raise ValueError(f"{name} holds NaN or infinity, first in row {row}")
     return array
@@ -102,10 +104,13 @@ class Model(ABC):
             raise ValueError(f"X and y differ in length: {len(points)} points and {targets.size} values")
         if not points.size:
             raise ValueError("X is empty: there is nothing to learn from")
-        targets = targets.reshape(-1)
         # Averaging offsets from the first value makes a constant series centre to exactly zero.
-        self.mean_ = float(targets[0] + (targets - targets[0]).sum() / len(targets)) if self.center else 0.0
-        self._fit(points, targets - self.mean_)
+        first = float(targets.flat[0]) if self.center else 0.0
+        centred = targets.reshape(-1) - first
+        shift = float(np.add.reduce(centred)) / len(centred) if self.center else 0.0
+        centred -= shift
+        self.mean_ = first + shift
+        self._fit(points, centred)
         self.n_features_in_ = points.shape[1]
         return self
 

@@ -1,0 +1,173 @@
+"""gpenergyctl regress: train a Gaussian process on one CSV file and test it on another."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gpenergyd.cli import regress_model
+from gpenergyd.cli.cluster import connect, scheduler_option
+from gpenergyd.cli.conventions import console, json_option, print_json
+from gpenergyd.cli.plots import check_plot, plot_option
+from gpenergyd.model.errors import InputError
+from gpenergyd.model.text import printable
+
+if TYPE_CHECKING:
+    from gpenergyd.formats.regression import Split
+    from gpenergyd.gp.kernels import Array
+    from gpenergyd.gp.local.base import StageProgress
+    from gpenergyd.gp.model import Model
+    from gpenergyd.gp.workers import AnyExecutor
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_ROWS_A_JOB = 10_000  # Fewer do not repay a process's start.
+
+
+@dataclass(frozen=True)
+class Result:
+    """The scores are None if the test set has no targets."""
+
+    method: str
+    inputs: tuple[str, ...]
+    target: str
+    train_points: int
+    test_points: int
+    kernel: str
+    noise: float
+    train_seconds: float
+    test_seconds: float
+    mse: float | None = None
+    nlpd: float | None = None
+    coverage: float | None = None
+
+
+@contextmanager
+def _executor(scheduler: str | None, jobs: int) -> Iterator[AnyExecutor]:
+    if scheduler is not None or jobs == 1:
+        with connect(scheduler) as client:
+            yield client
+        return
+    from concurrent.futures import ProcessPoolExecutor
+
+    with ProcessPoolExecutor(jobs) as pool:
+        pool.submit(int).result()  # Fork the workers before the progress bar starts its thread.
+        yield pool
+
+
+@contextmanager
+def _progress() -> Iterator[StageProgress]:
+    """A bar on a terminal, and otherwise a line a stage."""
+    from rich.progress import Progress
+
+    terminal, stages = console(stderr=True), set()
+    with Progress(console=terminal, transient=True, disable=not terminal.is_terminal) as bar:
+        task = bar.add_task("starting", total=None)
+
+        def report(stage: str, done: int, total: int) -> None:
+            bar.update(task, description=stage, completed=done, total=total)
+            if stage not in stages and not terminal.is_terminal:
+                click.echo(f"{stage}...", err=True)
+            stages.add(stage)
+
+        yield report
+
+
+def _run(method: str, model: Model, split: Split) -> tuple[Result, Array, Array]:
+    """The result, with a mean and an sd for every test row."""
+    import numpy as np
+
+    from gpenergyd.gp import scores
+
+    X, y = split.test[:, :-1], split.test[:, -1]
+    asked = ~np.isnan(X).any(axis=1)
+    mean, sd = np.full((2, len(X)), np.nan)
+    start = time.perf_counter()
+    model.fit(split.train[:, :-1], split.train[:, -1])
+    trained = time.perf_counter()
+    mean[asked], sd[asked] = model.predict(X[asked], return_std=True)
+    seconds = trained - start, time.perf_counter() - trained
+    known = asked & ~np.isnan(y)
+    scored = y[known], mean[known], sd[known]
+    quality = (
+        [scores.mean_squared_error(*scored[:2]), scores.nlpd(*scored), scores.coverage(*scored)]
+        if known.any()
+        else []
+    )
+    sizes = len(split.train), int(asked.sum())
+    fitted = repr(model.kernel_), model.noise_
+    return Result(method, split.names[:-1], split.names[-1], *sizes, *fitted, *seconds, *quality), mean, sd
+
+
+def _describe(result: Result) -> Iterator[str]:
+    yield f"{result.method}: {result.target} from {', '.join(result.inputs)}"
+    yield f"  kernel    {result.kernel}"
+    yield f"  noise     {result.noise:.4g}"
+    yield f"  training  {result.train_points:,} points in {result.train_seconds:.2f} s"
+    yield f"  testing   {result.test_points:,} points in {result.test_seconds:.2f} s"
+    if result.mse is None:
+        yield "  The test set has no targets to score. --predictions FILE keeps the predictions."
+    else:
+        yield f"  MSE       {result.mse:.5g} (RMSE {result.mse**0.5:.4g})"
+        yield f"  NLPD      {result.nlpd:.4f}"
+        yield f"  95% band  covers {result.coverage:.1%}"
+
+
+@click.command()
+@click.argument("train", type=_FILE, metavar="TRAIN.csv")
+@click.option("--test", type=_FILE, required=True, metavar="TEST.csv", help="The points to predict.")
+@regress_model.options
+@click.option(
+    "--jobs", type=click.IntRange(1, 1024), metavar="N", help="Processes. [default: up to one a CPU]"
+)
+@scheduler_option
+@click.option("--predictions", type=_FILE, metavar="FILE", help="Write each test row's mean and sd as CSV.")
+@plot_option
+@json_option
+def regress(
+    train: Path,
+    test: Path,
+    jobs: int | None,
+    scheduler: str | None,
+    predictions: Path | None,
+    plot: Path | None,
+    as_json: bool,
+    **choices: Any,
+) -> None:
+    """Train a Gaussian process on a CSV file and test it.
+
+    The last column is the target, and the other columns of numbers are the inputs.
+    """
+    from gpenergyd.cli.regress_plot import draw_predictions
+    from gpenergyd.formats.output import check_outputs
+    from gpenergyd.formats.regression import read_split
+    from gpenergyd.formats.table import write_table
+
+    check_outputs([predictions, plot], [train, test])
+    check_plot(plot)
+    choice = regress_model.Choice(**choices)
+    split = read_split(train, test)
+    for note in split.notes:
+        click.echo(printable(note), err=True)
+    jobs = jobs or min(len(os.sched_getaffinity(0)), 1 + (len(split.train) + len(split.test)) // _ROWS_A_JOB)
+    with _executor(scheduler, jobs) as executor, _progress() as progress:
+        try:
+            model = choice.model(split.train, executor, progress)
+            result, mean, sd = _run(choice.method, model, split)
+        except ValueError as error:
+            raise InputError(f"--method {choice.method}: {error}") from None
+    if predictions:
+        names = [f"{name} (given)" if name in ("mean", "sd") else name for name in split.names]
+        write_table(predictions, [*names, "mean", "sd"], [*split.test.T, mean, sd])
+    if plot:
+        draw_predictions(plot, split, mean, sd)
+    if as_json:
+        print_json(result)
+    else:
+        click.echo("\n".join(map(printable, _describe(result))))

@@ -1,0 +1,70 @@
+"""Training and test sets, from CSV tables whose last column is the target."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpenergyd.formats.files import quoted
+from gpenergyd.formats.table import Table, read_table
+from gpenergyd.model.errors import InputError
+
+
+@dataclass(frozen=True)
+class Split:
+    """The last of `names` is the target. Training rows are whole; in test rows NaN is missing."""
+
+    names: tuple[str, ...]
+    train: NDArray[np.float64]
+    test: NDArray[np.float64]
+    notes: tuple[str, ...]
+    """What was left out in reading."""
+
+
+def _test_columns(train: Table, test: Table, path: Path) -> NDArray[np.float64]:
+    """In the training set's order: by name where both files have names. The target may be absent."""
+    inputs, width = train.names[:-1], len(train.names)
+    padded = np.column_stack([test.values, np.full(len(test.values), np.nan)])
+    if train.has_header and test.has_header:
+        if absent := [name for name in inputs if name not in test.names]:
+            raise InputError(
+                f"{path}: no column of numbers is named {quoted(absent[0])}, as in the training set"
+            )
+        if train.names[-1] not in test.names and len(test.names) > len(inputs):
+            raise InputError(f"{path}: no column of numbers is named {quoted(train.names[-1])}, the target")
+        return padded[:, [test.names.index(name) if name in test.names else -1 for name in train.names]]
+    if len(test.names) not in (width - 1, width):
+        raise InputError(f"{path}: {len(test.names)} columns of numbers, where the training set has {width}")
+    return padded[:, :width]
+
+
+def _whole_rows(path: Path, table: Table, values: NDArray[np.float64], notes: list[str]) -> NDArray[np.bool_]:
+    whole: NDArray[np.bool_] = np.asarray(~np.isnan(values).any(axis=1))
+    if not whole.any():
+        raise InputError(f"{path}: every row has a missing value")
+    if not whole.all():
+        first = table.lines[int(whole.argmin())]
+        notes.append(
+            f"{path}: left out {(~whole).sum():,} rows with a missing value, the first on line {first}"
+        )
+    return whole
+
+
+def read_split(train_path: Path, test_path: Path) -> Split:
+    """Raises InputError with the file and the cause."""
+    train, test = read_table(train_path), read_table(test_path)
+    if len(train.names) < 2:
+        raise InputError(
+            f"{train_path}: expected two or more columns of numbers: the inputs, then the target"
+        )
+    notes = [
+        f"{path}: {note}" for path, table in ((train_path, train), (test_path, test)) for note in table.notes
+    ]
+    if train.text:
+        text, target = ", ".join(map(quoted, train.text)), quoted(train.names[-1])
+        notes.append(f"{train_path}: left out the text in {text}; the target is {target}")
+    whole = _whole_rows(train_path, train, train.values, notes)
+    test_values = _test_columns(train, test, test_path)
+    _whole_rows(test_path, test, test_values[:, :-1], notes)
+    return Split(train.names, train.values[whole], test_values, tuple(notes))

@@ -1,0 +1,76 @@
+"""Hyper-parameters from the summed likelihoods of small blocks of the data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpenergyd.gp import likelihood
+from gpenergyd.gp.kernels import Array, Kernel
+from gpenergyd.gp.local.partition import Indices, blocks
+from gpenergyd.gp.model import extent
+
+Block = tuple[Array, Array]
+"""Points and their centred targets."""
+
+BLOCK_POINTS = 100
+WHOLE_POINTS = 400  # Up to this many points are learned from as one block, which is the exact likelihood.
+_THINNING = 8
+
+
+def learning_blocks(X: Array, points: int, rng: np.random.Generator) -> list[Indices]:
+    """Compact blocks of about `points` rows in all, and half as many again from ever thinner samples.
+
+    A compact block shows the noise and the short range, but it cannot tell a long range from a constant.
+    """
+    if points <= WHOLE_POINTS:
+        return [np.sort(rng.permutation(len(X))[:points])]
+    units, wanted = extent(X), math.ceil(points / BLOCK_POINTS)
+    levels = math.ceil(math.log(len(X) / BLOCK_POINTS, _THINNING))
+
+    def draw(sample_size: int, number: int) -> list[Indices]:
+        drawn: list[Indices] = []
+        while len(drawn) < number:
+            rows = rng.choice(len(X), sample_size, replace=False)
+            groups = blocks(X[rows], BLOCK_POINTS, units)
+            drawn += [rows[groups[i]] for i in rng.permutation(len(groups))[: number - len(drawn)]]
+            if sample_size == len(X):
+                break
+        return drawn
+
+    chosen = draw(len(X), wanted)
+    for level in range(1, levels + 1):
+        chosen += draw(max(BLOCK_POINTS, len(X) // _THINNING**level), math.ceil(wanted / (2 * levels)))
+    return chosen
+
+
+def summed_deviance(batch: Sequence[Block], kernel: Kernel, noise: float) -> float:
+    return sum(likelihood.deviance(kernel, noise, X, y) for X, y in batch)
+
+
+def summed_gradient(batch: Sequence[Block], kernel: Kernel, noise: float) -> Array:
+    """The blocks' deviance, followed by its gradient."""
+    terms = [np.append(*likelihood.deviance_and_gradient(kernel, noise, X, y)) for X, y in batch]
+    total: Array = np.sum(terms, axis=0)
+    return total
+
+
+def refine(block: Block, kernel: Kernel, noise: float, spread: float, max_iter: int) -> tuple[Kernel, float]:
+    """One block's own hyper-parameters, under a standard normal prior on their log ratios to the shared ones.
+
+    Without the prior, a block with few points, or flat ones, claims a certainty that it does not have.
+    """
+    shared = likelihood.pack(kernel, noise)
+    X, y = block
+    pieces = [(X[rows], y[rows]) for rows in blocks(X, BLOCK_POINTS, extent(X))]
+
+    def objective(kernel: Kernel, noise: float) -> tuple[float, Array]:
+        total = summed_gradient(pieces, kernel, noise)
+        away = likelihood.pack(kernel, noise) - shared
+        return float(total[0] + away @ away), total[1:] + 2 * away
+
+    return likelihood.learn(
+        objective, kernel, noise, count=len(y), spread=spread, max_iter=max_iter, tolerance=1e-4
+    )

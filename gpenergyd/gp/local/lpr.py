@@ -1,0 +1,109 @@
+"""Local probabilistic regression (Urtasun and Darrell, 2008)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpenergyd.gp import fusion
+from gpenergyd.gp.exact import Posterior
+from gpenergyd.gp.kernels import Array, Kernel
+from gpenergyd.gp.local.base import LocalModel, StageProgress, batches, scattered, whole
+from gpenergyd.gp.local.partition import Indices, Neighbours, bisect, by_label, leaves
+from gpenergyd.gp.workers import AnyExecutor
+
+_QUERIES = 50_000  # predicted at once: their experts' neighbour lists are held together
+
+
+@dataclass(frozen=True)
+class _Experts:
+    """Experts that lie close together, with just the training points that they use."""
+
+    X: Array
+    y: Array
+    members: Indices
+    parameters: list[tuple[Kernel, float]]
+    queries: list[Array]
+
+
+def _consult(experts: _Experts) -> tuple[Array, Array]:
+    moments = []
+    for rows, (kernel, noise), X in zip(experts.members, experts.parameters, experts.queries, strict=True):
+        mean, latent = Posterior(kernel, noise, experts.X[rows], experts.y[rows]).predict(X)
+        moments.append((mean, latent + noise**2))
+    mean, variance = np.concatenate(moments, axis=1)
+    return mean, variance
+
+
+class LPR(LocalModel):
+    """A mixture of small GPs around each query, weighted by their precision. For any dimension.
+
+    experts: T, the number of the query's nearest training points that each centre an expert.
+    neighbours: S, the points that an expert holds.
+    sites: R, the random places that learn hyper-parameters of their own; an expert uses the nearest's.
+    shared: one set of hyper-parameters instead.
+    See `LocalModel` for the other settings.
+    """
+
+    experts: int
+    neighbours: int
+    sites: int
+    shared: bool
+
+    def __init__(
+        self,
+        kernel: Kernel | None = None,
+        noise: float | None = None,
+        *,
+        experts: int = 3,
+        neighbours: int = 80,
+        sites: int = 64,
+        shared: bool = False,
+        optimize: bool = True,
+        center: bool = True,
+        max_iter: int = 50,
+        learn_fraction: float | None = None,
+        seed: int = 0,
+        executor: AnyExecutor = None,
+        progress: StageProgress | None = None,
+    ) -> None:
+        self._store(locals())
+
+    def _check(self, X: Array) -> None:
+        self._expert_count = whole("experts", self.experts)
+        self._size = whole("neighbours", self.neighbours)
+        whole("sites", self.sites)
+
+    def _condition(self, X: Array, y: Array, rng: np.random.Generator) -> None:
+        units = self._units(X)
+        # In this order, points with nearby indices are near each other, and so are the experts of a task.
+        order = np.concatenate(leaves(bisect(X, 500, units)))
+        self._X, self._y = X, y = X[order], y[order]
+        self._neighbours = Neighbours(X, units)
+        size = max(self._size, 200)
+        self.sites_ = X[rng.choice(len(X), min(self.sites, max(1, len(X) // size)), replace=False)]
+        self._sites = Neighbours(self.sites_, units)
+        blocks = [(X[rows], y[rows]) for rows in self._neighbours.nearest(self.sites_, size)]
+        self.parameters_ = self._own_parameters(blocks, y, self.shared)
+
+    def _task(self, centres: Indices, queries: list[Array]) -> _Experts:
+        members = self._neighbours.nearest(self._X[centres], self._size)
+        used, renumbered = np.unique(members, return_inverse=True)
+        parameters = [self.parameters_[site] for site in self._sites.nearest(self._X[centres])[:, 0]]
+        return _Experts(self._X[used], self._y[used], renumbered.reshape(members.shape), parameters, queries)
+
+    def _mix(self, X: Array) -> tuple[Array, Array]:
+        centres = self._neighbours.nearest(X, self._expert_count).T
+        asked = by_label(centres.ravel())
+        tasks = [
+            self._task(np.array(batch), [X[asked[centre] % len(X)] for centre in batch])
+            for batch in batches(list(asked))
+        ]
+        answers = scattered(list(asked.values()), self._map("predicting", _consult, tasks))
+        means, variances = (values.reshape(centres.shape) for values in answers)
+        return fusion.mixture(means, variances, fusion.precision_weights(variances))
+
+    def _moments(self, X: Array) -> tuple[Array, Array]:
+        groups = leaves(bisect(X, _QUERIES, self._units(self._X)))
+        return scattered(groups, [self._mix(X[rows]) for rows in groups])

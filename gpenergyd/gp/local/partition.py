@@ -1,0 +1,91 @@
+"""Dividing points into compact groups of about equal size, and finding neighbours, in any dimension."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial import KDTree
+
+from gpenergyd.gp.kernels import Array
+
+Indices = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A node of a k-d tree. Points below `position` on `axis` go left. A leaf is the rows that it holds."""
+
+    axis: int
+    position: float
+    left: Cut | Indices
+    right: Cut | Indices
+
+
+def bisect(X: Array, size: float, units: Array) -> Cut | Indices:
+    """Halve the widest side, measured in `units`, until groups hold about `size` points or just one place."""
+
+    def divide(columns: Array, rows: Indices) -> Cut | Indices:
+        groups = round(len(rows) / size)
+        if groups < 2:
+            return rows
+        widths = np.ptp(columns, axis=1) / units
+        axis = int(widths.argmax())
+        if widths[axis] == 0:
+            return rows
+        along, rank = columns[axis], len(rows) * (groups // 2) // groups
+        pivot = np.partition(along, rank)[rank]
+        left = along < pivot if along.min() < pivot else along <= pivot
+        below, above = along[left].max(), along[~left].min()
+        position = max((below + above) / 2, np.nextafter(below, above))
+        halves = (divide(columns.compress(side, axis=1), rows[side]) for side in (left, ~left))
+        return Cut(axis, float(position), *halves)
+
+    return divide(np.ascontiguousarray(X.T), np.arange(len(X)))
+
+
+def leaves(tree: Cut | Indices) -> list[Indices]:
+    """The groups, from left to right, so that neighbours in the list are near each other."""
+    return leaves(tree.left) + leaves(tree.right) if isinstance(tree, Cut) else [tree]
+
+
+def blocks(X: Array, size: float, units: Array) -> list[Indices]:
+    """Compact groups of about `size` rows. The repeats of one place are shared out, if there are many."""
+    groups = leaves(bisect(X, size, units))
+    return [block for rows in groups for block in np.array_split(rows, max(1, round(len(rows) / size)))]
+
+
+def by_label(labels: Indices) -> dict[int, Indices]:
+    """The rows that carry each label, in the labels' order."""
+    order = np.argsort(labels, kind="stable")
+    distinct, starts = np.unique(labels[order], return_index=True)
+    return dict(zip(distinct.tolist(), np.split(order, starts[1:]), strict=True))
+
+
+class Neighbours:
+    """Finds the training points that are nearest, with distance measured in `units` along each axis."""
+
+    def __init__(self, X: Array, units: Array) -> None:
+        self._units = units
+        self._tree = KDTree(X / units, balanced_tree=False)
+
+    def nearest(self, X: Array, number: int = 1) -> Indices:
+        """Shape (len(X), number), or fewer columns if there are not so many points."""
+        rows: Indices = self._tree.query(X / self._units, min(number, self._tree.n))[1]
+        return rows.reshape(len(X), -1)
+
+
+class Regions(Neighbours):
+    """Compact blocks of about `size` training points. Any other point belongs with its nearest."""
+
+    def __init__(self, X: Array, units: Array, size: float) -> None:
+        super().__init__(X, units)
+        self.members = blocks(X, size, units)
+        self._labels = np.empty(len(X), dtype=np.intp)
+        for label, rows in enumerate(self.members):
+            self._labels[rows] = label
+
+    def assign(self, X: Array) -> dict[int, Indices]:
+        """The rows of X that fall to each block."""
+        return by_label(self._labels[self.nearest(X)[:, 0]])

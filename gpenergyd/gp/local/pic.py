@@ -1,0 +1,167 @@
+"""The partially independent conditional approximation (Snelson and Ghahramani, 2007).
+
+With inducing points U and K_UU = L·Lᵀ, the process is V(x)ᵀu plus a remainder, where V(x) = L⁻¹·k(U, x) and
+u is standard normal. The remainder's covariance K − VᵀV is kept within a block and dropped between blocks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.linalg import blas, lapack
+
+from gpenergyd.gp import likelihood
+from gpenergyd.gp.exact import covariance
+from gpenergyd.gp.kernels import Array, Kernel, as_points
+from gpenergyd.gp.local.base import LocalModel, StageProgress, batches, scattered, whole
+from gpenergyd.gp.local.learning import Block
+from gpenergyd.gp.local.partition import Regions, blocks
+from gpenergyd.gp.model import finite
+from gpenergyd.gp.workers import AnyExecutor
+
+_BLOCK_POINTS = 200
+_REDUNDANT = 1e-11  # An inducing point is dropped if the others leave it this share of the prior variance.
+
+
+def _inverse(factor: Array) -> Array:
+    """Of a lower triangle. BLAS multiplies by a triangle faster than it solves with one."""
+    return np.asfortranarray(np.tril(lapack.dtrtri(factor, lower=True)[0])) if len(factor) else factor
+
+
+def _times(triangle: Array, columns: Array) -> Array:
+    return blas.dtrmm(1.0, triangle, columns, lower=True) if len(triangle) else columns
+
+
+class _Prior:
+    def __init__(self, kernel: Kernel, noise: float, inducing: Array) -> None:
+        self.kernel, self.noise = kernel, noise
+        self.inducing, self._whitener = inducing, np.empty((0, 0))
+        if len(inducing):
+            prior = covariance(kernel, inducing).T
+            factor, order, rank, _ = lapack.dpstrf(prior, _REDUNDANT * prior.max(), lower=True)
+            self.inducing, self._whitener = inducing[order[:rank] - 1], _inverse(factor[:rank, :rank])
+
+    def features(self, X: Array) -> Array:
+        """V, one column a point."""
+        return _times(self._whitener, self.kernel.matrix(X, self.inducing).T)
+
+    def block(self, X: Array) -> tuple[Array, Array]:
+        """V, and the factor of the remainder's covariance with noise."""
+        remainder, features = covariance(self.kernel, X), self.features(X)
+        remainder -= features.T @ features
+        return features, likelihood.cholesky(remainder, self.noise)
+
+
+@dataclass(frozen=True)
+class _Belief:
+    """The posterior of u: its mean, and a triangle W with covariance WᵀW."""
+
+    mean: Array
+    root: Array
+
+
+def _evidence(batch: Sequence[Block], prior: _Prior) -> Array:
+    """Σ [Vᵀ y]ᵀ·Λ⁻¹·[Vᵀ y] over blocks, where Λ is a block's remainder with noise."""
+    total = np.zeros((len(prior.inducing) + 1,) * 2)
+    for X, y in batch:
+        features, factor = prior.block(X)
+        white = _times(_inverse(factor), np.vstack([features, y]).T)
+        total += white.T @ white
+    return total
+
+
+def _predict_block(task: tuple[Array, Array, Array], prior: _Prior, belief: _Belief) -> tuple[Array, Array]:
+    X, y, targets = task
+    features, factor = prior.block(X)
+    whitener = _inverse(factor)
+    white_features, white_y = _times(whitener, features.T), whitener @ y
+    moments = []
+    for part in np.array_split(targets, len(targets) // 128 + 1):
+        own = prior.features(part)
+        remainder = _times(whitener, (prior.kernel.matrix(part, X) - own.T @ features).T)
+        loading = own - white_features.T @ remainder
+        latent = prior.kernel.diagonal(part) - _squares(own) - _squares(remainder)
+        variance = np.maximum(latent, 0) + _squares(_times(belief.root, loading)) + prior.noise**2
+        moments.append((white_y @ remainder + belief.mean @ loading, variance))
+    mean, variance = np.concatenate(moments, axis=1)
+    return mean, variance
+
+
+def _squares(columns: Array) -> Array:
+    sums: Array = np.einsum("ij,ij->j", columns, columns)
+    return sums
+
+
+class PIC(LocalModel):
+    """Exact within blocks, joined by inducing points that carry the long range. For any dimension.
+
+    inducing: how many inducing points to spread over the data, or the points themselves.
+    blocks: how many blocks; by default one for each 200 points.
+    halo: a block that predicts also takes in so many neighbours of each query. With 0 it is PIC as published.
+    See `LocalModel` for the other settings.
+    """
+
+    inducing: int | ArrayLike
+    blocks: int | None
+    halo: int
+
+    def __init__(
+        self,
+        kernel: Kernel | None = None,
+        noise: float | None = None,
+        *,
+        inducing: int | ArrayLike = 256,
+        blocks: int | None = None,
+        halo: int = 30,
+        optimize: bool = True,
+        center: bool = True,
+        max_iter: int = 50,
+        learn_fraction: float | None = None,
+        seed: int = 0,
+        executor: AnyExecutor = None,
+        progress: StageProgress | None = None,
+    ) -> None:
+        self._store(locals())
+
+    def _check(self, X: Array) -> None:
+        whole("halo", self.halo, least=0)
+        if self.blocks is not None:
+            whole("blocks", self.blocks)
+        if np.ndim(self.inducing) == 0:
+            whole("inducing", self.inducing, least=0)
+        elif as_points(finite("inducing", self.inducing)).shape[1] != X.shape[1]:
+            raise ValueError(f"the inducing points must have {X.shape[1]} dimensions, as X has")
+
+    def _inducing_points(self, X: Array, units: Array) -> Array:
+        if np.ndim(self.inducing):
+            return as_points(self.inducing)
+        wanted = whole("inducing", self.inducing, least=0)
+        if wanted == 0 or wanted >= len(X):
+            return X[:wanted]
+        return np.array([X[rows].mean(axis=0) for rows in blocks(X, len(X) / wanted, units)])
+
+    def _condition(self, X: Array, y: Array, rng: np.random.Generator) -> None:
+        units = self._units(X)
+        self._X, self._y = X, y
+        self._regions = Regions(X, units, max(1, len(X) / self.blocks) if self.blocks else _BLOCK_POINTS)
+        self._prior = _Prior(self.kernel_, self.noise_, self._inducing_points(X, units))
+        self.inducing_ = self._prior.inducing
+        tasks = batches([(X[rows], y[rows]) for rows in self._regions.members])
+        evidence = sum(self._map("fitting", _evidence, tasks, self._prior), np.zeros(1))
+        root = _inverse(likelihood.cholesky(evidence[:-1, :-1].copy(), 1.0))
+        self._belief = _Belief(root.T @ (root @ evidence[:-1, -1]), root)
+
+    def _moments(self, X: Array) -> tuple[Array, Array]:
+        groups = self._regions.assign(X)
+        tasks = [self._task(label, X[rows]) for label, rows in groups.items()]
+        moments = self._each("predicting", _predict_block, tasks, self._prior, self._belief)
+        return scattered(list(groups.values()), moments)
+
+    def _task(self, label: int, X: Array) -> tuple[Array, Array, Array]:
+        rows = self._regions.members[label]
+        if self.halo:
+            rows = np.union1d(rows, self._regions.nearest(X, self.halo))
+        return self._X[rows], self._y[rows], X

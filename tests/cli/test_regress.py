@@ -1,0 +1,89 @@
+import json
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from gpenergyd import gp
+from gpenergyd.cli.regress import regress
+from gpenergyd.model.errors import InputError
+from tests.gp.local.fields import field
+
+FIXED = ["--kernel", "matern32", "--length", "0.3,0.4", "--scale", "1", "--noise", "0.1", "--fixed"]
+
+
+@pytest.fixture(autouse=True)
+def tables(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, rows in (("train.csv", field(150)), ("test.csv", field(40, seed=1))):
+        np.savetxt(name, np.column_stack(rows), delimiter=",", header="a,b,y", comments="")
+
+
+def run(*arguments, train="train.csv", test="test.csv"):
+    return CliRunner().invoke(regress, [train, "--test", test, *arguments], catch_exceptions=False)
+
+
+def scores(*arguments, **files):
+    return json.loads(run("--json", *arguments, **files).stdout)
+
+
+@pytest.mark.parametrize("method", ["ddm", "pic", "lpr", "bagging", "exact"])
+def test_each_method_trains_and_tests(method):
+    result = scores("--method", method)
+    assert result["mse"] < 0.04
+    assert {"nlpd", "train_seconds", "test_seconds"} < result.keys()
+
+
+def test_scores_and_predictions_are_the_librarys():
+    (X, y), (new, truth) = field(150), field(40, seed=1)
+    model = gp.DDM(gp.Matern(1.5, [0.3, 0.4]), 0.1, mesh=gp.RectangularMesh([2, 3]), q=2, optimize=False)
+    mean, sd = model.fit(X, y).predict(new, True)
+    result = scores(
+        *FIXED, "--method", "ddm", "--set", "cells=2,3", "--set", "q=2", "--predictions", "out.csv"
+    )
+    assert result["mse"] == pytest.approx(np.mean((truth - mean) ** 2))
+    density = np.exp(-((truth - mean) ** 2) / (2 * sd**2)) / np.sqrt(2 * np.pi * sd**2)
+    assert result["nlpd"] == pytest.approx(-np.log(density).mean())
+    np.testing.assert_allclose(np.loadtxt("out.csv", delimiter=",", skiprows=1).T, [*new.T, truth, mean, sd])
+
+
+def test_spreadsheet_file_with_reordered_columns_scores_the_same(tmp_path):
+    rows = [line.split(",") for line in (tmp_path / "test.csv").read_text().splitlines()]
+    saved = "".join(f"{b};{y};{a}\r\n".replace(".", ",") for a, b, y in rows)
+    (tmp_path / "saved.csv").write_text(saved, encoding="utf-8-sig")
+    assert scores(*FIXED, test="saved.csv")["mse"] == scores(*FIXED)["mse"]
+
+
+def test_rows_with_missing_values_are_named_and_keep_their_place(tmp_path):
+    (tmp_path / "new.csv").write_text("a,b\n0.1,0.2\n0.3,\n0.5,0.6\n")
+    result = run(*FIXED, "--predictions", "out.csv", test="new.csv")
+    assert "line 3" in result.stderr
+    assert "no targets" in result.stdout
+    assert [line.endswith(",,") for line in (tmp_path / "out.csv").read_text().splitlines()[1:]] == [0, 1, 0]
+
+
+@pytest.mark.parametrize("header", ["$t^$,=y", "$a^$,b,=y"])
+def test_names_stay_text_in_the_plot_and_the_predictions(header, tmp_path):
+    np.savetxt(
+        "odd.csv", np.column_stack(field(30, header.count(","))), delimiter=",", header=header, comments=""
+    )
+    run("--fixed", "--plot", "map.svg", "--predictions", "out.csv", train="odd.csv", test="odd.csv")
+    assert header[:4] in (tmp_path / "map.svg").read_text()
+    assert ",'=y,mean,sd" in (tmp_path / "out.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--predictions", "train.csv"], "already an input"),
+        (["--set", "cells=3"], "no setting 'cells'"),
+        (["--set", "blocks=many"], "blocks must be a whole number"),
+        (["--length", "1,2,3"], "3 lengths"),
+        (["--noise", "nan"], "noise must be"),
+        (["--test", "other.csv"], "no column of numbers is named 'b'"),
+    ],
+)
+def test_mistakes_are_named(arguments, cause, tmp_path):
+    (tmp_path / "other.csv").write_text("a,c,y\n1,2,3\n")
+    with pytest.raises(InputError, match=cause):
+        run(*arguments)
