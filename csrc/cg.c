@@ -7,9 +7,9 @@
 #include "product.h"
 
 #define MAX_STEPS 200
-#define GOAL 1e-11     /* of the residual that the recurrence carries, relative to b */
-#define ACCEPTED 1e-7  /* of the true residual, which rounding holds above the other */
-#define COARSE 1e-3    /* the preconditioner's error, in noise variances */
+#define GOAL 1e-11    /* of the residual that the recurrence carries, relative to b */
+#define ACCEPTED 1e-7 /* of the true residual, which rounding holds above the other */
+#define COARSE 1e-3   /* the preconditioner's error, in noise variances */
 
 /* The preconditioner is the filter of a coarse model. Unlike a circulant one, gaps do not weaken it. */
 struct system {
@@ -90,7 +90,8 @@ enum status solve_cg(const struct kernel *kernel, const double *times, long n, c
         status = NO_MEMORY;
     if (!status) {
         double *vectors = memory + record_size(&s.model) * n;
-        s.residual = memset(vectors, 0, n * sizeof *vectors), s.direction = vectors + n, s.image = vectors + 2 * n;
+        s.residual = memset(vectors, 0, n * sizeof *vectors), s.direction = vectors + n,
+        s.image = vectors + 2 * n;
         s.events = (struct events){n, times, s.residual, vectors + 3 * n, vectors + 4 * n, memory};
         reset_belief(&s.model, s.belief, times[0]);
         status = filter_forward(&s.model, s.belief, &s.events);

@@ -4,15 +4,15 @@
 
 #include "algebra.h"
 
-/* A variance is the difference of two numbers near the prior's, so this much of the prior is mostly rounding. */
-#define LEAST_SHARE 1e-13
+/* A variance is the difference of two numbers near the prior's, and below this share of it rounding shows. */
+#define LEAST_SHARE 1e-11
 #define SMALL_BELIEF (LANES * (LANES - 1))
 
 /* Calls function(size, ...), with a constant size where the state fits in registers. */
-#define BY_SIZE(model, function, ...)                                                                    \
-    ((model)->size == 1   ? function(1, model, __VA_ARGS__)                                              \
-     : (model)->size == 2 ? function(2, model, __VA_ARGS__)                                              \
-     : (model)->size == 3 ? function(3, model, __VA_ARGS__)                                              \
+#define BY_SIZE(model, function, ...)                       \
+    ((model)->size == 1   ? function(1, model, __VA_ARGS__) \
+     : (model)->size == 2 ? function(2, model, __VA_ARGS__) \
+     : (model)->size == 3 ? function(3, model, __VA_ARGS__) \
                           : function(vector_size(model), model, __VA_ARGS__))
 
 INLINE int vector_size(const struct model *model)
@@ -59,7 +59,8 @@ INLINE enum status forward(int size, const struct model *model, struct belief *b
         events.means[i] = expected, events.variances[i] = variance;
         if (events.records) {
             double *record = events.records + 3 * size * i;
-            copy(size, move, record), copy(size, features, record + size), copy(size, cross, record + 2 * size);
+            copy(size, move, record), copy(size, features, record + size),
+                copy(size, cross, record + 2 * size);
         }
         if (isnan(value))
             continue;
@@ -183,8 +184,8 @@ INLINE void filter_again_body(const struct model *model, const struct events *ev
     BY_SIZE(model, again, *events);
 }
 
-INLINE void filter_backward_body(const struct model *model, struct belief *belief, const struct events *events,
-                                 int with_variance)
+INLINE void filter_backward_body(const struct model *model, struct belief *belief,
+                                 const struct events *events, int with_variance)
 {
     BY_SIZE(model, backward, belief, *events, with_variance);
 }
@@ -196,5 +197,5 @@ DISPATCHED(void, filter_again, (const struct model *model, const struct events *
 DISPATCHED(void, filter_backward,
            (const struct model *model, struct belief *belief, const struct events *events, int with_variance),
            (model, belief, events, with_variance))
-DISPATCHED(void, filter_variances, (const struct model *model, struct root *root, const struct events *events),
-           (model, root, events))
+DISPATCHED(void, filter_variances,
+           (const struct model *model, struct root *root, const struct events *events), (model, root, events))

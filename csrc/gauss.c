@@ -69,7 +69,8 @@ INLINE struct gauss_plan *gauss_plan_body(double length, double eps)
         return NULL;
     gauss_boxes(plan, length, eps);
     enum { SQUARE = MAX_DEGREE * MAX_DEGREE };
-    ALIGNED double cosines[4 * MAX_DEGREE], nodes[MAX_DEGREE], fit[SQUARE], fit_t[SQUARE], values[SQUARE], half[SQUARE];
+    ALIGNED double cosines[4 * MAX_DEGREE], nodes[MAX_DEGREE], fit[SQUARE], fit_t[SQUARE], values[SQUARE],
+        half[SQUARE];
     int p = plan->degree;
     for (int i = 0; i <= p; i++) {
         cosines[i] = cosines[(4 * p - i) % (4 * p)] = sin(M_PI * (p - i) / (2 * p));
@@ -274,7 +275,8 @@ INLINE void gauss_transform_body(const struct gauss_plan *plan, const double *so
         long begin = near.first < near.last ? near.ring[near.first & (RING - 1)].begin : near.next;
         long count = near.next - begin;
         if ((end - j) * (count + LANES) < break_even || !count)
-            sum_directly(plan->length, sources + begin, weights + begin, count, targets + j, end - j, out + j);
+            sum_directly(plan->length, sources + begin, weights + begin, count, targets + j, end - j,
+                         out + j);
         else
             sum_by_expansion(plan, &near, index, targets + j, end - j, out + j);
     }

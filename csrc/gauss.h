@@ -15,7 +15,8 @@ struct gauss_plan {
     double length, width;
     int degree; /* terms of an expansion */
     int reach;  /* boxes on each side that matter */
-    /* From the moments of the box d to the left, to the expansion here, and how many of the moments matter. */
+    /* From the moments of the box d to the left, to the expansion here, and how many of the moments matter.
+     */
     ALIGNED double translation[MAX_REACH + 1][MAX_DEGREE * MAX_DEGREE];
     int moments[MAX_REACH + 1];
 };

@@ -50,5 +50,6 @@ INLINE long covariance_on_grid_body(const struct kernel *kernel, double step, lo
     return written;
 }
 
-DISPATCHED(long, covariance_on_grid, (const struct kernel *kernel, double step, long count, double *covariance),
+DISPATCHED(long, covariance_on_grid,
+           (const struct kernel *kernel, double step, long count, double *covariance),
            (kernel, step, count, covariance))

@@ -31,7 +31,8 @@ static void fill_sines(long n, double *sines)
         sines[n + i] = -sines[i];
 }
 
-/* The sum of cos(2 * pi * k * lag / n) over a band is a difference of sines at its edges, over another sine. */
+/* The sum of cos(2 * pi * k * lag / n) over a band is a difference of sines at its edges, over another sine.
+ */
 static void fill_bands(struct bands *bands, const double *overlap, const double *power, long n, double *sines)
 {
     double *factors = sines + 2 * n, *below = factors + n;
@@ -55,7 +56,27 @@ static void fill_bands(struct bands *bands, const double *overlap, const double 
     }
 }
 
-INLINE enum status band_powers_body(void *data, const struct kernel *kernel, double *residuals, double *variances)
+/* Centring takes the variance of the mean off every lag. With gaps, the noise would be blamed for the loss.
+ */
+static void allow_for_centring(struct bands *bands, const double *overlap, long n, double *shares)
+{
+    double total = -overlap[0];
+    for (long lag = 0; lag < n; lag++)
+        total += 2 * overlap[lag];
+    for (long lag = 0; lag < n; lag++)
+        shares[lag] = overlap[lag] * ((lag ? 2 : 1) / total);
+    for (long b = 0; b < bands->count; b++) {
+        double *response = bands->response + b * bands->lags;
+        vec sum = splat(0);
+        for (long lag = 0; lag < bands->lags; lag += LANES)
+            sum += AT(response + lag);
+        for (long lag = 0; lag < n; lag++)
+            response[lag] -= lane_sum(sum) * shares[lag];
+    }
+}
+
+INLINE enum status band_powers_body(void *data, const struct kernel *kernel, double *residuals,
+                                    double *variances)
 {
     const struct bands *bands = data;
     long lags = covariance_on_grid(kernel, bands->step, bands->lags, bands->covariance);
@@ -63,7 +84,8 @@ INLINE enum status band_powers_body(void *data, const struct kernel *kernel, dou
         vec sums[LANES] = {0};
         for (long lag = 0; lag < lags; lag += LANES)
             for (int row = 0; row < LANES; row++)
-                sums[row] += AT(bands->response + (b + row) * bands->lags + lag) * AT(bands->covariance + lag);
+                sums[row] +=
+                    AT(bands->response + (b + row) * bands->lags + lag) * AT(bands->covariance + lag);
         for (int row = 0; row < LANES && b + row < bands->count; row++) {
             residuals[b + row] = bands->amplitudes[b + row];
             variances[b + row] = 1 + fmax(lane_sum(sums[row]), 0);
@@ -72,7 +94,8 @@ INLINE enum status band_powers_body(void *data, const struct kernel *kernel, dou
     return OK;
 }
 
-DISPATCHED(enum status, band_powers, (void *data, const struct kernel *kernel, double *residuals, double *variances),
+DISPATCHED(enum status, band_powers,
+           (void *data, const struct kernel *kernel, double *residuals, double *variances),
            (data, kernel, residuals, variances))
 
 enum status maximize_whittle(const double *overlap, const double *power, long n, double step,
@@ -86,7 +109,9 @@ enum status maximize_whittle(const double *overlap, const double *power, long n,
         return NO_MEMORY;
     bands.covariance = memory + 4 * bands.lags, bands.response = memory + 5 * bands.lags;
     fill_bands(&bands, overlap, power, n, memory);
-    enum status status = maximize(&(struct likelihood){bands.count, bands.weights, &bands, band_powers}, search);
+    allow_for_centring(&bands, overlap, n, memory);
+    enum status status =
+        maximize(&(struct likelihood){bands.count, bands.weights, &bands, band_powers}, search);
     free(memory);
     return status;
 }

@@ -1,4 +1,5 @@
-/* The binding: checks the arrays, releases the GIL and calls a kernel. _native.pyi describes each function. */
+/* The binding: checks the arrays, releases the GIL and calls a kernel. _native.pyi describes each function.
+ */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
@@ -40,7 +41,10 @@ static int input(PyObject *object, void *array) { return borrow(object, array, 0
 
 static int output(PyObject *object, void *array) { return borrow(object, array, PyBUF_WRITABLE); }
 
-static int optional_output(PyObject *object, void *array) { return object == Py_None || output(object, array); }
+static int optional_output(PyObject *object, void *array)
+{
+    return object == Py_None || output(object, array);
+}
 
 static int terms(PyObject *object, void *address)
 {
@@ -51,8 +55,10 @@ static int terms(PyObject *object, void *address)
     kernel->count = (int)count;
     for (int i = 0; i < count; i++) {
         struct term *term = &kernel->terms[i];
-        if (!PyArg_Parse(PyTuple_GET_ITEM(object, i), "(idd)", &term->order, &term->length, &term->variance) ||
-            !require(0 <= term->order && term->order <= MAX_ORDER && term->length > 0, "a term is out of range"))
+        if (!PyArg_Parse(PyTuple_GET_ITEM(object, i), "(idd)", &term->order, &term->length,
+                         &term->variance) ||
+            !require(0 <= term->order && term->order <= MAX_ORDER && term->length > 0,
+                     "a term is out of range"))
             return 0;
         term->variance *= term->variance;
     }
@@ -77,7 +83,9 @@ static PyObject *raise_for(enum status status)
 
 static PyObject *none_unless(enum status status) { return status ? raise_for(status) : Py_NewRef(Py_None); }
 
-#define WITHOUT_GIL(statement) Py_BEGIN_ALLOW_THREADS statement; Py_END_ALLOW_THREADS
+#define WITHOUT_GIL(statement)        \
+    Py_BEGIN_ALLOW_THREADS statement; \
+    Py_END_ALLOW_THREADS
 
 INLINE int ascending_body(const double *x, long count)
 {
@@ -108,8 +116,8 @@ static PyObject *py_gauss_boxes(PyObject *self, PyObject *args)
     return Py_BuildValue("di", plan.width, plan.reach);
 }
 
-static enum status transform(double length, double eps, struct array *x, struct array *weights, struct array *targets,
-                             double *out)
+static enum status transform(double length, double eps, struct array *x, struct array *weights,
+                             struct array *targets, double *out)
 {
     struct gauss_plan *plan = gauss_plan(length, eps);
     if (!plan)
@@ -121,10 +129,14 @@ static enum status transform(double length, double eps, struct array *x, struct 
 
 static PyObject *py_gauss_transform(PyObject *self, PyObject *args)
 {
-    ARRAY(x); ARRAY(weights); ARRAY(targets); ARRAY(out);
+    ARRAY(x);
+    ARRAY(weights);
+    ARRAY(targets);
+    ARRAY(out);
     double length, eps;
     enum status status;
-    if (!PyArg_ParseTuple(args, "O&O&O&ddO&", input, &x, input, &weights, input, &targets, &length, &eps, output, &out) ||
+    if (!PyArg_ParseTuple(args, "O&O&O&ddO&", input, &x, input, &weights, input, &targets, &length, &eps,
+                          output, &out) ||
         !fit(x.count == weights.count && targets.count == out.count) || !precision(eps))
         return NULL;
     WITHOUT_GIL(status = transform(length, eps, &x, &weights, &targets, out.data))
@@ -133,15 +145,20 @@ static PyObject *py_gauss_transform(PyObject *self, PyObject *args)
 
 static PyObject *py_multiply(PyObject *self, PyObject *args)
 {
-    ARRAY(x); ARRAY(weights); ARRAY(targets); ARRAY(out);
+    ARRAY(x);
+    ARRAY(weights);
+    ARRAY(targets);
+    ARRAY(out);
     struct kernel kernel;
     struct product product;
-    if (!PyArg_ParseTuple(args, "O&O&O&O&O&", terms, &kernel, input, &x, input, &weights, input, &targets, output, &out) ||
+    if (!PyArg_ParseTuple(args, "O&O&O&O&O&", terms, &kernel, input, &x, input, &weights, input, &targets,
+                          output, &out) ||
         !fit(x.count == weights.count && targets.count == out.count))
         return NULL;
     enum status status = plan_product(&product, &kernel, targets.count);
     if (!status) {
-        WITHOUT_GIL(multiply_kernel(&product, x.data, weights.data, x.count, targets.data, targets.count, out.data))
+        WITHOUT_GIL(
+            multiply_kernel(&product, x.data, weights.data, x.count, targets.data, targets.count, out.data))
     }
     free_product(&product);
     return none_unless(status);
@@ -149,7 +166,9 @@ static PyObject *py_multiply(PyObject *self, PyObject *args)
 
 static PyObject *py_solve(PyObject *self, PyObject *args)
 {
-    ARRAY(times); ARRAY(b); ARRAY(out);
+    ARRAY(times);
+    ARRAY(b);
+    ARRAY(out);
     struct kernel kernel;
     enum status status;
     if (!PyArg_ParseTuple(args, "O&O&O&O&", terms, &kernel, input, &times, input, &b, output, &out) ||
@@ -163,34 +182,43 @@ static PyObject *py_halo(PyObject *self, PyObject *args)
 {
     struct kernel kernel;
     long count;
-    return PyArg_ParseTuple(args, "O&l", terms, &kernel, &count) ? PyFloat_FromDouble(halo(&kernel, count)) : NULL;
+    return PyArg_ParseTuple(args, "O&l", terms, &kernel, &count) ? PyFloat_FromDouble(halo(&kernel, count))
+                                                                 : NULL;
 }
 
 static PyObject *py_smooth(PyObject *self, PyObject *args)
 {
-    ARRAY(times); ARRAY(values); ARRAY(targets); ARRAY(means); ARRAY(variances);
+    ARRAY(times);
+    ARRAY(values);
+    ARRAY(targets);
+    ARRAY(means);
+    ARRAY(variances);
     struct kernel kernel;
     double reach;
     enum status status;
-    if (!PyArg_ParseTuple(args, "O&O&O&dO&O&O&", terms, &kernel, input, &times, input, &values, &reach, input, &targets,
-                          output, &means, optional_output, &variances) ||
+    if (!PyArg_ParseTuple(args, "O&O&O&dO&O&O&", terms, &kernel, input, &times, input, &values, &reach, input,
+                          &targets, output, &means, optional_output, &variances) ||
         !fit(times.count == values.count && targets.count && targets.count == means.count &&
              (!variances.data || variances.count == means.count)))
         return NULL;
     struct series series = {times.count, times.data, values.data};
-    WITHOUT_GIL(status = smooth(&kernel, series, reach, targets.data, targets.count, means.data, variances.data))
+    WITHOUT_GIL(status =
+                    smooth(&kernel, series, reach, targets.data, targets.count, means.data, variances.data))
     return none_unless(status);
 }
 
 /* A step above zero means Whittle's likelihood, of an overlap and a periodogram. */
 static PyObject *py_maximize(PyObject *self, PyObject *args)
 {
-    ARRAY(first); ARRAY(second); ARRAY(bounds); ARRAY(starts);
+    ARRAY(first);
+    ARRAY(second);
+    ARRAY(bounds);
+    ARRAY(starts);
     struct search search;
     double step;
     enum status status;
-    if (!PyArg_ParseTuple(args, "O&O&dO&O&O&li", input, &first, input, &second, &step, terms, &search.kernel, input,
-                          &bounds, output, &starts, &search.descents, &search.max_steps))
+    if (!PyArg_ParseTuple(args, "O&O&dO&O&O&li", input, &first, input, &second, &step, terms, &search.kernel,
+                          input, &bounds, output, &starts, &search.descents, &search.max_steps))
         return NULL;
     long size = 2 * search.kernel.count, n = first.count;
     if (!fit(bounds.count == 2 * size && starts.count && starts.count % size == 0) ||
@@ -205,7 +233,9 @@ static PyObject *py_maximize(PyObject *self, PyObject *args)
 
 static PyObject *py_durbin(PyObject *self, PyObject *args)
 {
-    ARRAY(column); ARRAY(first); ARRAY(scratch);
+    ARRAY(column);
+    ARRAY(first);
+    ARRAY(scratch);
     double log_determinant;
     if (!PyArg_ParseTuple(args, "O&O&O&", input, &column, output, &first, output, &scratch) ||
         !fit(column.count && first.count == column.count && scratch.count == column.count))

@@ -59,7 +59,8 @@ static void evaluate(const struct scoring *s, struct point *point)
     point->cost = isfinite(cost) ? cost : INFINITY;
 }
 
-/* Scaled so that the information is the slopes' Gram matrix, and the gradient their product with the score. */
+/* Scaled so that the information is the slopes' Gram matrix, and the gradient their product with the score.
+ */
 static void find_slope(struct scoring *s, double *slope)
 {
     const struct point *here = &s->here, *trial = &s->trial;
@@ -101,7 +102,8 @@ static enum status linearize(struct scoring *s)
         find_slope(s, s->slopes + a * width);
         s->gradient[a] = dot(s->slopes + a * width, s->score, width);
         for (int b = 0; b <= a; b++)
-            s->information[a][b] = s->information[b][a] = dot(s->slopes + a * width, s->slopes + b * width, width);
+            s->information[a][b] = s->information[b][a] =
+                dot(s->slopes + a * width, s->slopes + b * width, width);
         s->information[a][a] += 1e-8 * (1 + s->information[a][a]);
     }
     return OK;
@@ -184,8 +186,8 @@ static void press_on(struct scoring *s)
 {
     for (double factor = 1; factor * step_length(s) <= MAX_RADIUS; factor = 2) {
         for (int a = 0; a < s->size; a++)
-            s->trial.theta[a] =
-                within_bounds(s->search, a, s->here.theta[a] + factor * (s->here.theta[a] - s->trial.theta[a]));
+            s->trial.theta[a] = within_bounds(
+                s->search, a, s->here.theta[a] + factor * (s->here.theta[a] - s->trial.theta[a]));
         evaluate(s, &s->trial);
         if (!(s->trial.cost < s->here.cost - 1))
             return;
@@ -256,7 +258,8 @@ static struct point best_descent(struct scoring *s, double *costs)
 enum status maximize(const struct likelihood *likelihood, struct search *search)
 {
     long padded = (likelihood->count + LANES - 1) / LANES * LANES;
-    struct scoring s = {.likelihood = likelihood, .search = search, .size = 2 * search->kernel.count, .padded = padded};
+    struct scoring s = {
+        .likelihood = likelihood, .search = search, .size = 2 * search->kernel.count, .padded = padded};
     double *memory = calloc((9 + 2 * s.size) * padded + search->start_count, sizeof *memory);
     if (!memory)
         return NO_MEMORY;

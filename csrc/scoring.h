@@ -18,7 +18,7 @@ struct likelihood {
 struct search {
     struct kernel kernel; /* for the orders of its terms */
     const double *lower, *upper;
-    double *starts; /* the first is overwritten with the best point found */
+    double *starts;             /* the first is overwritten with the best point found */
     long start_count, descents; /* descents are made from the starts of least cost */
     int max_steps;
     double noise, cost; /* at the best point */

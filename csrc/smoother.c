@@ -6,7 +6,7 @@
 #include "filter.h"
 
 #define TOLERANCE 1e-9      /* of a posterior, as a share of the data's spread */
-#define LOW_NOISE 1e5 /* a signal's variance from which variances need the square-root form */
+#define LOW_NOISE 1e5       /* a signal's variance from which variances need the square-root form */
 #define CHUNK_BYTES 1500000 /* of records: what stays in a cache */
 
 /* Samples and targets that have not been filtered yet, or that end a stretch. */
@@ -78,9 +78,10 @@ static enum status filter_chunk(struct smoother *s, struct place *at, struct pla
     return filter_forward(&s->model, s->ahead, &events);
 }
 
-static void collect(const struct smoother *s, long target)
+/* Copies out the chunk's targets, from `target` up to `end`. */
+static void collect(const struct smoother *s, long target, long end)
 {
-    for (long i = 0; i < s->chunk.count; i++)
+    for (long i = 0; i < s->chunk.count && target < end; i++)
         if (isnan(s->values[i])) {
             s->means[target] = s->chunk.means[i];
             if (s->variances)
@@ -96,8 +97,7 @@ static enum status filter_only(struct smoother *s, struct place *at, struct plac
         long target = at->target;
         if (filter_chunk(s, at, end, 0))
             return SINGULAR;
-        if (at->target > target)
-            collect(s, target);
+        collect(s, target, at->target);
     }
     return OK;
 }
@@ -123,7 +123,7 @@ static enum status there_and_back(struct smoother *s, struct place at, struct pl
         filter_backward(&s->model, s->behind, &s->chunk, s->variances && !rooted);
         if (rooted)
             filter_variances(&s->model, &s->root, &s->chunk);
-        collect(s, s->places[c].target);
+        collect(s, s->places[c].target, at.target);
     }
     return OK;
 }
@@ -135,7 +135,8 @@ static enum status smooth_window(struct smoother *s, long first, long last, doub
     double from = s->targets[first];
     long count = s->series.count;
     /* The halo grows with the count of samples, and only those in the window count. */
-    count = count_until(times, count, s->targets[last] + reach, 0) - count_until(times, count, from - reach, 1);
+    count =
+        count_until(times, count, s->targets[last] + reach, 0) - count_until(times, count, from - reach, 1);
     reach = fmin(reach, halo(s->kernel, count));
     struct place at = {count_until(times, s->series.count, from - reach, 1), first};
     struct place lead = {count_until(times, s->series.count, from, 0), first};
@@ -152,7 +153,8 @@ static void *allocate(struct smoother *s, long events)
     long width = record_size(&s->model) + 4, most = CHUNK_BYTES / (width * sizeof(double));
     s->capacity = events < most ? events : most;
     size_t bytes = belief_bytes(&s->model), chunks = events / s->capacity + 1;
-    char *memory = allocate_aligned((5 + chunks) * bytes + chunks * sizeof *s->places + s->capacity * width * sizeof(double));
+    char *memory = allocate_aligned((5 + chunks) * bytes + chunks * sizeof *s->places +
+                                    s->capacity * width * sizeof(double));
     if (!memory)
         return NULL;
     s->ahead = (struct belief *)memory;
@@ -168,10 +170,11 @@ static void *allocate(struct smoother *s, long events)
     return memory;
 }
 
-enum status smooth(const struct kernel *kernel, struct series series, double reach, const double *targets, long m,
-                   double *means, double *variances)
+enum status smooth(const struct kernel *kernel, struct series series, double reach, const double *targets,
+                   long m, double *means, double *variances)
 {
-    struct smoother s = {.kernel = kernel, .series = series, .targets = targets, .means = means, .variances = variances};
+    struct smoother s = {
+        .kernel = kernel, .series = series, .targets = targets, .means = means, .variances = variances};
     build_model(&s.model, kernel, TOLERANCE);
     void *memory = allocate(&s, series.count + m);
     enum status status = memory ? OK : NO_MEMORY;

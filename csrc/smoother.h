@@ -14,7 +14,7 @@ double halo(const struct kernel *kernel, long count);
 
 /* The mean and, unless `variances` is NULL, the variance of an observation at each of m sorted targets.
  * Samples further than `reach` from every target are left out. */
-enum status smooth(const struct kernel *kernel, struct series series, double reach, const double *targets, long m,
-                   double *means, double *variances);
+enum status smooth(const struct kernel *kernel, struct series series, double reach, const double *targets,
+                   long m, double *means, double *variances);
 
 #endif

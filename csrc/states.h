@@ -23,8 +23,8 @@ struct block {
 };
 
 struct model {
-    int size;  /* below LANES for one short Matérn block, else padded to a multiple of LANES */
-    int count; /* of blocks */
+    int size;        /* below LANES for one short Matérn block, else padded to a multiple of LANES */
+    int count;       /* of blocks */
     double variance; /* of an observation */
     struct block blocks[MAX_TERMS];
 };
@@ -72,9 +72,10 @@ INLINE void turn_ring(const struct block *block, double elapsed, int *oldest, do
     *oldest += turned - (*oldest + turned >= block->size ? block->size : 0);
 }
 
-/* Writes the move over `elapsed`, the features after it, and the state's prior covariance with the process. */
-INLINE void step_model(int size, const struct model *model, struct cursor *cursor, double elapsed, double *move,
-                       double *features, double *prior)
+/* Writes the move over `elapsed`, the features after it, and the state's prior covariance with the process.
+ */
+INLINE void step_model(int size, const struct model *model, struct cursor *cursor, double elapsed,
+                       double *move, double *features, double *prior)
 {
     for (int b = 0; b < block_count(size, model); b++) {
         const struct block *block = &model->blocks[b];
@@ -83,7 +84,8 @@ INLINE void step_model(int size, const struct model *model, struct cursor *curso
             turn_ring(block, elapsed, &cursor->oldest[b], &cursor->fraction[b], move + start);
             for (int i = 0; i < count; i += LANES) {
                 vec x = AT(block->distances + count - cursor->oldest[b] + i) + cursor->fraction[b];
-                AT(features + start + i) = AT(prior + start + i) = block->height * decay(block->sharpness * x * x);
+                AT(features + start + i) = AT(prior + start + i) =
+                    block->height * decay(block->sharpness * x * x);
             }
             continue;
         }

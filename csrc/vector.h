@@ -19,19 +19,17 @@ typedef uint64_t bits __attribute__((vector_size(32)));
 /* Defines `name` from the inline function `name_body`. On x86-64 the body is compiled twice, and the CPU
  * chooses at run time. target_clones would need glibc, and cannot ask for AVX2 and FMA together. */
 #if defined(__x86_64__) && !defined(BASELINE_ONLY)
-#define DISPATCHED(type, name, parameters, arguments)                                                    \
-    __attribute__((target("avx2,fma"))) static type name##_avx2 parameters                               \
-    {                                                                                                    \
-        return name##_body arguments;                                                                    \
-    }                                                                                                    \
-    __attribute__((noinline)) static type name##_baseline parameters { return name##_body arguments; }   \
-    type name parameters                                                                                 \
-    {                                                                                                    \
-        int wide = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");                      \
-        return wide ? name##_avx2 arguments : name##_baseline arguments;                                 \
+#define DISPATCHED(type, name, parameters, arguments)                                                        \
+    __attribute__((target("avx2,fma"))) static type name##_avx2 parameters { return name##_body arguments; } \
+    __attribute__((noinline)) static type name##_baseline parameters { return name##_body arguments; }       \
+    type name parameters                                                                                     \
+    {                                                                                                        \
+        int wide = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");                          \
+        return wide ? name##_avx2 arguments : name##_baseline arguments;                                     \
     }
 #else
-#define DISPATCHED(type, name, parameters, arguments) type name parameters { return name##_body arguments; }
+#define DISPATCHED(type, name, parameters, arguments) \
+    type name parameters { return name##_body arguments; }
 #endif
 
 /* Vectors that straddle cache lines take twice as long. */

@@ -14,7 +14,7 @@ EPS = 1e-11
 
 
 def by_finufft(x, weights, length, **options):
-    """A type 1 transform, the Gaussian's spectrum, and a type 2. One plan serves both, run forward and back."""
+    """A type 1 transform, the Gaussian's spectrum, and a type 2. One plan serves both."""
     reach = np.sqrt(2 * np.log(1 / EPS))
     period = x[-1] - x[0] + reach * length
     half = int(reach * period / (2 * np.pi * length)) + 1

@@ -56,8 +56,8 @@ def maximize(
 ) -> float:
     """Maximise Whittle's likelihood of an overlap and a periodogram or, if `step` is 0, the exact one.
 
-    That is of times and values. A row of `bounds` or `starts` holds ln length and ln(scale/noise) of each term.
-    The best point replaces the first start, and its noise is returned.
+    That is of times and values. A row of `bounds` or `starts` holds each term's ln length and
+    ln(scale/noise). The best point replaces the first start, and its noise is returned.
     """
 
 def durbin(column: _Array, first: _Array, scratch: _Array, /) -> float:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from contextlib import suppress
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
@@ -9,13 +11,14 @@ import numpy as np
 
 from gpenergyd.gp import _native, cg, learning
 from gpenergyd.gp.kernels import Array, Kernel
-from gpenergyd.gp.model import Model
+from gpenergyd.gp.model import ConvergenceError, Model
 from gpenergyd.gp.terms import Terms, as_terms, unsolved
 from gpenergyd.gp.transform import sorted_line, unsorted
 from gpenergyd.gp.workers import AnyExecutor, Workers
 
 _SOLVERS = {"cg": cg.predict, "smoother": _native.smooth}
-_PART = 2**15  # samples
+_CG_RATIO = 300  # of a scale to the noise, past which CG takes many steps
+_PART = 2**14  # samples
 _HALOS = 16  # the least width of a part, so that little work is done twice
 
 
@@ -30,8 +33,8 @@ class _Window(NamedTuple):
 class FastGP(Model):
     """Regression on a line, within 1e-6 of `ExactGP`, for sums of SquaredExponential and Matern kernels.
 
-    `solver` is "cg", for preconditioned IFGT-CG, "smoother", for a Kalman smoother, or "auto" for whichever is
-    faster at each call. An `executor` divides a long series' predictions between its workers.
+    `solver` is "cg", for preconditioned IFGT-CG, "smoother", for a Kalman smoother, or "auto" for whichever
+    is faster at each call. An `executor` divides a long series' predictions between its workers.
     """
 
     def __init__(
@@ -55,6 +58,8 @@ class FastGP(Model):
             raise ValueError(f"FastGP is for one dimension, not {X.shape[1]}: use ExactGP, DDM or PIC")
         if self.solver != "auto" and self.solver not in _SOLVERS:
             raise ValueError(f'solver must be "auto", "cg" or "smoother", not {self.solver!r}')
+        if not math.isfinite(self.mean_):
+            raise ValueError("y is too large to centre")
         times, order = sorted_line("X", X)
         self._times, self._values = (times.copy(), y) if order is None else (times, y[order])
         kernel, noise = self._start(X, y)
@@ -67,19 +72,23 @@ class FastGP(Model):
     def _predict(self, X: Array, with_variance: bool) -> tuple[Array, Array | None]:
         targets, order = sorted_line("X", X)
         whole = _Window(self._times, self._values, targets)
-        settings = self._solver(whole, with_variance), self._terms, self._halo, with_variance
-        if self.executor is None:
-            rows = _posterior(whole, *settings)
-        else:
-            rows = np.hstack(Workers(self._divide(whole), self.executor).map(_posterior, *settings))
+        if self.solver == "auto" and not with_variance and self._suits_cg(len(targets)):
+            with suppress(ConvergenceError):
+                return unsorted(self._solve(whole, "cg", False)[0], order), None
+        rows = self._solve(whole, "cg" if self.solver == "cg" else "smoother", with_variance)
         return unsorted(rows[0], order), unsorted(rows[1], order) * self.noise_**2 if with_variance else None
 
-    def _solver(self, whole: _Window, with_variance: bool) -> str:
-        """CG pays more for each sample, and much less for each mean. Low noise would slow it."""
-        if self.solver != "auto":
-            return self.solver
-        many_means = not with_variance and len(whole.targets) > 4 * len(whole.times)
-        return "cg" if many_means and all(scale <= 100 for _, _, scale in self._terms) else "smoother"
+    def _suits_cg(self, targets: int) -> bool:
+        """Beside the smoother of a squared exponential, CG pays more for a sample and far less for a mean."""
+        orders, _, ratios = zip(*self._terms, strict=True)
+        return 0 in orders and max(ratios) <= _CG_RATIO and 2 * targets >= len(self._times)
+
+    def _solve(self, whole: _Window, solver: str, with_variance: bool) -> Array:
+        settings = solver, self._terms, self._halo, with_variance
+        # Windows keep CG's preconditioner small. The smoother finds its own.
+        if self.executor is None and solver == "smoother":
+            return _posterior(whole, *settings)
+        return np.hstack(Workers(self._divide(whole), self.executor).map(_posterior, *settings))
 
     def _divide(self, whole: _Window) -> list[_Window]:
         times, values, targets = whole

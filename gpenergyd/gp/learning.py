@@ -8,16 +8,19 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpenergyd.gp.kernels import Array, Kernel
-from gpenergyd.gp.search import Search, kernel_at
+from gpenergyd.gp.search import Point, Search, kernel_at
 from gpenergyd.gp.terms import as_terms
 from gpenergyd.gp.whittle import LEAST_SAMPLES, spectrum_at
 
 _SPECTRUM = 512  # samples
 _SAMPLE = (2048, 32768)  # the fewest and most samples that a long series is judged by
 _STRETCHES = 8
-_MODEST_RATIO = math.log(2)  # of a scale to the noise
+_ALIKE = 0.06  # how far the noise may differ between a sample and the whole: four standard errors
+_SECOND_DESCENTS = 4
+_FAINT_RATIO, _MODEST_RATIO = math.log(0.35), math.log(2)  # of a scale to the noise
 _CONSTANT = 1e-4  # what is left of the starting scale and noise when the series never varies
 
 
@@ -26,24 +29,48 @@ def learn(times: Array, values: Array, kernel: Kernel, noise: float, max_iter: i
     terms = as_terms(kernel, noise)
     if len(times) < LEAST_SAMPLES:
         return kernel, noise
-    chosen = _sample(len(times))
-    t, y = times[chosen], values[chosen]
-    unit = float(np.abs(y).max())
-    if not unit:  # The sample missed whatever varies.
-        t, y, unit = times, values, float(np.abs(values).max())
+    unit = float(np.abs(values).max())
     if not unit:
         return kernel.rescaled(_CONSTANT), noise * _CONSTANT
-    spacing = _spacing(t) or terms[0][1]
-    search = Search(terms, spacing, float(t[-1] - t[0]) or spacing)
+    y, chosen = values / unit, _sample(len(times))
+    if not y[chosen].any():
+        chosen = slice(None)
+    spacing = _spacing(times[chosen]) or terms[0][1]
+    search = Search(terms, spacing, float(times[-1] - times[0]) or spacing)
     # A sum has many optima, and the given values may say which is meant.
     starts = [search.off_plateaus(search.given())] if len(terms) > 1 else []
     for view in _views(len(times)):
-        starts += _whittle_starts(search, times[view], values[view] / unit)
-    point, noise = search.run(t, y / unit, 0.0, starts, len(terms), max_iter)
+        starts += _whittle_starts(search, times[view], y[view])
+    point, noise = _climb(search, times[chosen], y[chosen], starts, max_iter)
+    if not isinstance(chosen, slice):
+        point, noise = _confirm(search, times, y, point, noise, max_iter)
     return kernel_at(kernel, point, noise * unit), noise * unit
 
 
-def _sample(count: int) -> slice | np.ndarray:
+def _climb(search: Search, t: Array, y: Array, starts: list[Point], max_iter: int) -> tuple[Point, float]:
+    point, noise = search.exact(t, y, starts, 1, max_iter)
+    if _finds_little(point, search.spacing):
+        return search.exact(t, y, [point, *search.starts()], _SECOND_DESCENTS, max_iter)
+    return point, noise
+
+
+def _confirm(
+    search: Search, t: Array, y: Array, point: Point, noise: float, max_iter: int
+) -> tuple[Point, float]:
+    """One pass over the whole series shows whether the sample was like it. Jumps and spikes make it unlike."""
+    _, overall = search.exact(t, y, [point], 1, 0)
+    if abs(overall / noise - 1) < _ALIKE:
+        return point, overall
+    return _climb(search, t, y, [search.off_plateaus(point), *search.starts()], max_iter)
+
+
+def _finds_little(point: Point, spacing: float) -> bool:
+    """Whether every term is faint or white. A short spectrum can miss what all the samples would show."""
+    terms = zip(point[::2], point[1::2], strict=True)
+    return all(ratio < _FAINT_RATIO or length < math.log(spacing / 2) for length, ratio in terms)
+
+
+def _sample(count: int) -> slice | NDArray[np.intp]:
     """Unbroken stretches, for the noise and short lengths, and single samples between, for long ones."""
     budget = min(max(count // 8, _SAMPLE[0]), _SAMPLE[1])
     if count <= budget:
@@ -58,7 +85,7 @@ def _sample(count: int) -> slice | np.ndarray:
 def _views(count: int) -> list[slice]:
     """The latest samples, and for a long series every so many of the whole."""
     latest = slice(-_SPECTRUM, None)
-    return [latest, slice(None, None, math.ceil(count / _SPECTRUM))] if count > 4 * _SPECTRUM else [latest]
+    return [latest, slice(None, None, math.ceil(count / _SPECTRUM))] if count > _SAMPLE[0] else [latest]
 
 
 def _spacing(times: Array) -> float:
@@ -68,13 +95,13 @@ def _spacing(times: Array) -> float:
     return float(np.partition(steps, len(steps) // 2)[len(steps) // 2]) if len(steps) else 0.0
 
 
-def _whittle_starts(search: Search, times: Array, values: Array) -> list[list[float]]:
+def _whittle_starts(search: Search, times: Array, values: Array) -> list[Point]:
     spacing, centred = _spacing(times), values - values.sum() / len(values)
     if not spacing or values.min() == values.max():
         return search.starts()
     own = Search(search.terms, spacing, float(times[-1] - times[0]))
     spectrum = spectrum_at(times, centred, spacing)
-    point, _ = own.run(*spectrum, own.starts(), 2 * len(own.terms), 20)
+    point, _ = own.whittle(spectrum, own.starts(), 2 * len(own.terms), 20)
     # Where Whittle's likelihood cannot see the noise, there may yet be plenty.
     excess = max(point[1::2]) - _MODEST_RATIO
     noisier = [value - index % 2 * excess for index, value in enumerate(point)]

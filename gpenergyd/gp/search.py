@@ -1,9 +1,9 @@
-"""Where learning starts and how far it may go. A point holds ln length and ln(scale/noise) of each term."""
+"""Where learning starts and how far it may go."""
 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from gpenergyd.gp import _native
 from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.model import ConvergenceError
 from gpenergyd.gp.terms import Terms
+
+Point: TypeAlias = list[float]
+"""ln length and ln(scale/noise) of each term."""
 
 _MOST_RATIO = math.log(1e4)  # of a scale to the noise, or the reverse
 _SHORTEST, _LONGEST = 0.1, 100.0  # lengths, in spacings and in spans
@@ -30,21 +33,23 @@ class Search(NamedTuple):
     spacing: float
     span: float
 
-    def given(self) -> list[float]:
+    def given(self) -> Point:
         """The terms as they came."""
         return [math.log(max(value, 1e-300)) for _, *values in self.terms for value in values]
 
-    def off_plateaus(self, point: list[float]) -> list[float]:
+    def off_plateaus(self, point: Point) -> Point:
         """The nearest point with a slope to follow. Where all is noise, or nothing is, there is none."""
         ranges = [(math.log(self.spacing / 2), math.log(self.span)), _STARTING_RATIOS] * len(self.terms)
         return [min(max(value, low), high) for value, (low, high) in zip(point, ranges, strict=True)]
 
-    def starts(self) -> list[list[float]]:
-        """The given point, and others that suit the times: lengths spread between the spacing and the span."""
+    def starts(self) -> list[Point]:
+        """The given point, and others that suit the times: lengths from the spacing to the span."""
         count, low, high = len(self.terms), math.log(self.spacing), math.log(self.span)
         by_length = sorted(range(count), key=lambda index: self.terms[index][1])
         ranks = [by_length.index(index) for index in range(count)]
-        orders = [ranks, [count - 1 - rank for rank in ranks]] if count > 1 else [ranks]
+        # Unlike terms may be better the other way round.
+        unlike = len({term[0] for term in self.terms}) > 1
+        orders = [ranks, [count - 1 - rank for rank in ranks]] if unlike else [ranks]
         guesses = [
             [value for rank in order for value in (low + (high - low) * (rank + offset) / count, ratio)]
             for order in orders
@@ -52,16 +57,27 @@ class Search(NamedTuple):
         ]
         return [self.off_plateaus(self.given()), *guesses]
 
-    def run(
+    def whittle(
+        self, spectrum: tuple[Array, Array, float], starts: list[Point], descents: int, max_iter: int
+    ) -> tuple[Point, float]:
+        """The best point by Whittle's likelihood, and its noise, descending from the likeliest starts."""
+        return self._run(*spectrum, starts, descents, max_iter)
+
+    def exact(
+        self, t: Array, y: Array, starts: list[Point], descents: int, max_iter: int
+    ) -> tuple[Point, float]:
+        """The same by the exact likelihood of centred values at sorted times."""
+        return self._run(t, y, 0.0, starts, descents, max_iter)
+
+    def _run(
         self,
         first: Array,
         second: Array,
         step: float,
-        starts: list[list[float]],
+        starts: list[Point],
         descents: int,
         max_iter: int,
-    ) -> tuple[list[float], float]:
-        """The best point and its noise. The first three arguments are the likelihood's data."""
+    ) -> tuple[Point, float]:
         lower = [math.log(_SHORTEST * self.spacing), -_MOST_RATIO] * len(self.terms)
         upper = [math.log(_LONGEST * self.span), _MOST_RATIO] * len(self.terms)
         points = np.array(starts)
@@ -74,6 +90,6 @@ class Search(NamedTuple):
         return points[0].tolist(), noise
 
 
-def kernel_at(kernel: Kernel, point: list[float], noise: float) -> Kernel:
+def kernel_at(kernel: Kernel, point: Point, noise: float) -> Kernel:
     """A kernel of the same form, with a point's values."""
     return kernel.with_theta([value + index % 2 * math.log(noise) for index, value in enumerate(point)])

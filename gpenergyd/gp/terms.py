@@ -10,6 +10,7 @@ from gpenergyd.gp.model import ConvergenceError
 
 Terms: TypeAlias = tuple[tuple[int, float, float], ...]
 """Each summand's order (nu + ½, or 0 for a squared exponential), length, and scale over the noise."""
+_RANGE = 1e120  # of lengths, and of scales over the noise, whose squares must be finite
 
 
 def as_terms(kernel: Kernel, noise: float) -> Terms:
@@ -34,6 +35,8 @@ def _as_term(term: Kernel, noise: float) -> tuple[int, float, float]:
         if len(length) != 1:
             raise ValueError(f"FastGP is for one dimension, but the kernel has {len(length)} lengths")
         length = float(length[0])
+    if not (1 / _RANGE < length < _RANGE and scale < _RANGE * noise):
+        raise ValueError(f"{term!r} with noise {noise:.3g} is outside the range that FastGP can compute in")
     return order, length, scale / noise
 
 

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+
+from gpenergyd import gp
+from gpenergyd.gp import Matern, SquaredExponential
+from tests.gp.series import TIMES, draw
+
+
+def log_likelihood(kernel, noise, t, y):
+    return gp.ExactGP(kernel, noise, optimize=False).fit(t, y).log_likelihood_
+
+
+@pytest.mark.parametrize("times", TIMES)
+@pytest.mark.parametrize(("length", "noise"), [(1.5, 0.3), (6, 0.003), (10, 1.0), (60, 0.03)])
+@pytest.mark.parametrize("truth", [SquaredExponential(), Matern(0.5), Matern(1.5)], ids=repr)
+def test_from_any_start_is_as_likely_as_the_truth(truth, length, noise, times):
+    rng = np.random.default_rng([len(times), int(length)])
+    t = TIMES[times](250, rng)
+    y = draw(truth.rescaled(1, length), noise, t, rng)
+    least = log_likelihood(truth.rescaled(1, length), noise, t, y) - 0.5
+    for kernel, start in ((truth.rescaled(1e3, 1e-4), 1e-6), (truth.rescaled(1e-3, 1e6), 50.0)):
+        model = gp.FastGP(kernel, start).fit(t, y)
+        assert log_likelihood(model.kernel_, model.noise_, t, y) > least
+
+
+@pytest.mark.parametrize("times", ["gappy", "uneven"])
+@pytest.mark.parametrize(
+    "kernel", [SquaredExponential(8), Matern(2.5, 8), SquaredExponential(30) + Matern(1.5, 3, 0.5)], ids=repr
+)
+def test_reaches_the_exact_maximum(kernel, times):
+    rng = np.random.default_rng(1)
+    t = TIMES[times](200, rng)
+    y = draw(kernel, 0.1, t, rng)
+    model = gp.FastGP(kernel, 0.1).fit(t, y)
+    best = gp.ExactGP(kernel, 0.1).fit(t, y).log_likelihood_
+    assert log_likelihood(model.kernel_, model.noise_, t, y) > best - 0.2
+
+
+def test_learns_the_same_in_any_units():
+    rng = np.random.default_rng(2)
+    t = TIMES["gappy"](300, rng)
+    y = draw(SquaredExponential(9), 0.2, t, rng)
+    plain, scaled = gp.FastGP().fit(t, y), gp.FastGP().fit(1.8e9 + 3600 * t, 5e12 + 1e9 * y)
+    assert scaled.kernel_.theta == pytest.approx(plain.kernel_.rescaled(1e9, 3600).theta, abs=0.01)
+    assert scaled.noise_ == pytest.approx(1e9 * plain.noise_, rel=0.01)
+
+
+@pytest.mark.parametrize(("length", "noise"), [(3, 0.1), (3000, 2.0)])
+def test_a_long_series_shows_short_and_long_lengths(length, noise):
+    rng = np.random.default_rng(3)
+    t = np.arange(200_000.0)
+    signal = gp.gauss_transform(t, rng.normal(size=len(t)), t, length / 2**0.5)
+    model = gp.FastGP().fit(t, signal / signal.std() + noise * rng.normal(size=len(t)))
+    assert model.kernel_.length == pytest.approx(length, rel=0.25)
+    assert model.noise_ == pytest.approx(noise, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("t", "y"),
+    [
+        (np.arange(100.0), np.arange(100.0)),
+        (np.arange(100.0), np.sin(np.arange(100) / 5)),
+        (np.arange(5000.0), np.arange(5000) > 2500),
+        (np.arange(50_000.0), np.arange(50_000) == 4321),
+        (np.zeros(50), np.arange(50.0)),
+        (np.repeat([0.0, 1.0], 30), np.repeat([3.0, 4.0], 30)),
+        (np.array([0, 1e-9, 2e-9, 3e-9, 1e9]), np.array([1, 2, 1, 2, 5])),
+        (np.arange(4.0), np.array([0, 1, 0, 1])),
+    ],
+    ids=["line", "no noise", "step", "one spike", "one time", "two times", "outlying time", "four samples"],
+)
+@pytest.mark.parametrize("kernel", [None, SquaredExponential() + Matern(0.5)], ids=["default", "sum"])
+def test_degenerate_series_get_bands_that_cover_them(kernel, t, y):
+    mean, sd = gp.FastGP(kernel).fit(t, y).predict(t, return_std=True)
+    assert np.mean(abs(y - mean) < 3 * sd) > 0.95
+    assert sd.max() <= 2 * np.ptp(y + 0.0)
