@@ -3,7 +3,9 @@
 from collections import deque
 
 _MEMORY_TICKS = 9
-_REVIEW_TICKS = 60
+_STEP_TICKS = 3
+"""A rise that lasts this long is the new level."""
+_REVIEW_TICKS = 20
 _MAX_SPREAD = 8.0
 """The ceiling over the median, at most: a few restless ticks on a quiet machine must not blind us."""
 _PROOF = 3.0
@@ -27,7 +29,8 @@ class Background:
         self._since.clear()
         self._excess = 0.0
         ranked = sorted(self._whole)
-        self.usual, high = ranked[len(ranked) // 2], ranked[-2:][0]
+        self.usual = max(ranked[len(ranked) // 2], min(list(self._whole)[-_STEP_TICKS:]))
+        high = ranked[-2:][0]
         self.ceiling = min(1.25 * self.usual + 3 * (high - ranked[0]), _MAX_SPREAD * self.usual)
 
     def is_exceeded(self, waiting: float) -> bool:

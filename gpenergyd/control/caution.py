@@ -7,6 +7,8 @@ _CALM_SECONDS = 100.0
 _LONGEST_SECONDS = 3600.0
 _GONE_SECONDS = 10.0
 """A hold ends, and is forgotten, once the load behind it has been away for this long."""
+_GONE_SHARE = 0.4
+"""Under half, because one tick may catch two rounds of a periodic load."""
 
 
 class Caution:
@@ -39,7 +41,7 @@ class Caution:
         if self._fresh:
             # The strike may have seen only the start of the load.
             self._load, self._fresh = max(self._load, demand), False
-        if demand >= self._load / 2:
+        if demand >= _GONE_SHARE * self._load:
             self._seen = time
         if time - self._seen >= _GONE_SECONDS:
             self.forget()

@@ -10,7 +10,7 @@ import msgspec
 
 from gpenergyd.control.savings.experiment import Experiment
 from gpenergyd.model.sample import Sample
-from gpenergyd.model.savings import Evidence, SavingsRecord
+from gpenergyd.model.savings import VERSION, Evidence, SavingsRecord
 from gpenergyd.store import StateFile
 
 SAVE_SECONDS = 600
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def savings_file(state_dir: Path) -> StateFile[SavingsRecord]:
-    return StateFile(state_dir / "savings.json", SavingsRecord, version=1)
+    return StateFile(state_dir / "savings.json", SavingsRecord, VERSION)
 
 
 class SavingsKeeper:

@@ -5,6 +5,8 @@ from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta
 
+VERSION = 1
+
 Verdict = Literal["unknown", "saves", "costs", "no difference"]
 
 
