@@ -5,6 +5,7 @@ python -m tools.bench_formats [--hours N]
 
 import argparse
 import json
+import os
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -108,16 +109,23 @@ CASES = (
 )
 
 
+def _cpu_seconds() -> float:
+    return time.process_time() + os.times().children_user + os.times().children_system
+
+
 def _row(
     name: str, path: Path, read: Callable[[Path], object], peer: str, parse: Callable[[Path], object]
 ) -> object:
-    start = time.perf_counter()
+    start = _cpu_seconds()
     result = read(path)
-    ours = time.perf_counter() - start
+    ours = _cpu_seconds() - start
     parse(path)
-    theirs = time.perf_counter() - start - ours
+    theirs = _cpu_seconds() - start - ours
     size = path.stat().st_size / 2**20
-    print(f"| {name} | {size:.0f} | {ours:.2f} | {peer} | {theirs:.2f} | {ours / theirs:.1f} |", flush=True)
+    print(
+        f"| {name} | {size:.0f} | {ours:.2f} | {peer} | {theirs:.2f} | {ours / max(theirs, 0.01):.1f} |",
+        flush=True,
+    )
     return result
 
 
@@ -127,7 +135,9 @@ def main() -> None:
     hours = parser.parse_args().hours
     generator = np.random.default_rng(0)
     busy = generator.uniform(0, 100, (3600 * hours, CPUS)).round(2)
-    print("| format | MiB | seconds | bare parser | its seconds | ours ÷ its |\n|---|---|---|---|---|---|")
+    print(
+        "| format | MiB | CPU seconds | bare parser | its seconds | ours ÷ its |\n|---|---|---|---|---|---|"
+    )
     with TemporaryDirectory() as folder:
         for name, suffix, lines, peer, parse in CASES:
             path = Path(folder, f"trace.{suffix}")

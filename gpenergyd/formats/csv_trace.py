@@ -48,9 +48,10 @@ def find_times(table: Table) -> tuple[Times, list[str]]:
         # The date and the time of day may have a column each.
         days = [name for name in dated if ":" not in table.text[name][0]]
         clocks = [name for name in dated if ":" in table.text[name][0][:3]]
-        used = [days[0], clocks[0]] if days and clocks else dated[:1]
-        cells = list(map(" ".join, zip(*(table.text[name] for name in used), strict=True)))
-        return parse_times(cells, table.lines), used
+        if days and clocks:
+            cells = list(map(" ".join, zip(table.text[days[0]], table.text[clocks[0]], strict=True)))
+            return parse_times(cells, table.lines), [days[0], clocks[0]]
+        return parse_times(table.text[dated[0]], table.lines), dated[:1]
     name, column = table.names[0], table.values[:, 0]
     if len(table.names) > 1 and cpu_number(name) is None and (np.diff(column) > 0).all():
         times = _numeric_times(name, column, table.lines)

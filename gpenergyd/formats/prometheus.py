@@ -101,8 +101,8 @@ def _busy_percent(modes: Mapping[str, Floats]) -> Floats:
             "these modes gain more than a second a second, so their meaning is unclear: the query may sum "
             f"CPUs, make percentages, or step out of time with the scrapes; {_ADVICE}"
         )
-    busy: Floats = 1 - share if "idle" in modes else share
-    return 100 * busy.clip(0, 1)
+    percent: Floats = 100 * (1 - share if "idle" in modes else share).clip(0, 1)
+    return percent
 
 
 def _utilization(series: Sequence[_Series], rates: Floats) -> dict[Labels, Floats]:

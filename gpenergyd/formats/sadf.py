@@ -21,7 +21,7 @@ from gpenergyd.model.cpus import MAX_CPUS
 from gpenergyd.model.trace import Trace
 
 _MAGIC = (b"\x96\xd5", b"\xd5\x96")
-_PIECE_CHARACTERS = 1 << 23
+_PIECE_CHARACTERS = 1 << 22
 _HEADING_WORD = re.compile("timestamp|Timestamp|TIMESTAMP")
 _HEADING = re.compile(
     r"^(?=.*\binterval\b)(?=.*\btimestamp\b)(?=.*\bhostname\b)", re.IGNORECASE | re.MULTILINE

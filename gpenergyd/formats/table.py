@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import compress
+from itertools import chain, compress
 from pathlib import Path
 
 import numpy as np
@@ -38,15 +38,27 @@ class Table:
     """What was assumed in reading. Commands show these to the user."""
 
 
+def _with_points(rows: list[str], layout: Layout) -> list[str]:
+    """Raises ValueError if decimal commas cannot simply be swapped, since 1.234 beside them is a thousand."""
+    if layout.decimal_mark == ".":
+        return rows
+    text = "\n".join(rows)
+    if layout.decimal_mark is None or layout.separator == "," or "." in text:
+        raise ValueError
+    return text.replace(",", ".").split("\n")
+
+
 def _read_plain(rows: list[str], layout: Layout) -> Block:
     """NumPy's parser, for the usual rows: plain numbers, none missing. Raises ValueError on others."""
     fields = np.dtype([(str(i), float if numeric else object) for i, numeric in enumerate(layout.numeric)])
-    cells = np.loadtxt(rows, fields, comments=None, delimiter=layout.separator, quotechar='"', ndmin=1)
+    plain = _with_points(rows, layout)
+    cells = np.loadtxt(plain, fields, comments=None, delimiter=layout.separator, quotechar='"', ndmin=1)
     numbers = [cells[str(i)] for i, numeric in enumerate(layout.numeric) if numeric]
     values = np.array(numbers).reshape(len(numbers), len(rows)).T
     if np.isinf(values).any():
         raise ValueError
-    return values, [cells[str(i)].tolist() for i, numeric in enumerate(layout.numeric) if not numeric]
+    text = [cells[str(i)].tolist() for i, numeric in enumerate(layout.numeric) if not numeric]
+    return values, text if plain is rows else [[cell.replace(".", ",") for cell in column] for column in text]
 
 
 def _cells(row: str, line: int, layout: Layout, required: int) -> list[str]:
@@ -79,11 +91,10 @@ def _read_blocks(layout: Layout) -> Iterable[Block]:
     for start in range(0, len(layout.rows), _BLOCK_ROWS):
         rows = layout.rows[start : start + _BLOCK_ROWS]
         try:
-            # Beside decimal commas, 1.234 is a thousand and more.
-            block = _read_plain(rows, layout) if layout.decimal_mark == "." else None
+            block = _read_plain(rows, layout)
         except ValueError:
-            block = None
-        yield block or _read_cells(rows, layout.lines[start : start + _BLOCK_ROWS], layout, number)
+            block = _read_cells(rows, layout.lines[start : start + _BLOCK_ROWS], layout, number)
+        yield block
 
 
 def _names(layout: Layout) -> list[str]:
@@ -117,7 +128,7 @@ def parse_table(text: str) -> Table:
         tuple(names[i] for i in compress(numeric, keep)),
         values if all(keep) else values[:, keep],
         layout.lines,
-        {name: [cell for _, columns in blocks for cell in columns[i]] for i, name in enumerate(others)},
+        {name: list(chain.from_iterable(text[i] for _, text in blocks)) for i, name in enumerate(others)},
         has_header,
         layout.notes,
     )
