@@ -65,8 +65,14 @@ def gpenergyd(
     if restore:
         return _restore(runtime_dir or RUNTIME_DIR)
 
+    if command and not file:
+        # The installed settings' metrics are the service's.
+        assignments = ("metrics.port=0", "metrics.textfile_dir=", *assignments)
+    if dry_run:
+        assignments = (*assignments, "migrator.mode=observe")
+
     def settings() -> Config:
-        return load_config(config_files(file), [*assignments, *["migrator.mode=observe"] * dry_run])
+        return load_config(config_files(file), assignments)
 
     settings()
     if os.geteuid() and not (command or dry_run):

@@ -7,13 +7,17 @@ import signal
 import time
 from collections.abc import Callable, Mapping
 
+Handler = Callable[[], float | None]
+"""It may return a number of seconds for which its descriptor is ignored, so that a flood comes in batches."""
+
 
 class Events:
     def __init__(self) -> None:
         self._epoll = select.epoll()
-        self._handlers: dict[int, Callable[[], None]] = {}
+        self._handlers: dict[int, Handler] = {}
+        self._ignored_until: dict[int, float] = {}
 
-    def watch(self, descriptor: int, handler: Callable[[], None], events: int = select.EPOLLIN) -> None:
+    def watch(self, descriptor: int, handler: Handler, events: int = select.EPOLLIN) -> None:
         (self._epoll.modify if descriptor in self._handlers else self._epoll.register)(descriptor, events)
         self._handlers[descriptor] = handler
 
@@ -21,6 +25,7 @@ class Events:
         """Call it before closing a descriptor."""
         if self._handlers.pop(descriptor, None):
             self._epoll.unregister(descriptor)
+            self._ignored_until.pop(descriptor, None)
 
     def watch_signals(self, handlers: Mapping[signal.Signals, Callable[[], None]]) -> None:
         """These run between other handlers, never in the middle of a change to the machine."""
@@ -37,9 +42,17 @@ class Events:
 
     def wait(self, until: float) -> None:
         """Handle what is ready, waiting for it no longer than until this monotonic time."""
-        timeout = None if until == math.inf else max(until - time.monotonic(), 0)
+        now = time.monotonic()
+        for descriptor, end in list(self._ignored_until.items()):
+            if end <= now:
+                del self._ignored_until[descriptor]
+                self._epoll.modify(descriptor, select.EPOLLIN)
+            else:
+                until = min(until, end)
+        timeout = None if until == math.inf else max(until - now, 0)
         # The handlers are looked up first: one may close a descriptor whose number another then reuses.
         ready = [(descriptor, self._handlers[descriptor]) for descriptor, _ in self._epoll.poll(timeout, 16)]
         for descriptor, handler in ready:
-            if self._handlers.get(descriptor) is handler:
-                handler()
+            if self._handlers.get(descriptor) is handler and (seconds := handler()):
+                self._ignored_until[descriptor] = time.monotonic() + seconds
+                self._epoll.modify(descriptor, 0)

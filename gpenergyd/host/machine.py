@@ -30,6 +30,8 @@ _SLICE_SECONDS = 0.005
 _LEDGER_RETRY_SECONDS = 30.0
 _SWEEPS_AFTER_FORK_SECONDS = (0.1, 0.008)
 """A fork that was under way while its parent was widened still yields a narrow child."""
+_FORK_BATCH_SECONDS = 0.01
+"""With too many processes for the kernel's filter, every fork is reported, and a storm is read in batches."""
 
 log = logging.getLogger(__name__)
 
@@ -56,9 +58,9 @@ class Host:
         self._discover()
         self.due = 0.0
 
-    def handlers(self) -> dict[int, Callable[[], None]]:
-        """Descriptors to watch, and what to call when each is readable."""
-        handlers = {self._hotplug.fileno(): self._on_hotplug}
+    def handlers(self) -> dict[int, Callable[[], float | None]]:
+        """Descriptors to watch, and what to call when each is readable. It may return seconds to rest."""
+        handlers: dict[int, Callable[[], float | None]] = {self._hotplug.fileno(): self._on_hotplug}
         if self.tasks.forks:
             handlers[self.tasks.forks.fileno()] = self._on_fork
         return handlers
@@ -70,8 +72,11 @@ class Host:
 
     @property
     def is_whole(self) -> bool:
-        """Every CPU is online and every mask wide."""
-        return not (self._resting or self._hotplug.offlined or self.tasks.pending or self._steering)
+        """Every mask is wide, and every CPU online but for those that `troubles` names."""
+        on_their_way = self._hotplug.offlined - self._hotplug.troubles.keys()
+        return not (
+            self._resting or on_their_way or self.tasks.pending or (self._steering and self._steer_due)
+        )
 
     @property
     def offline(self) -> CpuSet:
@@ -225,8 +230,10 @@ class Host:
         self.tasks.cpus_changed(self._hotplug.offlined)
         self._steer_due, self.due = True, 0.0
 
-    def _on_fork(self) -> None:
-        if self.tasks.hear_forks():
-            now = time.monotonic()
-            self._sweeps = [now + delay for delay in _SWEEPS_AFTER_FORK_SECONDS]
-            self.due = min(self.due, self._sweeps[-1])
+    def _on_fork(self) -> float:
+        if not self.tasks.hear_forks():
+            return _FORK_BATCH_SECONDS
+        now = time.monotonic()
+        self._sweeps = [now + delay for delay in _SWEEPS_AFTER_FORK_SECONDS]
+        self.due = min(self.due, self._sweeps[-1])
+        return 0.0

@@ -47,6 +47,7 @@ class Process:
     """Its CPU time at `measured_at`."""
     measured_at: float = 0.0
     share: float = 0.0
+    surveys: int = 0
     streak: int = 0
     """How many of the latest intervals in a row found it running."""
     runs_until: float = 0.0
@@ -60,6 +61,13 @@ class Process:
     def key(self) -> tuple[int, int]:
         return self.pid, self.stat.start
 
+    @property
+    def is_newcomer(self) -> bool:
+        """It is new, and the next surveys may well find it movable."""
+        return not (self.movable or self.launcher) and (
+            self.surveys == 1 or (self.surveys < 5 and self.streak > 0)
+        )
+
     def age(self, now: float) -> float:
         """`now` is in seconds since boot, like every time here."""
         return now - self.stat.start / CLOCK_TICKS
@@ -69,6 +77,7 @@ class Process:
             self.share = (seconds - self.seconds) / (now - self.measured_at)
             self.streak = self.streak + 1 if self.share >= RUNNING_SHARE else 0
         self.seconds, self.measured_at = seconds, now
+        self.surveys += 1
         # One busy interval may be start-up alone.
         if self.streak >= 2 or (self.streak and self.movable):
             self.runs_until = now + IDLE_AFTER_SECONDS

@@ -115,10 +115,9 @@ class Tasks:
         for start in range(0, len(processes), 256):
             due += [each for each in processes[start : start + 256] if self._measure(each) or thorough]
             yield
-        self.in_flux = any(not each.movable and each.streak and not each.launcher for each in processes)
+        self.in_flux = any(each.is_newcomer for each in processes)
         self._watch_forks()
         for process in due:
-            self.in_flux |= process.audit is None and not process.launcher
             try:
                 yield from self.auditor.audit(process, now)
             except GONE:
