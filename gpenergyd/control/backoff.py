@@ -33,8 +33,9 @@ class Backoff:
 
     def update(self, sample: Sample, load: Load, migrator: Migrator, parking: bool) -> None:
         """`parking`: some cores really were parked during the sample."""
-        if self.servers:
+        if self.servers or not parking:
             for caution in (self._queues, self._packets, self._strays):
+                caution.discount(0.0 if parking else sample.interval)
                 caution.update(sample.time, load.demand)
         if sample.waiting is not None:
             if parking:

@@ -48,5 +48,10 @@ class Caution:
         elif time >= self._until:
             self.servers, self._until = 0.0, time
 
+    def discount(self, seconds: float) -> None:
+        """These seconds had every core active, so their calm proves nothing."""
+        if not self.servers:
+            self._until += seconds
+
     def forget(self) -> None:
         self.servers, self._until = 0.0, -math.inf

@@ -12,7 +12,7 @@ from gpenergyd.control.offlining import Offlining
 from gpenergyd.control.predictor import Predictor
 from gpenergyd.control.rhythm import Rhythm
 from gpenergyd.control.savings.experiment import Depth, Experiment
-from gpenergyd.control.sizing import Sizer
+from gpenergyd.control.sizing import WARM_UP, Sizer
 from gpenergyd.model.cpus import NO_CPUS, CpuSet, parse_cpus
 from gpenergyd.model.forecast import Forecast
 from gpenergyd.model.plan import Plan
@@ -47,7 +47,8 @@ class Controller:
         self._workload, self._surroundings = Workload(), Surroundings()
         self._forecast: Forecast | None = None
         self._given_back: str | None = None
-        self._time, self._demand, self._steady_steps = -math.inf, 0.0, 0
+        self._time, self._demand = -math.inf, 0.0
+        self._steps = self._steady_steps = 0
         self._lay_out(topology, config, NO_CPUS)
         self.plan = Plan(self._migrator.cpus, NO_CPUS, NO_CPUS, "")
         self._decide(math.inf)
@@ -62,6 +63,7 @@ class Controller:
         load = self._observe(sample, parking)
         utilization = sample.utilization + migrator.blanks if parking else sample.utilization
         self._forecast = self._predictor.update(load.demand, utilization, load.saturated)
+        self._steps += 1
         sizing = self._sizer.update(self._forecast, load.demand, migrator.servers, migrator.total)
         return self._decide(sizing.servers, sample)
 
@@ -86,7 +88,7 @@ class Controller:
             return self.plan
         if topology.cpus != self._topology.cpus or config.predictor.tick != self._config.predictor.tick:
             self._predictor, self._forecast = Predictor(len(topology.cpus)), None
-            self._sizer = Sizer(config.migrator.max_blocking)
+            self._sizer, self._steps = Sizer(config.migrator.max_blocking), 0
         if config != self._config:
             self._backoff = Backoff(config)
         if self._experiment:
@@ -202,5 +204,6 @@ class Controller:
         cpus = len(self._migrator.cpus)
         if self._experiment and not depth and self._migrator.resting:
             why = reasons.DROPPED if not self._experiment.proven(self._config) else reasons.TESTING
-        why = why or reasons.forecast_clause(self._forecast, active < cpus, self._sizer.max_blocking)
+        forecast = self._forecast if self._steps >= WARM_UP else None
+        why = why or reasons.forecast_clause(forecast, active < cpus, self._sizer.max_blocking)
         return reasons.active_sentence(active, cpus, why, observing)

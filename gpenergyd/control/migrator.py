@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from itertools import chain, filterfalse
+from functools import lru_cache
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from gpenergyd.model.topology import Core, Topology
 _SLOWEST = 0.5
 """Demand is busy time, which already grows on a slow core, so none counts for less than this."""
 _ROUNDING = 1e-9
+_REMEMBERED_MASKS = 512
 
 
 def servers_of(core: Core, threads: int) -> float:
@@ -37,6 +38,7 @@ class Migrator:
         ]
         """Each core's servers, without those of its reserved CPUs."""
         self._fixed = [index for index, core in enumerate(self.cores) if not reserved.isdisjoint(core.cpus)]
+        self._members = lru_cache(_REMEMBERED_MASKS)(self._find_members)
         self._order = list(range(len(self.cores)))
         self.cpus = frozenset(topology.cpus)
         self._needs: Sequence[Need] = ()
@@ -114,15 +116,21 @@ class Migrator:
 
     def _meet(self, need: Need, chosen: set[int]) -> bool:
         """Add cores to `chosen` until the need is met, and tell whether any had to be."""
-        before, cores, servers = len(chosen), 0, _ROUNDING
-        for index in chain(tuple(chosen), filterfalse(chosen.__contains__, self._order)):
+        members = self._members(need.cpus)
+        present = chosen.intersection(members) if chosen else ()
+        cores, servers = len(present), sum(map(members.__getitem__, present), _ROUNDING)
+        for index in filter(members.__contains__, self._order):
             if cores >= need.cores and servers >= need.servers:
                 break
-            if threads := len(need.cpus.intersection(self.cores[index].cpus)):
+            if index not in chosen:
                 chosen.add(index)
-                cores += 1
-                servers += servers_of(self.cores[index], threads)
-        return len(chosen) > before
+                cores, servers = cores + 1, servers + members[index]
+        return cores > len(present)
+
+    def _find_members(self, cpus: CpuSet) -> dict[int, float]:
+        """The cores that have some of these CPUs, and the servers that those are worth."""
+        threads = (len(cpus.intersection(core.cpus)) for core in self.cores)
+        return {index: servers_of(self.cores[index], count) for index, count in enumerate(threads) if count}
 
     def _fits(self, chosen: set[int], loads: Sequence[float], demand: float) -> bool:
         """Whether the cores that stay have room for the load of those that go. A blocked core has none.

@@ -24,7 +24,7 @@ def forecast_clause(forecast: Forecast | None, some_parked: bool, max_blocking: 
     demand = f"a forecast demand of {forecast.demand:.2f} CPUs"
     if some_parked:
         return f"to keep blocking within {max_blocking * 100:g}% at {demand}"
-    return f"because no whole core can safely be spared at {demand}"
+    return f"because {demand}, with a margin for its recent swings, leaves no core to spare"
 
 
 def observing_clause(config: MigratorConfig, surroundings: Surroundings) -> str:

@@ -42,6 +42,15 @@ def test_pool_that_fans_out_keeps_its_p99(cpus, threads):
     assert 0 < np.mean(stretches > stretches[0]) < 0.01
 
 
+def test_time_with_every_core_active_does_not_count_as_calm():
+    rig = Rig(8)
+    fan_out(rig, 8, 15)
+    rig.controller.give_back("Paused.")
+    fan_out(rig, 8, 200)
+    rig.controller.give_back(None)
+    assert np.sum(fan_out(rig, 8, 300) > 1) == 1
+
+
 def test_cores_that_a_pool_does_not_need_stay_parked_and_all_are_parked_again_once_it_ends():
     rig = Rig(32)
     fan_out(rig, 8, 100)

@@ -15,7 +15,8 @@ def test_starts_with_everything_active_and_parks_one_of_two_within_twenty_ticks(
     rig = Rig(2)
     assert rig.plan.active == {0, 1}
     assert rig.plan.forecast is None
-    plan = rig.run(20, 0.05)[-1]
+    first, *_, plan = rig.run(20, 0.05)
+    assert first.reason == "Every CPU is active until the load has been measured."
     assert len(plan.parked) == 1
     assert (
         plan.reason == "1 of 2 CPUs is active to keep blocking within 10% at a forecast demand of 0.05 CPUs."
