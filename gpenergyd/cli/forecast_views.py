@@ -37,7 +37,7 @@ def _describe(name: str, periods: Sequence[float]) -> str:
     lengths = []
     for period in periods:
         unit, seconds = _unit(period, 1)
-        lengths.append(unit[:-1] if period == seconds else f"{period / seconds:.3g} {unit}")
+        lengths.append(unit[:-1] if period == seconds else f"{period / seconds:.4g} {unit}")
     return printable(name) + (f" (every {' and '.join(lengths)})" if lengths else "")
 
 

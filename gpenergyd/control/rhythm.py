@@ -1,35 +1,11 @@
-"""The daily and weekly rhythm of demand: weeks of coarse history, and the peaks that it leads us to expect."""
+"""The daily and weekly rhythm of demand: weeks of coarse history, and the peaks that it foretells."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
-SLOT_SECONDS = 600
-SLOTS_A_DAY = 86400 // SLOT_SECONDS
-HISTORY_DAYS = 28
-REFIT_SLOTS = 6 * 3600 // SLOT_SECONDS
+from gpenergyd.control.outlook import HISTORY_DAYS, SLOT_SECONDS, SLOTS_A_DAY, History, Outlook, learn_outlook
 
-
-@dataclass(frozen=True)
-class History:
-    """The highest demand, in CPUs, in each slot. Slots are numbered from 1970, in local time."""
-
-    peaks: dict[int, float]
-    now: int
-
-
-@dataclass(frozen=True)
-class Outlook:
-    """The demand, in CPUs, to be ready for in each slot from `first` on; None where history does not tell."""
-
-    first: int
-    peaks: tuple[float | None, ...]
-
-
-def learn_outlook(history: History) -> Outlook:
-    slots = range(history.now, history.now + SLOTS_A_DAY)
-    earlier = ([slot - SLOTS_A_DAY, slot - 7 * SLOTS_A_DAY] for slot in slots)
-    seen = ([history.peaks[slot] for slot in pair if slot in history.peaks] for pair in earlier)
-    return Outlook(history.now, tuple(max(peaks, default=None) for peaks in seen))
+MAX_SLOTS = HISTORY_DAYS * SLOTS_A_DAY
+_REFIT_SLOTS = 12 * 3600 // SLOT_SECONDS
 
 
 class Rhythm:
@@ -43,7 +19,7 @@ class Rhythm:
         self.outlook: Outlook | None = None
         self.utc_offset = 0
         """Seconds that local time is ahead. People and cron follow it when summer time begins."""
-        self._peaks = dict(peaks or {})
+        self._peaks = dict(list((peaks or {}).items())[-MAX_SLOTS:])
         self._refits_itself = refits_itself
         self._slot: int | None = None
 
@@ -55,7 +31,7 @@ class Rhythm:
             self._peaks[slot] = round(float(demand), 2)
 
     def expected_peak(self, wall_time: float, horizon_seconds: float) -> float | None:
-        """The CPUs of demand to have cores online for, from now to the horizon; None if there is no telling."""
+        """The CPUs of demand to have cores online for, up to the horizon; None if there is no telling."""
         if self.outlook is None:
             return None
         start = self._slot_at(wall_time) - self.outlook.first
@@ -65,9 +41,11 @@ class Rhythm:
 
     @property
     def refit_due(self) -> bool:
-        if self._slot is None:
+        """Whether the outlook is stale, and history is old enough to tell of the hours until the next."""
+        if self._slot is None or (self.outlook and 0 <= self._slot - self.outlook.first < _REFIT_SLOTS):
             return False
-        return self.outlook is None or not 0 <= self._slot - self.outlook.first < REFIT_SLOTS
+        oldest_of_use = self._slot + _REFIT_SLOTS - SLOTS_A_DAY
+        return any(slot < oldest_of_use for slot in self._peaks)
 
     def history(self) -> History:
         """A copy, which another thread may read."""
@@ -80,7 +58,7 @@ class Rhythm:
         self._slot = slot
         self._peaks.setdefault(slot, 0.0)
         # Forgetting in the order of writing, not by date: an hour on a wrong clock costs an hour of history.
-        while len(self._peaks) > HISTORY_DAYS * SLOTS_A_DAY:
+        if len(self._peaks) > MAX_SLOTS:
             del self._peaks[next(iter(self._peaks))]
         if self._refits_itself and self.refit_due:
             self.outlook = learn_outlook(self.history())

@@ -12,7 +12,8 @@ from typing import Annotated
 
 import msgspec
 
-from gpenergyd.control.rhythm import History, Outlook, Rhythm
+from gpenergyd.control.outlook import SLOT_SECONDS, History, Outlook
+from gpenergyd.control.rhythm import Rhythm
 from gpenergyd.model.sample import Sample
 from gpenergyd.store import StateFile
 
@@ -39,18 +40,18 @@ class RhythmKeeper:
         self._job: Future[Outlook | None] | None = None
         self._child: subprocess.Popen[bytes] | None = None
         self._closing = False
-        self._next_job = -math.inf
+        self._next_look = self._next_save = -math.inf
 
     def after_tick(self, sample: Sample) -> None:
         if self._job is not None and self._job.done():
             self.rhythm.outlook = self._job.result() or self.rhythm.outlook
             self._job = None
-        if self._job is None and sample.time >= self._next_job:
-            self._next_job = sample.time + SAVE_SECONDS
+        if self._job is None and sample.time >= self._next_look:
+            self._next_look = sample.time + SLOT_SECONDS
             self.rhythm.utc_offset = time.localtime(sample.wall_time).tm_gmtoff
-            self._job = self._thread.submit(
-                self._save_and_refit, self.rhythm.history(), self.rhythm.refit_due
-            )
+            if (refit := self.rhythm.refit_due) or sample.time >= self._next_save:
+                self._next_save = sample.time + SAVE_SECONDS
+                self._job = self._thread.submit(self._save_and_refit, self.rhythm.history(), refit)
 
     def close(self) -> None:
         self._closing = True
@@ -91,7 +92,10 @@ class RhythmKeeper:
     def _refit(self, history: History) -> Outlook:
         environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
         pipe = subprocess.PIPE
-        with subprocess.Popen(REFIT_COMMAND, stdin=pipe, stdout=pipe, env=environment) as child:
+        # In a group of its own, it does not answer a terminal's Ctrl-C with a traceback.
+        with subprocess.Popen(
+            REFIT_COMMAND, stdin=pipe, stdout=pipe, env=environment, process_group=0
+        ) as child:
             self._child = child
             try:
                 output, _ = child.communicate(

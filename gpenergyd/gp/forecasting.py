@@ -81,10 +81,15 @@ def _clear_periods(model: DistributedGP) -> tuple[float, ...]:
     """A day and a week are always tried. These are the periods whose terms turned out to matter."""
     if not model.periods_:
         return ()
-    terms = zip(sorted(model.periods_), seasons.cyclic_terms(model.kernel_).terms, strict=True)
-    swings = {period: np.ptp(term.at_lags(np.linspace(0, period, 29)[:15])) for period, term in terms}
-    least = 0.1 * (model.noise_**2 + sum(swings.values()))
-    return tuple(period for period, swing in swings.items() if swing > least)
+    cyclic, clear = seasons.cyclic_terms(model.kernel_), []
+    least = 0.1 * model.noise_**2 + 0.02 * float(cyclic.at_lags(np.zeros(1))[0])
+    for period in model.periods_:
+        # A week is judged at whole days, where the day's own cycle does not show.
+        step = max((other for other in model.periods_ if other < period), default=period / 24)
+        likeness = cyclic.at_lags(np.append(np.arange(step, period - step / 2, step), period))
+        if likeness[-1] - likeness.min() > least:
+            clear.append(period)
+    return tuple(clear)
 
 
 def _bin_means(times: Array, y: Array, width: float) -> tuple[Array, Array]:
@@ -110,7 +115,11 @@ def _at_two_resolutions(
     mean, sd = fine.predict(future, return_std=True)
     # The window has not seen how far the series strays in days, so the bins set a floor under the variance.
     floor = coarse.variance(future) * np.minimum(1, (future - past[-1]) / coarse.width)
-    return mean + coarse.cycles(future), np.maximum(sd**2, floor), coarse.periods or _clear_periods(fine)
+    return (
+        mean + coarse.cycles(future),
+        np.maximum(sd**2, floor + fine.noise_**2),
+        coarse.periods or _clear_periods(fine),
+    )
 
 
 class _Coarse:

@@ -26,7 +26,7 @@ def usual_step(times: Array) -> float:
 
 
 def seasonal_kernel(periods: Sequence[float], times: Array, spread: float) -> Kernel:
-    """A trend, a level that wanders, a quick disturbance, and for each period a cycle whose shape slowly changes.
+    """A trend, a wandering level, a quick disturbance, and for each period a cycle that slowly changes.
 
     A period that is a multiple of the one before modulates it instead, as the weekend does the day.
     """

@@ -69,7 +69,7 @@ class GridInverse(ABC):
 class DurbinInverse(GridInverse):
     """O(n²) time and O(n) memory on a full grid, and one more FFT for each empty place.
 
-    Durbin's recursion gives x = A·e₀/√A₀₀, where A is the full grid's inverse. With v = (0, x[n−1], ..., x[1])
+    Durbin's recursion gives x = A·e₀/√A₀₀, where A inverts the full grid. With v = (0, x[n−1], ..., x[1])
     and L(·) the lower triangular Toeplitz matrix of a column, A = L(x)·L(x)ᵀ − L(v)·L(v)ᵀ (Gohberg and
     Semencul). Without the places m, the inverse is A − A[:, m]·A[m, m]⁻¹·A[m, :].
     """
@@ -92,7 +92,7 @@ class DurbinInverse(GridInverse):
             self.log_determinant += 2 * float(np.log(factor.diagonal()).sum())
 
     def _rows(self, wanted: Places) -> Array:
-        """Those rows of A, each from the one before: A[i+1, j+1] = A[i, j] + x[i+1]·x[j+1] − v[i+1]·v[j+1]."""
+        """Those rows of A, each from the last: A[i+1, j+1] = A[i, j] + x[i+1]·x[j+1] − v[i+1]·v[j+1]."""
         (x, v), size = self._generators, self._size
         rows, last = np.empty((len(wanted), size)), -1
         for index, place in enumerate(wanted.tolist()):

@@ -1,0 +1,79 @@
+"""What the rhythm does for a machine that takes cores offline, and what it costs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from gpenergyd.config import Config
+from gpenergyd.model.errors import InputError
+from gpenergyd.replay.machine import Progress, run_controller
+from gpenergyd.replay.scores import Judge
+
+_LEAST_DAYS = 2
+
+
+@dataclass(frozen=True)
+class OfflineScores:
+    """Shares from 0 to 1, over the whole trace: the first days, before there is a rhythm, count too."""
+
+    met_offline: float
+    """Of the demand, arriving when `max_blocking` called for more CPUs than were online."""
+    beyond_online: float
+    """Of the demand, more than the online CPUs could have served even at full load."""
+    offline: float
+    """Of the machine's CPU time."""
+
+
+@dataclass(frozen=True)
+class RhythmEffect:
+    with_rhythm: OfflineScores
+    without_rhythm: OfflineScores
+    fixed_reserve: OfflineScores
+    """Without the rhythm, but with as many CPUs always online as cost the same offline time."""
+
+
+def compare_rhythm(
+    demand: NDArray[np.float64],
+    cpus: int,
+    times: NDArray[np.float64],
+    config: Config,
+    progress: Progress | None = None,
+) -> RhythmEffect:
+    """Run the Controller twice with `offline = "always"`. `progress` counts to twice the rows."""
+    if (days := (times[-1] - times[0]) / 86400) < _LEAST_DAYS:
+        raise InputError(f"the rhythm needs a trace of at least {_LEAST_DAYS} days, and this has {days:.2g}")
+    seen = ~np.isnan(demand)
+    offered, needed = demand[seen], Judge(demand, cpus, config.migrator.max_blocking).oracle[seen]
+
+    def online(rhythm: bool, rows_before: int) -> NDArray[np.int64]:
+        settings = replace(
+            config,
+            predictor=replace(config.predictor, rhythm=rhythm),
+            migrator=replace(config.migrator, offline="always"),
+        )
+        show = (lambda rows: progress(rows_before + rows)) if progress else None
+        return run_controller(demand, cpus, times, settings, show).online[seen]
+
+    def scores(online: NDArray[np.int64]) -> list[float]:
+        total = offered.sum() or 1.0
+        met, beyond = offered[online < needed].sum(), np.maximum(offered - online, 0).sum()
+        return [float(met / total), float(beyond / total), float(1 - online.mean() / cpus)]
+
+    without, ours = online(False, 0), scores(online(True, len(demand)))
+    reserves = np.array([scores(np.maximum(without, floor)) for floor in range(cpus, without.min() - 1, -1)])
+    equal_cost = [float(np.interp(ours[-1], reserves[:, -1], column)) for column in reserves.T]
+    return RhythmEffect(OfflineScores(*ours), OfflineScores(*scores(without)), OfflineScores(*equal_cost))
+
+
+def describe_rhythm(effect: RhythmEffect) -> list[str]:
+    """Sentences, for a terminal or a page."""
+    ours, without = effect.with_rhythm, effect.without_rhythm
+    return [
+        f'With offline = "always", {ours.met_offline:.2%} of the demand met offline cores with the rhythm, '
+        f"and {without.met_offline:.2%} without it.",
+        f"CPUs were offline {ours.offline:.1%} of the time with the rhythm, and {without.offline:.1%} without.",
+        "A fixed reserve of online CPUs that cost the same offline time would have left "
+        f"{effect.fixed_reserve.met_offline:.2%}.",
+    ]
