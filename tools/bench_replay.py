@@ -94,6 +94,7 @@ def compare_sets(data: Path, full: bool) -> None:
         ("Bitbrains", replay_traces.bitbrains(data), 0.1),
         ("outside the suite", replay_traces.outside_the_suite(data), 0.1),
         ("2, 4 and 8 CPUs", replay_traces.small_machines(data), 0.1),
+        ("PlanetLab", replay_traces.planetlab(data), 0.1),
     ]
     if full:
         sets.append(("Bitbrains, every row", replay_traces.bitbrains(data, rows=9000), 0.1))

@@ -92,3 +92,8 @@ def outside_the_suite(data: Path) -> Iterator[Load]:
 def small_machines(data: Path) -> Iterator[Load]:
     for cpus in (2, 4, 8):
         yield from _later_rows(data, cpus, 1000)
+
+
+def planetlab(data: Path) -> Iterator[Load]:
+    """A day of 5-minute rows from every fifth machine: so short that one spike can be a tenth of the work."""
+    return (_series(data, "planetlab/20110303", column) for column in range(0, 263, 5))

@@ -21,6 +21,8 @@ _MIN_SD = 0.002
 _FAST, _SLOW = 4, 60
 """Ticks over which errors are averaged."""
 _FAST_SHARE = 0.3
+_MAX_SLOW = 3.0
+"""Times the fast average."""
 _STRETCH_RATE = 0.1
 
 
@@ -39,7 +41,9 @@ class Band:
         self._count += 1
         self._fast += (abs(error) - self._fast) / min(self._count, _FAST)
         self._slow += (abs(error) - self._slow) / min(self._count, _SLOW)
-        self.sd = max(_MIN_SD, self._stretch * (_FAST_SHARE * self._fast + (1 - _FAST_SHARE) * self._slow))
+        # Once a burst has plainly passed, its errors must not linger and hold cores awake.
+        slow = min(self._slow, _MAX_SLOW * self._fast)
+        self.sd = max(_MIN_SD, self._stretch * (_FAST_SHARE * self._fast + (1 - _FAST_SHARE) * slow))
 
 
 class DemandForecast:
