@@ -11,7 +11,7 @@ from statistics import fmean, median
 import click
 
 from tools.guest import parts
-from tools.guest.qemu import CPUS, KERNELS, Guest, booted
+from tools.guest.qemu import CPUS, KERNELS, MODULE, Guest, booted
 from tools.guest.service import Service
 
 Row = tuple[str, str]
@@ -79,7 +79,7 @@ def main(kernel: str, repeats: int, paper: bool) -> None:
         service.configure({})
         if paper:
             tool = f"tools.paper_experiments --whole-machine --rounds {repeats}"
-            print(guest.run(f"cd /mnt/source; /usr/local/lib/gpenergyd/bin/python -m {tool}", timeout=7200))
+            print(guest.run(f"{MODULE} {tool}", timeout=7200))
             return
         print(f"| Linux {guest.run('uname -r')} | measured |\n|---|---|")
         for rows in (interrupts(service), forks(service, repeats), bursts(service, repeats)):

@@ -13,7 +13,7 @@ from tools.guest.qemu import CPUS, KERNELS, Guest, booted
 from tools.guest.service import Service
 
 LIVE = os.environ.get("GPENERGYD_GUEST")
-PARKING = {"predictor.tick": 0.5, "migrator.offline": "never"}
+PARKING = {"migrator.offline": "never"}
 OFFLINING = PARKING | {
     "migrator.offline": "always",
     "migrator.offline_after": 1,
@@ -89,7 +89,8 @@ def stopped(service):
 def run_with(service, settings):
     """Have the daemon run with these settings."""
     service.configure(settings)
-    service.run("systemctl reset-failed; systemctl reload-or-restart gpenergyd")
+    service.start()
+    service.ask("reload")
     return service
 
 

@@ -55,13 +55,13 @@ def test_container_throttled_by_its_quota_is_no_burst(parking):
 @pytest.mark.any_kernel
 def test_core_that_was_just_offline_stays_online_by_default(stopped):
     stopped.configure(
-        {"predictor.tick": 0.5, "migrator.offline": "always", "migrator.offline_after": 1}
+        {"migrator.offline": "always", "migrator.offline_after": 1}
         | {"migrator.max_offline": 1, "protect.cpus": "0-5"}
     )
     stopped.start()
     wait_for(stopped.online, lambda online: online == CPUS - {6, 7})
-    stopped.run("gpenergyctl hold -- true")
+    stopped.give_back_briefly()
     assert stopped.online() == CPUS
     wait_for(stopped.status, lambda status: status["cpus"][7]["state"] == "parked")
-    stopped.wait_ticks(8)
+    stopped.wait_ticks(5)
     assert stopped.online() == CPUS

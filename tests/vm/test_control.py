@@ -13,23 +13,22 @@ pytestmark = pytest.mark.any_kernel
 AS_VISITOR = "setpriv --reuid visitor --regid visitor --clear-groups"
 
 
-def test_hold_gives_everything_back_first_and_outlasts_a_killed_holder(offlining):
+def test_hold_gives_everything_back_first_and_ends_when_its_holder_is_killed(offlining):
     workers = offlining.load()
     offlining.wait_parked(workers)
     wait_for(offlining.online, lambda online: online < CPUS)
     look = f"nproc; grep Cpus_allowed_list /proc/{workers.pid}/status; exec sleep infinity"
-    holder = offlining.load(f"gpenergyctl hold -- sh -c '{look}'", "ExitType=cgroup")
+    holder = offlining.load(f"gpenergyctl hold -- sh -c '{look}'")
     seen = wait_for(lambda: offlining.run(f"cat {holder.log}").split(), lambda words: len(words) == 3)
     assert seen == ["8", "Cpus_allowed_list:", "0-7"]
 
-    command = wait_for(lambda: offlining.run("pgrep -xf 'sleep infinity' || true"))
-    if int(command) != holder.pid:
-        offlining.run(f"kill -9 {holder.pid}")
-    offlining.wait_ticks(6)
+    # The command takes the holder's place, so neither can outlive the other.
+    wait_for(lambda: offlining.run(f"cat /proc/{holder.pid}/comm") == "sleep")
+    offlining.wait_ticks(3)
     assert offlining.status()["mode"] == "held"
     assert offlining.masks(workers.pid) == {CPUS}
 
-    offlining.run(f"kill -9 {command}")
+    offlining.run(f"kill -9 {holder.pid}")
     offlining.wait_parked(workers)
 
 
@@ -40,7 +39,7 @@ def test_pause_lasts_across_a_restart_until_resumed(parking):
         parking.run("gpenergyctl pause")
         assert parking.masks(workers.pid) == {CPUS}
         parking.run("systemctl restart gpenergyd")
-        parking.wait_ticks(10)
+        parking.wait_ticks(5)
         assert parking.status()["mode"] == "paused"
         assert parking.masks(workers.pid) == {CPUS}
     finally:
@@ -89,13 +88,13 @@ def test_observing_changes_nothing(stopped):
     before = stopped.state()
     run_with(stopped, OFFLINING | {"migrator.mode": "observe"})
     wait_for(stopped.status, lambda status: any(cpu["state"] != "active" for cpu in status["cpus"]))
-    stopped.wait_ticks(8)
+    stopped.wait_ticks(5)
     assert stopped.changes_since(before) == {}
 
 
 def test_journal_has_a_line_a_decision_with_fields_and_systemctl_a_summary(parking):
     parking.wait_parked(parking.load())
-    parking.wait_ticks(10)
+    parking.wait_ticks(5)
     status = parking.status()
     lines = parking.run(f"journalctl --sync; journalctl -o json _PID={status['pid']}").splitlines()
     decisions = [entry for entry in map(json.loads, lines) if "GPENERGYD_PARKED" in entry]

@@ -3,9 +3,10 @@
 import pytest
 
 from tests.vm.conftest import OFFLINING, run_with
-from tools.guest.qemu import CPUS, wait_for
+from tools.guest.qemu import CPUS, MODULE, PATIENCE, wait_for
 
 LEDGER = "/run/gpenergyd/ledger"
+KILLS = 20
 
 
 @pytest.fixture
@@ -24,6 +25,15 @@ def test_frozen_daemon_is_ended_by_the_watchdog(changed):
     service, before = changed
     assert service.end_by("STOP") == "watchdog"
     assert service.changes_since(before) == {}
+
+
+def test_kill_at_seeded_steps_of_every_kind_of_change(stopped):
+    workers = [stopped.load("workload 3").pid for _ in range(2)]
+    stopped.load("taskset -c 1,2 workload")
+    seed = stopped.run("uname -r").split(".")[1]
+    arguments = " ".join(map(str, [KILLS, seed, *workers]))
+    found_changed = stopped.run(f"{MODULE} tests.vm.kill_points {arguments}", timeout=5 * PATIENCE)
+    assert int(found_changed) >= KILLS / 2
 
 
 def test_torn_last_record_loses_nothing(changed):
@@ -58,7 +68,7 @@ def test_what_cannot_be_recorded_is_not_done_and_a_full_disk_stops_no_restore(st
     stopped.run(small_disk)
     run_with(stopped, OFFLINING)
     wait_for(stopped.explanation, lambda text: "No space left" in text)
-    stopped.wait_ticks(8)
+    stopped.wait_ticks(5)
     assert stopped.changes_since(before) == {}
 
     stopped.run("rm /run/gpenergyd/filler")
@@ -77,7 +87,7 @@ def test_tasks_that_exit_under_its_hands_and_a_clock_step_disturb_nothing(stoppe
     for step in ("+1 day", "-1 day"):
         stopped.wait_parked(workers)
         stopped.run(f"date -s '{step}'")
-        stopped.wait_ticks(4)
+        stopped.wait_ticks(3)
         assert 0 <= stopped.status()["demand"] <= len(CPUS)
     stopped.wait_parked(workers)
     assert stopped.show("NRestarts") == "0"

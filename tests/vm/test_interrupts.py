@@ -4,7 +4,7 @@ import pytest
 
 from tests.vm.conftest import OFFLINING
 from tools.guest.qemu import CPUS, wait_for
-from tools.guest.service import WORKQUEUE_MASK
+from tools.guest.state import WORKQUEUE_MASK
 
 KEYBOARD, SERIAL_PORT, CLOCK, ACPI, MOUSE = 1, 4, 8, 9, 12
 
@@ -49,32 +49,21 @@ def test_workqueue_mask_that_someone_rewrites_stays_theirs(stopped):
     stopped.start()
     wait_for(stopped.workqueue_mask, lambda mask: mask < CPUS)
     stopped.run(f"echo 81 >{WORKQUEUE_MASK}")
-    stopped.run("gpenergyctl hold -- true")
+    stopped.give_back_briefly()
     stopped.wait_parked(stopped.load())
     stopped.stop()
     assert stopped.workqueue_mask() == {0, 7}
 
 
-ASK_IRQBALANCE = """
-import os, socket, struct, sys
-with socket.socket(socket.AF_UNIX) as channel:
-    channel.connect(f"/run/irqbalance/irqbalance{sys.argv[1]}.sock")
-    credentials = struct.pack("iII", os.getpid(), 0, 0)
-    channel.sendmsg([b"setup"], [(socket.SOL_SOCKET, socket.SCM_CREDENTIALS, credentials)])
-    print(channel.recv(65536).split()[-1].decode())
-"""
-
-
 def banned_cpus(service):
     """None while irqbalance does not answer."""
-    answer = service.guest.attempt("python3 -IS /run/ask.py $(systemctl show -P MainPID irqbalance)")
-    if answer.status:
+    answer = service.guest.attempt("ask /run/irqbalance/*.sock setup")
+    if "BANNED" not in answer.out:
         return None
-    return {cpu for cpu in CPUS if int(answer.out.replace(",", ""), 16) >> cpu & 1}
+    return {cpu for cpu in CPUS if int(answer.out.split()[-1].replace(",", ""), 16) >> cpu & 1}
 
 
 def test_irqbalance_is_asked_to_spare_parked_cpus_and_gets_its_own_ban_back(stopped):
-    stopped.guest.write("/run/ask.py", ASK_IRQBALANCE)
     stopped.guest.write("/etc/default/irqbalance", "IRQBALANCE_ARGS='-t 1'\nIRQBALANCE_BANNED_CPULIST=7\n")
     stopped.run("systemctl start irqbalance gpenergyd")
     workers = stopped.load()

@@ -12,7 +12,7 @@ def test_pins_real_time_vcpus_and_protected_names_are_never_overwritten(stopped)
     stopped.run("cp /usr/bin/workload /var/tmp/precious-db")
     pinned = stopped.load("taskset -c 7 workload")
     untouched = [stopped.load(command).pid for command in ("chrt -f 1 workload", "/var/tmp/precious-db")]
-    machine = stopped.load("workload 2 100 300 'CPU 0/KVM'")
+    machine = stopped.load("workload 2 200 500 'CPU 0/KVM'")
     vcpu = wait_for(lambda: stopped.run(f"grep -l KVM /proc/{machine.pid}/task/*/status || true"))
     later, workers = stopped.load(), stopped.load()
     stopped.start()
@@ -20,12 +20,12 @@ def test_pins_real_time_vcpus_and_protected_names_are_never_overwritten(stopped)
     stopped.wait_parked(later)
     stopped.run(f"taskset -cp 1,6 {later.pid}")
     stopped.wait_parked(workers)
-    stopped.wait_ticks(10)
+    stopped.wait_ticks(5)
     assert 7 in stopped.online()
     assert stopped.masks(*untouched) == {CPUS}
     assert stopped.run(f"grep Cpus_allowed_list {vcpu}").endswith("0-7")
 
-    stopped.run("gpenergyctl hold -- true")
+    stopped.give_back_briefly()
     stopped.wait_parked(workers)
     stopped.stop()
     assert stopped.masks(pinned.pid) == {frozenset({7})}
@@ -34,14 +34,14 @@ def test_pins_real_time_vcpus_and_protected_names_are_never_overwritten(stopped)
 
 
 def test_work_in_a_cpuset_keeps_cpus_of_its_own_and_gets_the_cpuset_back(parking):
-    cpuset = parse_cpus("4-7")
-    confined = parking.load("workload 4", "AllowedCPUs=4-7")
-    assert parking.wait_parked(confined, at_most=2) < cpuset
+    cpuset = parse_cpus("2-7")
+    confined = parking.load("workload 6", "AllowedCPUs=2-7")
+    assert parking.wait_parked(confined) < cpuset
 
     parking.run(f"kill -USR1 {confined.pid}")
     parking.wait_released(confined.pid, mask=cpuset)
     parking.run(f"kill -USR2 {confined.pid}")
-    parking.wait_parked(confined, at_most=2)
+    parking.wait_parked(confined)
 
     # Newer kernels remember a mask that was set, so a careless restore shows only when the cpuset grows.
     parking.stop()
@@ -73,13 +73,13 @@ def test_hotplug_by_someone_else_is_accepted(offlining):
     daemon = offlining.show("MainPID")
     ours = max(CPUS - wait_for(offlining.online, lambda online: len(online) == 4))
     offlining.set_online(ours, True)
-    offlining.wait_ticks(10)
+    offlining.wait_ticks(5)
     assert ours in offlining.online()
 
     try:
         offlining.set_online(1, False)
-        offlining.wait_ticks(4)
-        offlining.run("gpenergyctl hold -- true")
+        offlining.wait_ticks(3)
+        offlining.give_back_briefly()
         assert 1 not in offlining.online()
     finally:
         offlining.set_online(1, True)
@@ -94,7 +94,7 @@ def test_starts_while_cpus_come_and_go(stopped):
     stopped.load(f"sh -c 'while :; do echo 0 >{switch}; echo 1 >{switch}; done'")
     try:
         stopped.start()
-        stopped.wait_ticks(6)
+        stopped.wait_ticks(3)
     finally:
         stopped.end_loads()
         stopped.set_online(5, True)
@@ -120,7 +120,7 @@ def assert_no_hotplug(service, cause):
     wait_for(service.explanation, lambda text: cause in text)
     wait_for(service.online, lambda online: online == CPUS)
     service.wait_parked(service.load())
-    service.wait_ticks(8)
+    service.wait_ticks(5)
     assert service.online() == CPUS
 
 

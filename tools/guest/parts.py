@@ -67,7 +67,7 @@ def libraries(wheel_folder: Path) -> Path:
 
 
 def lay_out_source(share: Path) -> None:
-    """Copy the checkout into a guest's shared folder, and compile the workload there."""
+    """Copy the checkout into a guest's shared folder, and compile its small programs there."""
     source = share / "source"
     shutil.rmtree(source, ignore_errors=True)
     for folder in ("etc", "gpenergyd", "systemd", "tests", "tools"):
@@ -76,4 +76,6 @@ def lay_out_source(share: Path) -> None:
     shutil.copy(CHECKOUT / "Makefile", source)
     _run(PYTHON, "-m", "compileall", "-qq", source / "gpenergyd")
     _run("tar", "-cf", share / "package.tar", "-C", source, "gpenergyd")
-    _run("cc", "-O1", "-Wall", "-pthread", "-o", share / "workload", "tools/guest/workload.c")
+    (share / "bin").mkdir(exist_ok=True)
+    for program in source.glob("tools/guest/*.c"):
+        _run("cc", "-O1", "-Wall", "-pthread", "-o", share / "bin" / program.stem, program)

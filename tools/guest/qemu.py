@@ -19,10 +19,12 @@ T = TypeVar("T")
 KERNELS = ("6.1", "6.12")
 CPUS = frozenset(range(8))
 """Four cores, with the siblings 0-1, 2-3, 4-5 and 6-7."""
-PATIENCE = 240.0
+PATIENCE = float(os.environ.get("GPENERGYD_GUEST_PATIENCE", 240))
 """Seconds to wait for anything. Emulation on a busy machine is slow, and only a failure waits this long."""
 BOOT_ATTEMPTS = 4
 SITE_PACKAGES = "/usr/local/lib/gpenergyd/lib/python3*/site-packages"
+MODULE = "cd /mnt/source; /usr/local/lib/gpenergyd/bin/python -m"
+"""Runs a module of the checkout with the service's own Python."""
 
 
 def wait_for(observe: Callable[[], T], holds: Callable[[T], object] = bool, timeout: float = PATIENCE) -> T:
@@ -70,7 +72,7 @@ class Guest:
             "systemctl is-system-running --wait || true\n"
             "mount -t 9p -o trans=virtio,ro,msize=512000 share /mnt\n"
             "mount /dev/vdb /usr/local\n"
-            "install /mnt/workload /usr/bin"
+            "install /mnt/bin/* /usr/bin"
         )
 
     def install(self) -> str:
@@ -81,7 +83,7 @@ class Guest:
         parts.lay_out_source(self.share)
         self.run(
             f"tar -xf /mnt/package.tar -C {SITE_PACKAGES}\n"
-            "install /mnt/workload /usr/bin\n"
+            "install /mnt/bin/* /usr/bin\n"
             "sed 's|=/usr/bin/|=/usr/local/bin/|' /mnt/source/systemd/gpenergyd.service"
             " >/usr/local/lib/systemd/system/gpenergyd.service\n"
             "systemctl daemon-reload"

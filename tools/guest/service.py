@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
+from gpenergyd.daemon.protocol import SOCKET_NAME
 from gpenergyd.model.cpus import CpuSet, parse_cpus
+from gpenergyd.store import RUNTIME_DIR
 from tools.guest.qemu import CPUS, Guest, wait_for
+from tools.guest.state import LOOK, WORKQUEUE_MASK, State, changes, parse_state
 
 DROP_IN = "/etc/gpenergyd/conf.d/guest.toml"
-WORKQUEUE_MASK = "/sys/devices/virtual/workqueue/cpumask"
 _numbers = count()
 
 
@@ -64,9 +66,19 @@ class Service:
         """A property of the unit."""
         return self.run(f"systemctl show -P {name} gpenergyd")
 
-    def status(self) -> dict[str, Any]:
-        status: dict[str, Any] = json.loads(self.run("gpenergyctl status --json"))
-        return status
+    def ask(self, command: str) -> Any:
+        """As gpenergyctl would, but with next to no load on the guest."""
+        request = json.dumps({"command": command})
+        reply = json.loads(self.run(f"ask {RUNTIME_DIR / SOCKET_NAME} '{request}\n'"))
+        assert not reply["error"], reply
+        return reply["result"]
+
+    def status(self) -> Any:
+        return self.ask("status")
+
+    def give_back_briefly(self) -> None:
+        self.ask("pause")
+        self.ask("resume")
 
     def explanation(self) -> str:
         status = self.status()
@@ -143,20 +155,11 @@ class Service:
         first, last = map(_interrupts, self.run(f"{look}; echo ==; sleep {seconds}; {look}").split("\n==\n"))
         return {cpu: (last[1][cpu] - before) / (last[0] - first[0]) for cpu, before in first[1].items()}
 
-    def state(self) -> dict[str, str]:
-        """All that the daemon may change: the online CPUs, and each thread's, IRQ's and workqueue's mask."""
-        lines = self.run(
-            f"grep -H . /sys/devices/system/cpu/online /proc/irq/*/smp_affinity_list {WORKQUEUE_MASK}\n"
-            "grep -sHE '^(Name|VmSize|Cpus_allowed_list):' /proc/[0-9]*/task/*/status || true"
-        )
-        state = dict(re.findall(r"^(/(?:sys|proc/irq)/[^:]*):(.*)", lines, re.MULTILINE))
-        # Kernel threads, which have no VmSize, are moved about by the kernel itself.
-        threads = re.findall(r"task/(\d+)/status:Name:\t(.*)\n.*VmSize.*\n.*_list:\t(.*)", lines)
-        return state | {f"thread {tid} ({name})": mask for tid, name, mask in threads}
+    def state(self) -> State:
+        return parse_state(self.run(LOOK))
 
-    def changes_since(self, before: dict[str, str]) -> dict[str, str]:
-        """What differs from an earlier state. A thread that is new since then should have every CPU."""
-        return {key: value for key, value in self.state().items() if value != before.get(key, "0-7")}
+    def changes_since(self, before: State) -> State:
+        return changes(before, self.state())
 
 
 def _interrupts(text: str) -> tuple[float, dict[int, int]]:

@@ -6,8 +6,8 @@
  *   SIGUSR2  Back to light load.
  *   SIGHUP   Forks a child, and that a grandchild. Each prints "widened PID MS" once it has every online
  *            CPU, and stays.
- *   SIGQUIT  Forks STORM_FORKS times at 2,000 a second, or as fast as it can. Some children stay. Prints
- *            "stormed FORKS MS".
+ *   SIGQUIT  Forks 2,000 times a second, or as fast as it can, for STORM_MS. The first STORM_STAYERS
+ *            children stay. Prints "stormed FORKS MS".
  */
 #define _GNU_SOURCE
 #include <pthread.h>
@@ -19,9 +19,9 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { STORM_FORKS = 2000, STORM_STAYS_EVERY = 40 };
+enum { STORM_MS = 3000, STORM_STAYERS = 50 };
 
-static int period_ms = 100, work_us = 300;
+static int period_ms = 200, work_us = 500;
 static const char *thread_name;
 static atomic_bool spinning;
 static atomic_int request;
@@ -100,9 +100,10 @@ static void fork_twice(void)
 static void storm(void)
 {
     double start = now_ms();
-    for (int i = 0; i < STORM_FORKS; i++) {
+    int i = 0;
+    for (; i < STORM_STAYERS || now_ms() < start + STORM_MS; i++) {
         if (!fork()) {
-            if (i % STORM_STAYS_EVERY == 0)
+            if (i < STORM_STAYERS)
                 stay();
             _exit(0);
         }
@@ -110,7 +111,7 @@ static void storm(void)
         if (early_ms > 0)
             usleep(early_ms * 1000);
     }
-    dprintf(1, "stormed %d %.1f\n", STORM_FORKS, now_ms() - start);
+    dprintf(1, "stormed %d %.1f\n", i, now_ms() - start);
 }
 
 static void note(int number) { request = number; }
