@@ -32,11 +32,17 @@ def connect(address: str | None) -> Iterator[Client | None]:
     require_extra("cluster", "distributed", "--scheduler")
     from distributed import Client, KilledWorker
     from distributed.client import FutureCancelledError
+    from distributed.comm import get_address_host_port
 
+    # Checked first, because a Client that fails on its address blocks for seconds when it is collected.
+    try:
+        _, port = get_address_host_port(address, strict=False)
+    except (ValueError, NotImplementedError):
+        port = 0
+    if not 0 < port < 65536:
+        raise InputError(f"--scheduler {address}: not an address such as tcp://head-node:8786")
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (ValueError, OverflowError) as error:
-        raise InputError(f"--scheduler {address}: not an address like tcp://HOST:8786 ({error})") from None
     except OSError:
         raise UserError(f"no Dask scheduler answers at {address}; start one with: dask scheduler") from None
     with client:

@@ -31,6 +31,8 @@ class Block:
 
     def __init__(self, X: Array, y: Array, rows: Rows) -> None:
         self.X, self.y, self.rows = X, y, rows
+        self.dense_points = len(y)
+        """How many of them need a dense matrix."""
 
     def before(self, row: int, kernel: Kernel) -> Block:
         """The block without that row of the series or any later one."""
@@ -70,6 +72,7 @@ class ToeplitzBlock(Block):
         super().__init__(X, y, rows)
         self._places = places
         self._lags = np.linspace(0, X[-1, 0] - X[0, 0], places[-1] + 1)
+        self.dense_points = min(len(y), len(self._lags) - len(y))
         self._targets = self._on_grid(y[None])
 
     def deviance(self, kernel: Kernel, noise: float) -> float:

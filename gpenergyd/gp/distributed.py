@@ -11,8 +11,9 @@ import numpy as np
 
 from gpenergyd.gp import admm, fusion, likelihood, seasons
 from gpenergyd.gp.blocks import Block, Rows, grid_places, make_block, split_rows
+from gpenergyd.gp.exact import MAX_POINTS
 from gpenergyd.gp.kernels import Array, Kernel
-from gpenergyd.gp.model import Model, spread
+from gpenergyd.gp.model import Model, finite, spread
 from gpenergyd.gp.workers import AnyExecutor, Workers
 
 _SOLVERS = {"proximal": admm.proximal, "exact": admm.exact}
@@ -100,8 +101,11 @@ class DistributedGP(Model):
                 raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
         if experts > len(X):
             raise ValueError(f"{experts} experts cannot share {len(X)} points")
-        if self.periods is not None and (self.kernel is not None or np.ndim(self.periods) != 1):
-            raise ValueError("periods must be a list, such as [24, 168], and takes the place of a kernel")
+        if self.periods is not None:
+            if self.kernel is not None:
+                raise ValueError("give a kernel or periods, not both")
+            if (periods := finite("periods", self.periods)).ndim != 1 or np.any(periods <= 0):
+                raise ValueError(f"periods must be positive numbers, such as [24, 168], not {self.periods!r}")
         if self.kernel is None and X.shape[1] != 1:
             raise ValueError(
                 f"the default kernel is for times, but X has {X.shape[1]} dimensions: give a kernel"
@@ -121,7 +125,7 @@ class DistributedGP(Model):
 
     def _period_choices(self) -> list[tuple[float, ...]]:
         if self.periods is not None:
-            return [tuple(self.periods)]
+            return [tuple(sorted(set(map(float, self.periods))))]
         return seasons.likely_periods(self._X[:, 0], self._y) if self.kernel is None else [()]
 
     def _best_periods(self, choices: list[tuple[float, ...]]) -> tuple[float, ...]:
@@ -143,6 +147,8 @@ class DistributedGP(Model):
             # Blocks that take turns never see neighbouring points, so the shared ones teach too.
             rows.append(np.arange(len(y))[-self.overlap :])
         self._blocks = [make_block(X[part], y[part], kernel, part) for part in rows]
+        if (most := max(block.dense_points for block in self._blocks)) > MAX_POINTS:
+            raise ValueError(f"an expert would hold a dense matrix of {most:,} points: use more experts")
         self._workers = Workers(self._blocks, self.executor)
 
     def _default_kernel(self, X: Array, y: Array) -> Kernel:

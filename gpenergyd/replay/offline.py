@@ -73,7 +73,7 @@ def describe_rhythm(effect: RhythmEffect) -> list[str]:
     return [
         f'With offline = "always", {ours.met_offline:.2%} of the demand met offline cores with the rhythm, '
         f"and {without.met_offline:.2%} without it.",
-        f"CPUs were offline {ours.offline:.1%} of the time with the rhythm, and {without.offline:.1%} without.",
+        f"CPUs were offline {ours.offline:.1%} of the time with it, and {without.offline:.1%} without.",
         "A fixed reserve of online CPUs that cost the same offline time would have left "
         f"{effect.fixed_reserve.met_offline:.2%}.",
     ]

@@ -1,0 +1,104 @@
+import json
+import socket
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from numpy.testing import assert_allclose
+
+from gpenergyd.cli import cluster
+from gpenergyd.cli import forecast as command
+from gpenergyd.model.errors import InputError, UserError
+from tests.gp.seasonal import noisy, wave
+
+HOURS = 3600.0 * np.arange(120)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save("web,db", noisy(wave(HOURS)), noisy(0 * HOURS + 20))
+
+
+def save(names, *columns):
+    np.savetxt(
+        "trace.csv", np.column_stack([HOURS, *columns]), "%g", ",", header=f"time,{names}", comments=""
+    )
+
+
+def forecast(*arguments):
+    return CliRunner().invoke(
+        command.forecast, ["trace.csv", "--horizon", "6", *arguments], catch_exceptions=False
+    )
+
+
+def series(*arguments):
+    return json.loads(forecast("--json", *arguments).stdout)["series"]
+
+
+def test_json_has_time_mean_and_sd_of_every_series():
+    found = series()
+    assert list(found) == ["web", "db"]
+    assert found["web"]["time"] == [3600 * hour for hour in range(120, 126)]
+    assert_allclose(found["web"]["mean"], wave(np.array(found["web"]["time"])), atol=2)
+    assert_allclose(found["db"]["sd"], 1, atol=0.25)
+    assert series("--series", "db") == {"db": found["db"]}
+
+
+def test_a_fleet_on_several_processes_gets_the_same_forecasts(monkeypatch):
+    alone = series()
+    monkeypatch.setattr(command, "_SERIES_A_PROCESS", 1)
+    assert series() == alone
+
+
+def test_the_table_shows_dates_and_bands():
+    Path("trace.csv").write_text("time,a\n" + "".join(f"2026-03-01 0{hour}:00,50\n" for hour in range(9)))
+    lines = forecast().stdout.splitlines()
+    assert lines[1].split() == ["time", "mean", "sd", "95%", "from", "to"]
+    assert lines[2].split()[:2] == ["2026-03-01T09:00:00", "50.00"]
+
+
+def test_a_series_without_values_is_named_and_costs_the_others_nothing():
+    save("web,gone", wave(HOURS), np.where(HOURS > 0, np.nan, 5))
+    result = forecast("--json")
+    assert list(json.loads(result.stdout)["series"]) == ["web"]
+    assert "no forecast of gone: a forecast needs at least 3 values" in result.stderr
+    with pytest.raises(InputError, match="at least 3 values"):
+        forecast("--series", "gone")
+
+
+def test_names_stay_text_in_the_table_and_the_plot():
+    save("$x^{$\x1b[2J", wave(HOURS))
+    assert "\\x1b[2J" in forecast("--plot", "plot.svg").stdout
+    assert "$x^{$" in Path("plot.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--series", "mail"], "has no series 'mail'; it has web, db"),
+        (["--plot", "plot.doc"], "must end in"),
+        (["--plot", "nowhere/plot.png"], "no directory"),
+        (["--plot", "link.png"], "already an input"),
+        (["--scheduler", "tcp://127.0.0.1:port"], "not an address"),
+    ],
+)
+def test_mistakes_are_named(arguments, cause):
+    Path("link.png").symlink_to("trace.csv")
+    with pytest.raises(InputError, match=cause):
+        forecast(*arguments)
+
+
+def test_too_many_forecasts_are_refused(monkeypatch):
+    monkeypatch.setattr(command, "MAX_FORECASTS", 11)
+    with pytest.raises(InputError, match="over the limit"):
+        forecast()
+
+
+def test_an_absent_scheduler_says_what_to_start(monkeypatch):
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.2)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        with pytest.raises(UserError, match="dask scheduler"):
+            forecast("--scheduler", f"tcp://127.0.0.1:{deaf.getsockname()[1]}")

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from gpenergyd import gp
+from gpenergyd.gp.forecasting import forecast_series
+from tests.gp.seasonal import DAY, nightly_job, noisy, office, wave
+
+HOURS = 1.7e9 + 3600.0 * np.arange(600)
+
+
+def error(forecast, truth):
+    return np.sqrt(np.mean((forecast.mean - truth(forecast.times)) ** 2))
+
+
+def test_a_series_that_fits_the_window_gets_the_library_default():
+    y = noisy(wave(HOURS))
+    ours = forecast_series(HOURS, y, 10)
+    assert_allclose(ours.times, HOURS[-1] + 3600 * np.arange(1, 11), rtol=0)
+    assert_allclose(
+        (ours.mean, ours.sd), gp.DistributedGP().fit(HOURS, y).predict(ours.times, True), rtol=1e-6
+    )
+    assert ours.periods == (DAY,)
+
+
+@pytest.mark.parametrize(("truth", "periods"), [(wave, [1]), (office, [1, 7]), (nightly_job, [1])])
+@pytest.mark.parametrize("step", [60, 300])
+def test_a_long_series_keeps_its_cycles_and_their_sharp_edges(truth, periods, step):
+    times = np.arange(1.7e9, 1.7e9 + 27 * DAY, step)
+    forecast = forecast_series(times, noisy(truth(times), 2), 3 * DAY // step)
+    assert error(forecast, truth) < 1.6
+    assert 1.8 < np.median(forecast.sd) < 2.8
+    assert list(forecast.periods) == [DAY * days for days in periods]
+
+
+@pytest.mark.parametrize(
+    "missing", [slice(None, None, 7), slice(200, 380), slice(550, None), np.arange(600) % 5 > 0]
+)
+def test_empty_cells_are_missing_not_zero(missing):
+    y = noisy(wave(HOURS))
+    y[missing] = np.nan
+    forecast = forecast_series(HOURS, y, 24)
+    assert forecast.times[0] == HOURS[-1] + 3600
+    assert error(forecast, wave) < 0.8
+
+
+def test_an_unsteady_clock_gets_a_round_step():
+    times = noisy(HOURS, 30, seed=1)
+    forecast = forecast_series(times, noisy(wave(times)), 24)
+    assert_allclose(np.diff(forecast.times), 3600)
+    assert error(forecast, wave) < 0.8
+
+
+@pytest.mark.parametrize("level", [0.0, 100.0, -3.5])
+@pytest.mark.parametrize("rows", [3, 2000])
+def test_a_constant_stays_constant(level, rows):
+    forecast = forecast_series(np.arange(float(rows)), np.full(rows, level), 5)
+    assert_allclose([forecast.low, forecast.mean, forecast.high], level, atol=0.1)
+
+
+def test_a_percentage_stays_between_0_and_100():
+    rising = np.linspace(1, 100, 50)
+    assert forecast_series(HOURS[:50], rising, 20).high.max() == 100
+    assert forecast_series(HOURS[:50], rising[::-1], 20).low.min() == 0
