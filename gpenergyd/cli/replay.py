@@ -3,54 +3,77 @@
 from __future__ import annotations
 
 import math
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
-import msgspec
 
 from gpenergyd.cli.conventions import console, json_option, print_json, set_option
-from gpenergyd.config import config_files, load_config
+from gpenergyd.cli.progress import progress
+from gpenergyd.config import Config, config_files, load_config
 from gpenergyd.model.cpus import MAX_CPUS
 from gpenergyd.model.errors import InputError
 from gpenergyd.model.text import printable
 
 if TYPE_CHECKING:
     from gpenergyd.model.power import EnergyEstimate
+    from gpenergyd.replay.load import Choice, Load
+    from gpenergyd.replay.offline import RhythmEffect
     from gpenergyd.replay.result import Replay
 
 _FILE = click.Path(path_type=Path)
-_QUIET_SECONDS = 1.0
-_LOG_SECONDS = 3.0
 
 
-@contextmanager
-def _progress(rows: int) -> Iterator[Callable[[int], None]]:
-    """A bar on a terminal, or a line now and then in a log. A short run shows neither."""
-    from rich.progress import Progress
+@dataclass(frozen=True)
+class _Findings:
+    replay: Replay
+    energy: EnergyEstimate | None
+    rhythm: RhythmEffect | None
 
-    terminal, due = console(stderr=True), time.monotonic() + _QUIET_SECONDS
-    bar = Progress(console=terminal, transient=True, disable=not terminal.is_interactive)
-    task = bar.add_task("Replaying", total=rows)
+    def extras(self) -> Mapping[str, Sequence[str]]:
+        """Sentences on what the options asked for, under their titles."""
+        from gpenergyd.cli.power_map import describe_energy
+        from gpenergyd.replay.offline import describe_rhythm
 
-    def show(done: int) -> None:
-        nonlocal due
-        bar.update(task, completed=done)
-        if time.monotonic() >= due and done < rows:
-            due = time.monotonic() + _LOG_SECONDS
-            if bar.disable:
-                click.echo(f"replayed {done:,} of {rows:,} rows ({done / rows:.0%})", err=True)
-            else:
-                bar.start()
+        extras = {"Energy, estimated": describe_energy(self.energy)} if self.energy else {}
+        return extras | ({"The daily rhythm": describe_rhythm(self.rhythm)} if self.rhythm else {})
+
+
+def _read_load(path: Path, choice: Choice) -> Load:
+    from gpenergyd.formats.files import FormatError
+    from gpenergyd.formats.trace import read_trace
+    from gpenergyd.replay.load import machine_load
 
     try:
-        yield show
-    finally:
-        if not bar.disable:
-            bar.stop()
+        load = machine_load(read_trace(path), choice)
+    except FormatError as error:
+        raise error.in_file(path) from None
+    for note in load.notes:
+        click.echo(f"note: {printable(note)}", err=True)
+    return load
+
+
+def _run(load: Load, config: Config, power: Path | None, rhythm: bool) -> _Findings:
+    """Whatever may refuse its input comes before the long part."""
+    from gpenergyd.cli.power_map import load_power_map
+    from gpenergyd.replay import offline, run
+
+    rows, cpus = load.utilization.shape
+    power_map = load_power_map(power, cpus) if power else None
+    effect = energy = None
+    if rhythm:
+        demand = run.total_demand(load.utilization)
+        with progress("Comparing rhythms", "rows") as show:
+            effect = offline.compare_rhythm(
+                demand, cpus, load.times, config, lambda done: show(done, 2 * rows)
+            )
+    with progress("Replaying", "rows") as show:
+        result = run.replay(load.utilization, load.times, config, lambda done: show(done, rows))
+    if power_map:
+        energy = power_map.estimate(result.times, result.demand, result.active.astype(float))
+    return _Findings(result, energy, effect)
 
 
 def _write_steps(path: Path, result: Replay) -> None:
@@ -61,23 +84,25 @@ def _write_steps(path: Path, result: Replay) -> None:
     write_table(path, names, (result.times, *(column.round(6) for column in in_cpus)))
 
 
-def _as_json(result: Replay, notes: Sequence[str], energy: EnergyEstimate | None) -> dict[str, object]:
+def _as_json(findings: _Findings, notes: Sequence[str]) -> dict[str, object]:
     from gpenergyd.replay.result import CAVEAT
 
+    result = findings.replay
     return {
         "rows": len(result.times),
         "cpus": result.cpus,
         "max_blocking": result.max_blocking,
         "warm_up": result.warm_up,
-        "rules": {outcome.name: msgspec.to_builtins(outcome.scores) for outcome in result.outcomes},
+        "rules": {outcome.name: outcome.scores for outcome in result.outcomes},
         "forecast": result.accuracy,
-        "energy": energy,
+        "energy": findings.energy,
+        "rhythm": findings.rhythm,
         "notes": notes,
         "caveat": CAVEAT,
     }
 
 
-def _print_scores(result: Replay, energy: Sequence[str]) -> None:
+def _print_scores(result: Replay, extras: Mapping[str, Sequence[str]]) -> None:
     from gpenergyd.replay.report import MEANINGS, describe_forecast, describe_scoring, describe_trace
     from gpenergyd.replay.result import OURS
 
@@ -88,9 +113,10 @@ def _print_scores(result: Replay, energy: Sequence[str]) -> None:
         terminal.print(f"{outcome.name:12}{scores}", style="bold" if outcome.name == OURS else None, end="")
         over = f"  over the limit of {100 * result.max_blocking:g}%"
         terminal.print(over if outcome.scores.blocking > result.max_blocking else "", style="red")
-    terminal.print("", describe_forecast(result), *([""] if energy else []), *energy, sep="\n")
-    meanings = "; ".join(f"{name}: {meaning}" for name, meaning in MEANINGS.items())
-    terminal.print(f"\n{meanings[0].upper()}{meanings[1:]}. {describe_scoring(result)}", style="dim")
+    for lines in ([describe_forecast(result)], *extras.values()):
+        terminal.print("", *lines, sep="\n")
+    meanings = " ".join(f"{name.capitalize()} is {meaning}." for name, meaning in MEANINGS.items())
+    terminal.print(f"\n{meanings} {describe_scoring(result)}", style="dim")
 
 
 def _positive(context: click.Context, option: click.Parameter, value: float | None) -> float | None:
@@ -129,6 +155,9 @@ def _positive(context: click.Context, option: click.Parameter, value: float | No
 @click.option(
     "--power", type=_FILE, metavar="FILE", help="Estimate kWh from a turbostat log or meter samples."
 )
+@click.option(
+    "--rhythm", is_flag=True, help="Also show what the daily rhythm does for offlining. Needs 2 days."
+)
 @json_option
 def replay(
     path: Path,
@@ -141,6 +170,7 @@ def replay(
     steps: Path | None,
     report: Path | None,
     power: Path | None,
+    rhythm: bool,
     as_json: bool,
 ) -> None:
     """Show what the daemon would do with recorded load.
@@ -148,41 +178,25 @@ def replay(
     TRACE is a CSV file, the output of sar, mpstat, sadf or turbostat, a binary sa file, or the JSON of a
     Prometheus range query, of at most 512 MiB. Nothing on this machine is changed.
     """
-    from gpenergyd.cli.power_map import describe_energy, load_power_map
-    from gpenergyd.formats.files import FormatError
     from gpenergyd.formats.output import check_outputs, write_output
-    from gpenergyd.formats.trace import read_trace
-    from gpenergyd.replay import run
-    from gpenergyd.replay.load import Choice, machine_load
+    from gpenergyd.replay.load import Choice
     from gpenergyd.replay.report import render_report
 
     if scale and peak:
         raise InputError("give --scale or --peak, not both")
     check_outputs([steps, report], [path, power, config_file])
     config = load_config(config_files(config_file) if config_file else (), assignments)
-    trace = read_trace(path)
-    try:
-        load = machine_load(trace, Choice(cpus, series, scale, peak))
-    except FormatError as error:
-        raise error.in_file(path) from None
-    for note in load.notes:
-        click.echo(f"note: {printable(note)}", err=True)
-    power_map = load_power_map(power, load.utilization.shape[1]) if power else None
-    with _progress(len(trace.times)) as progress:
-        result = run.replay(load.utilization, trace.times, config, progress)
-    energy = (
-        power_map.estimate(result.times, result.demand, result.active.astype(float)) if power_map else None
-    )
-    energy_lines = describe_energy(energy) if energy else []
+    load = _read_load(path, Choice(cpus, series, scale, peak))
+    findings = _run(load, config, power, rhythm)
     if steps:
-        _write_steps(steps, result)
+        _write_steps(steps, findings.replay)
     if report:
+        options = {"--config": config_file, "--scale": scale, "--peak": peak}
+        given = [f"{name} {value}" for name, value in options.items() if value]
+        notes = [*load.notes, *(f"run with {text}" for text in (*given, *assignments))]
         title = f"{path.name}: {series}" if series else path.name
-        settings = [f"settings from {config_file}"] * bool(config_file) + [
-            f"with {text}" for text in assignments
-        ]
-        write_output(report, render_report(result, title, [*load.notes, *settings], energy_lines).encode())
+        write_output(report, render_report(findings.replay, title, notes, findings.extras()).encode())
     if as_json:
-        print_json(_as_json(result, load.notes, energy))
+        print_json(_as_json(findings, load.notes))
     else:
-        _print_scores(result, energy_lines)
+        _print_scores(findings.replay, findings.extras())

@@ -29,6 +29,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Load:
+    times: NDArray[np.float64]
     utilization: NDArray[np.float64]
     """A row a time and a column a CPU, from 0 to 1 or NaN."""
     notes: tuple[str, ...]
@@ -112,6 +113,7 @@ def machine_load(trace: Trace, choice: Choice) -> Load:
         and not trace.cpus,
     }
     return Load(
+        trace.times,
         np.broadcast_to(percent.clip(0, 100) / 100, (len(percent), cpus)),
         (*trace.notes, *(remark for remark, holds in remarks.items() if holds)),
     )

@@ -1,6 +1,6 @@
 """A replay as one HTML page that needs no network and runs no script."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
 from importlib.resources import files
 from string import Template
@@ -130,8 +130,10 @@ def _section(title: str, lines: Sequence[str]) -> str:
     return f"<section><h2>{title}</h2>{paragraphs}</section>" if lines else ""
 
 
-def render_report(replay: Replay, title: str, notes: Sequence[str] = (), energy: Sequence[str] = ()) -> str:
-    """`notes` tell how the trace was read and run, and `energy` describes an estimate of it."""
+def render_report(
+    replay: Replay, title: str, notes: Sequence[str], extras: Mapping[str, Sequence[str]]
+) -> str:
+    """`notes` tell how the trace was read and run, and `extras` are further sections, by title."""
     ours, rows = replay.outcomes[0].scores, len(replay.times)
     start = calendar(replay.times[0])
     merged = (
@@ -157,6 +159,6 @@ def render_report(replay: Replay, title: str, notes: Sequence[str] = (), energy:
         ),
         rules="".join(_rule_row(replay, outcome) for outcome in replay.outcomes),
         scoring=_text(describe_scoring(replay)),
-        energy=_section("Energy, estimated", energy),
+        extras="".join(_section(*extra) for extra in extras.items()),
         notes=_section("Notes", [f"{note[:1].upper()}{note[1:]}." for note in notes]),
     )

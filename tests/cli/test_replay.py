@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 from numpy.testing import assert_allclose
 
+from gpenergyd.cli import progress
 from gpenergyd.cli import replay as command
 from gpenergyd.model.errors import InputError
 
@@ -18,8 +19,8 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-def save(names, values):
-    table = np.column_stack([np.arange(len(values)), values])
+def save(names, values, step=1):
+    table = np.column_stack([step * np.arange(len(values)), values])
     np.savetxt("trace.csv", table, "%g", ",", header=f"time,{names}", comments="")
 
 
@@ -116,8 +117,31 @@ def test_one_row_is_enough_for_every_output(folder):
     assert steps()["demand"] == 0.3
 
 
+def test_energy_is_labelled_as_an_estimate(folder):
+    save("cpu0,cpu1,cpu2,cpu3", PERCENT)
+    rows = (f"{busy}\t{10 + busy / 2}\n" for busy in PERCENT[:, 0])
+    (folder / "turbostat.log").write_text("Busy%\tPkgWatt\n" + "".join(rows))
+    energy = json.loads(replay("--power", "turbostat.log", "--report", "page.html", "--json").stdout)[
+        "energy"
+    ]
+    watts = 10 + PERCENT.mean() / 2
+    assert energy["all_active_kwh"]["estimate"] == pytest.approx(watts * 120 / 3.6e6, rel=0.05)
+    assert not energy["measured"]
+    assert "not a measurement" in (folder / "page.html").read_text()
+
+
+def test_the_rhythm_is_compared_on_a_trace_of_days_and_refused_on_less(folder):
+    save("cpu", PERCENT[:, 0], step=1800)
+    effect = json.loads(replay("--cpus", "8", "--rhythm", "--report", "page.html", "--json").stdout)["rhythm"]
+    assert f"{effect['without_rhythm']['offline']:.1%} without" in (folder / "page.html").read_text()
+    assert effect["without_rhythm"]["offline"] > 0
+    save("cpu", PERCENT[:, 0])
+    with pytest.raises(InputError, match="at least 2 days"):
+        replay("--cpus", "8", "--rhythm")
+
+
 def test_progress_goes_to_standard_error_and_leaves_json_whole(monkeypatch):
-    monkeypatch.setattr(command, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     save("cpu", np.tile(PERCENT[:, 0], 10))
     result = replay("--cpus", "2", "--json")
     assert "of 1,200 rows" in result.stderr

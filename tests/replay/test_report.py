@@ -21,7 +21,7 @@ def heights(path):
 
 def test_a_day_of_samples_makes_a_small_page_that_loads_nothing():
     demand = np.random.default_rng(0).uniform(0, 20, 86400)
-    page = render_report(made_up(np.arange(86400.0), demand), "day.csv")
+    page = render_report(made_up(np.arange(86400.0), demand), "day.csv", [], {})
     assert len(page) < 200_000
     assert not re.search(r"https?:|src=|href=|url\(|@import|<script", page)
 
@@ -47,11 +47,11 @@ def test_missing_rows_break_the_line():
     ],
 )
 def test_the_time_axis_has_round_labels(times, label):
-    assert f">{label}</span>" in render_report(made_up(times, np.ones(len(times))), "trace")
+    assert f">{label}</span>" in render_report(made_up(times, np.ones(len(times))), "trace", [], {})
 
 
 def test_the_users_text_stays_text():
     hostile = "<script>$title\x1b</script>"
-    page = render_report(made_up(np.arange(99.0), np.ones(99)), hostile, [hostile], [hostile])
+    page = render_report(made_up(np.arange(99.0), np.ones(99)), hostile, [hostile], {"Energy": [hostile]})
     assert "<script" not in page
     assert page.count("&lt;script&gt;$title\\x1b") == 4
