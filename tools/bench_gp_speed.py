@@ -2,7 +2,6 @@
 
 import argparse
 import time
-from contextlib import suppress
 from functools import partial
 from itertools import product
 
@@ -12,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from gpenergyd import gp
 from tools import gp_series
-from tools.gp_peers import PEERS, TooSlow, predict_in_windows
+from tools.gp_peers import PEERS, Ours, TooSlow, predict_in_windows
 from tools.gp_series import Case, milliseconds, observe, print_head, print_row, sample_times, seconds
 
 SIZES = (256, 1000, 10**4, 10**5, 10**6)
@@ -28,7 +27,7 @@ CASES = [
     Case("SE", "gappy", 100, 0.3),
     Case("SE", "uneven", 5, 0.01),
 ]
-PATIENCE = 30  # a peer is stopped once it has taken this many times as long as FastGP
+PATIENCE = 20  # a peer is stopped once it has taken this many times as long as FastGP
 TARGETS = 1000
 
 
@@ -50,89 +49,88 @@ def peers(case, parameters):
     return [kind(case.family, parameters) for kind in PEERS if case.family in kind.families]
 
 
-def best_windows(peer, case, series, targets, answer, patience):
-    """The halo and width that get this peer within 1e-6 of the answer soonest, as if it had known them."""
-    probe = slice(0, 10) if targets[0] > series[0][-1] else slice(TARGETS // 2, TARGETS // 2 + 10)
-    for halo in case.length * 2 ** np.arange(-2, 8, 0.5):
-        found = predict_in_windows(peer, *series, targets[probe], halo, 4 * halo)
+def least_halo(case, t, y, targets, answer):
+    """The narrowest halo that keeps ten of the targets within 1e-6. The peers get it for nothing."""
+    probe = slice(len(targets) // 2 - 5, len(targets) // 2 + 5)
+    ours = Ours(case.family, (case.length, 1.0, case.noise))
+    for halo in case.length * 2 ** np.arange(-2, 8, 0.25):
+        found = predict_in_windows(ours, t, y, targets[probe], halo, 4 * halo)
         if np.abs(np.array(found) - np.array(answer)[:, probe]).max() < 1e-6:
-            break
-    timings = {}
-    for width in (4 * halo, halo, 16 * halo, np.inf if len(series[0]) <= 1000 else 0):
-        limit = min([patience, *timings.values()])
-        with suppress(TooSlow):
-            timings[width] = timed(partial(predict_in_windows, peer, *series, targets, halo, width), limit)
-    if not timings:
-        raise TooSlow
-    return halo, min(timings, key=timings.get), min(timings.values())
+            return halo
+    raise AssertionError("no window gives the answer")
 
 
 def timed(call, limit):
-    """The time of a call that takes a deadline."""
-    return seconds(lambda: call(time.perf_counter() + limit), budget=0.01)
+    """The time of a call that takes a deadline, or infinity if it cannot finish."""
+    try:
+        return seconds(lambda: call(time.perf_counter() + limit), budget=0.005)
+    except (TooSlow, np.linalg.LinAlgError, celerite2.driver.LinAlgError):
+        return np.inf
 
 
-def fastest(contenders, ours):
-    """The best of (name, function of a time limit) pairs, and its ratio to our time."""
-    best, limit = None, PATIENCE * ours
-    for name, run in contenders:
-        with suppress(TooSlow, np.linalg.LinAlgError, celerite2.driver.LinAlgError):
-            if (taken := run(limit)) < limit or best is None:
-                best, limit = name, taken
-    return (
-        ("none finished", "", f"> {PATIENCE}")
-        if best is None
-        else (best, milliseconds(limit), f"{limit / ours:.1f}")
-    )
+def ratio(theirs, ours):
+    return f"{theirs / ours:.1f}" if theirs < np.inf else f"> {PATIENCE}"
 
 
-def time_peer_fit(peer, t, y, targets, limit):
-    def fit_and_forecast(deadline):
-        learned = peer.learned(t, y - y.mean(), deadline)
-        predict_in_windows(
-            learned, t, y, targets, (20 if peer.family == "SE" else 4) * learned.length, np.inf
-        )
-
-    if not peer.can_take(len(t)):
-        raise TooSlow
-    return timed(fit_and_forecast, limit)
+def peer_fit(peer, t, y, horizons, limit):
+    """The times of learning and then each forecast, which is made from the last samples alone."""
+    learned = []
+    learning = timed(lambda deadline: learned.append(peer.learned(t, y - y.mean(), deadline)), limit)
+    if learning == np.inf:
+        return [np.inf] * len(horizons)
+    halo = (20 if peer.family == "SE" else 4) * learned[0].length
+    forecasts = (partial(predict_in_windows, learned[0], t, y, targets, halo, np.inf) for targets in horizons)
+    return [learning + timed(forecast, np.inf) for forecast in forecasts]
 
 
 def fit_row(case, count, seed):
     t, y, spread, held_out = draw(case, count, seed)
     start = (2 * case.length, 2.0, 2 * case.noise)
     model = gp.FastGP(case.kernel(*start[:2]), start[2])
-    cells = []
-    for ahead in (10, TARGETS):
-        targets = t[-1] + np.arange(1.0, ahead + 1)
-        ours = seconds(lambda targets=targets: model.fit(t, y).predict(targets, return_std=True), 0.02)
-        runs = [(peer.name, partial(time_peer_fit, peer, t, y, targets)) for peer in peers(case, start)]
-        name, theirs, ratio = fastest(runs, ours)
-        cells += [milliseconds(ours), name, theirs, ratio] if not cells else [ratio]
+    horizons = [t[-1] + np.arange(1.0, ahead + 1) for ahead in (10, TARGETS)]
+    ours = [seconds(partial(fit_and_predict, model, t, y, targets), 0.02) for targets in horizons]
+    theirs = {peer.name: peer_fit(peer, t, y, horizons, PATIENCE * ours[1]) for peer in peers(case, start)}
+    best = np.min(list(theirs.values()), axis=0)
     # Exact learning is out of reach past a few thousand samples, where it tends to the true values.
     reference = gp.ExactGP if count <= 1000 else partial(gp.FastGP, optimize=False)
     exact = reference(case.kernel(case.length), case.noise).fit(t, y)
-    print_row(
-        case, f"{count:,}", *cells, f"{nlpd(model, spread, held_out) - nlpd(exact, spread, held_out):+.4f}"
-    )
+    excess = nlpd(model, spread, held_out) - nlpd(exact, spread, held_out)
+    winner = min(theirs, key=theirs.get) if best[0] < np.inf else ""
+    print_row(case, f"{count:,}", milliseconds(ours[0]), winner, *map(ratio, best, ours), f"{excess:+.4f}")
+
+
+def fit_and_predict(model, t, y, targets):
+    return model.fit(t, y).predict(targets, return_std=True)
+
+
+def fastest_prediction(case, t, y, targets, halo, limit):
+    """The fastest peer's name and time, each peer trying windows of several widths."""
+    name, best = "", np.inf
+    widths = (4 * halo, 16 * halo, halo, 0.0) if len(targets) > 10 else (np.inf,)
+    for peer, width in product(peers(case, (case.length, 1.0, case.noise)), widths):
+        taken = timed(partial(predict_in_windows, peer, t, y, targets, halo, width), min(limit, best))
+        if taken < best:
+            name, best = peer.name, taken
+    return name, best
 
 
 def predict_row(case, count, seed):
     t, y, spread, _ = draw(case, count, seed)
-    model = gp.FastGP(case.kernel(case.length), case.noise, optimize=False)
+    model, centred = gp.FastGP(case.kernel(case.length), case.noise, optimize=False), y - y.mean()
+    # A peer's intake is centring. Ours also checks and copies the whole series.
+    our_intake, their_intake = seconds(partial(model.fit, t, y), 0.005), seconds(lambda: y - y.mean(), 0.005)
     cells = []
     for targets in (t[-1] + np.arange(1.0, 11), spread):
-        answer = model.fit(t, y).predict(targets, return_std=True)
-        ours = seconds(lambda targets=targets: model.fit(t, y).predict(targets, return_std=True), 0.02)
-
-        def run(peer, limit, targets=targets, answer=answer):
-            return best_windows(peer, case, (t, y), targets, answer, limit)[2]
-
-        rivals = peers(case, (case.length, 1.0, case.noise))
-        name, _, ratio = fastest([(peer.name, partial(run, peer)) for peer in rivals], ours)
-        cells += [milliseconds(ours), name, ratio]
-        if len(cells) == 3:
-            cells.append(milliseconds(seconds(partial(model.predict, targets, return_std=True), 0.002)))
+        predict = partial(model.predict, targets, return_std=True)
+        ours, (mean, sd) = seconds(predict, 0.01), predict()
+        halo = least_halo(case, t, centred, targets, (mean - y.mean(), sd))
+        name, theirs = fastest_prediction(case, t, centred, targets, halo, PATIENCE * (ours + our_intake))
+        cells += [
+            milliseconds(ours),
+            name,
+            ratio(theirs, ours),
+            ratio(theirs + their_intake, ours + our_intake),
+        ]
     print_row(case, f"{count:,}", *cells)
 
 
@@ -140,7 +138,7 @@ def warm_up():
     """No peer is to run out of patience on its first call's imports."""
     t, y, *_ = draw(CASES[0], 100, 0)
     for peer in peers(CASES[0], (5.0, 1.0, 0.3)):
-        time_peer_fit(peer, t, y, t[-1:], np.inf)
+        peer_fit(peer, t, y, [t[-1:]], np.inf)
 
 
 def main():
@@ -154,30 +152,12 @@ def main():
     with threadpool_limits(1):
         warm_up()
         if options.only != "predict":
-            print_head(
-                "series",
-                "n",
-                "ms",
-                "fastest peer",
-                "its ms",
-                "ratio",
-                "ratio at 1,000 targets",
-                "NLPD over exact",
-            )
+            print_head("series", "n", "ms", "fastest peer", "ratio", "at 1,000 targets", "NLPD over exact")
             for run in runs:
                 fit_row(*run)
         if options.only != "fit":
-            print_head(
-                "series",
-                "n",
-                "10 ahead: ms",
-                "fastest peer",
-                "ratio",
-                "predict alone: ms",
-                "1,000 spread: ms",
-                "fastest peer",
-                "ratio",
-            )
+            rest = "fastest peer", "ratio", "with intake"
+            print_head("series", "n", "10 ahead: ms", *rest, "1,000 spread: ms", *rest)
             for run in runs:
                 predict_row(*run)
 

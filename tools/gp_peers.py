@@ -8,6 +8,9 @@ import numpy as np
 from scipy import linalg, optimize
 from sklearn import gaussian_process
 
+from gpenergyd import gp
+from tools.gp_series import Case
+
 
 class TooSlow(Exception):
     """A peer has lost by so much that waiting for it would show nothing more."""
@@ -25,7 +28,7 @@ class Peer:
 
     def can_take(self, count):
         """Whether this many samples fit in memory and in patience."""
-        return count <= 2500
+        return count <= 1500
 
     def cost(self, t, y):
         """Minus the log likelihood, and its gradient in log parameters if the peer has one."""
@@ -39,7 +42,7 @@ class Peer:
         """A peer at the maximum likelihood. The tolerance is as loose as leaves its forecasts unchanged."""
 
         def per_sample(theta):
-            if time.perf_counter() > deadline:
+            if time.perf_counter() > deadline or not self.can_take(len(t)):
                 raise TooSlow
             cost = type(self)(self.family, np.exp(theta)).cost(t, y)
             # Per sample, so that the optimiser's first step is a sensible one.
@@ -47,7 +50,7 @@ class Peer:
 
         start = np.log([self.length, self.scale, self.noise])
         bounds = [(value - 3, value + 3) for value in start]
-        jac = isinstance(self, George | ScikitLearn)
+        jac = isinstance(self, ScikitLearn)
         best = optimize.minimize(
             per_sample, start, jac=jac, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-5, "eps": 1e-5}
         )
@@ -84,7 +87,7 @@ class Banded(Peer):
         return self.length * (7 if self.family == "SE" else 16)
 
     def can_take(self, count):
-        return count * min(count, self._reach()) <= 3e7
+        return count * min(count, self._reach()) <= 2e7
 
     def _kernel(self, lags):
         if self.family == "SE":
@@ -114,20 +117,24 @@ class Banded(Peer):
 
 
 class George(Peer):
-    """Its dense solver: at these sizes the hierarchical one is slower at the accuracy needed."""
+    """With its hierarchical solver where that is the faster: for long series and a squared exponential."""
 
     name = "george"
+
+    def can_take(self, count):
+        return count <= (20_000 if self.family == "SE" else 1500)
 
     def _process(self, t):
         shape = george.kernels.ExpSquaredKernel if self.family == "SE" else george.kernels.Matern32Kernel
         kernel = self.scale**2 * shape(self.length**2)
-        process = george.GP(kernel, white_noise=2 * np.log(self.noise), fit_white_noise=True)
+        solver = {"solver": george.HODLRSolver, "tol": 1e-8} if len(t) > 250 and self.family == "SE" else {}
+        process = george.GP(kernel, white_noise=2 * np.log(self.noise), **solver)
         process.compute(t)
         return process
 
     def cost(self, t, y):
-        process = self._process(t)
-        return -process.log_likelihood(y), -2 * process.grad_log_likelihood(y)[::-1]
+        # Its own gradient inverts the matrix, which costs more than differences do.
+        return -self._process(t).log_likelihood(y)
 
     def predict(self, t, y, targets):
         return self._process(t).predict(y, targets, return_var=True)
@@ -159,12 +166,25 @@ class ScikitLearn(Peer):
         return mean, sd**2
 
 
+class Ours(Peer):
+    """FastGP, to find the windows that the others need."""
+
+    def can_take(self, count):
+        return True
+
+    def predict(self, t, y, targets):
+        kernel = Case(self.family, "", self.length, self.noise).kernel(self.length, self.scale)
+        model = gp.FastGP(kernel, self.noise, optimize=False, center=False).fit(t, y)
+        mean, sd = model.predict(targets, return_std=True)
+        return mean, sd**2 - self.noise**2
+
+
 PEERS = (Celerite, Banded, George, ScikitLearn)
 
 
 def predict_in_windows(peer, t, y, targets, halo, width, deadline=np.inf):
     """The mean and sd, from the samples within `halo` of each run of targets that spans at most `width`."""
-    centre, parts, first = y.mean(), [], 0
+    parts, first = [], 0
     while first < len(targets):
         end = np.searchsorted(targets, targets[first] + width, "right")
         begin, stop = np.searchsorted(
@@ -173,7 +193,7 @@ def predict_in_windows(peer, t, y, targets, halo, width, deadline=np.inf):
         begin, stop = max(min(begin, stop - 2), 0), max(stop, 2)
         if time.perf_counter() > deadline or not peer.can_take(stop - begin):
             raise TooSlow
-        parts.append(peer.predict(t[begin:stop], y[begin:stop] - centre, targets[first:end]))
+        parts.append(peer.predict(t[begin:stop], y[begin:stop], targets[first:end]))
         first = end
     mean, variance = parts[0] if len(parts) == 1 else np.hstack(parts)
-    return mean + centre, np.sqrt(variance + peer.noise**2)
+    return mean, np.sqrt(variance + peer.noise**2)

@@ -57,7 +57,7 @@ def _climb(search: Search, t: Array, y: Array, starts: list[Point], max_iter: in
 def _confirm(
     search: Search, t: Array, y: Array, point: Point, noise: float, max_iter: int
 ) -> tuple[Point, float]:
-    """One pass over the whole series shows whether the sample was like it. Jumps and spikes make it unlike."""
+    """One pass over the whole series shows whether the sample was like it, or missed jumps and spikes."""
     _, overall = search.exact(t, y, [point], 1, 0)
     if abs(overall / noise - 1) < _ALIKE:
         return point, overall
