@@ -54,6 +54,10 @@ def _scores(replays: Sequence[Replay], rule: int) -> Array:
     return np.array([(score.waste, score.blocking, score.parked) for score in scores]).T
 
 
+def _changes(replays: Sequence[Replay], rule: int) -> float:
+    return float(np.mean([np.mean(np.diff(result.outcomes[rule].active) != 0) for result in replays]))
+
+
 def _error(result: Replay) -> float:
     return result.accuracy.rmse / result.accuracy.last_value_rmse
 
@@ -66,8 +70,11 @@ def compare_rules(data: Path) -> None:
     replays = _suite(data)
     rules = [(outcome.name, _scores(replays, rule)) for rule, outcome in enumerate(replays[0].outcomes)]
     _table(
-        ("rule", "waste", "blocking", "parked", "worst blocking", "traces over 0.10"),
-        ((name, *scores.mean(axis=1), scores[1].max(), (scores[1] > 0.1).sum()) for name, scores in rules),
+        ("rule", "waste", "blocking", "parked", "worst blocking", "traces over 0.10", "changes"),
+        (
+            (name, *scores.mean(axis=1), scores[1].max(), (scores[1] > 0.1).sum(), _changes(replays, rule))
+            for rule, (name, scores) in enumerate(rules)
+        ),
     )
     _table(
         ("trace", "CPUs", "waste", "blocking", "parked", "error", "coverage"),

@@ -16,6 +16,10 @@ _SHARPNESS = 15.0
 _DOUBT = 0.5
 """The share of an expert's squared distance from the last value that counts as error before the fact."""
 
+_KEEP_FORM = 0.5
+_FORM_POWER = 1.0
+"""Weights also fall with the errors of the last few ticks, which a record full of leaps would drown."""
+
 _BAND, _MISSES = 1.96, 0.05
 _MIN_SD = 0.002
 _FAST, _SLOW = 4, 60
@@ -59,13 +63,16 @@ class DemandForecast:
         # What follows a rise often differs from what follows a fall, so each has its own record.
         self._records = np.full((2, experts.COUNT), 1e-12)
         self._record = self._records[0]
+        self._form = np.full(experts.COUNT, 1e-12)
 
     def update(self, served: float, saturated: bool) -> None:
         demand = self._hidden.estimate(served, saturated, self._cpus)
         if self._means is not None:
             self._band.observe(demand - self.mean)
             self._record *= _KEEP
-            self._record += (self._means - demand) ** 2 + 1e-12
+            squares = (self._means - demand) ** 2 + 1e-12
+            self._record += squares
+            self._form = _KEEP_FORM * self._form + squares
         period = self._experts.period
         self._means = means = self._experts.forecast(demand)
         if self._experts.period != period:
@@ -75,6 +82,10 @@ class DemandForecast:
         self._record = self._records[int(means[experts.LAST_VALUE] > means[experts.RECENT_MEAN])]
         # A record of small errors says nothing about a leap: then the last value leads until others earn it.
         errors = self._record + _DOUBT * (means - demand) ** 2
-        fused = float(softmax_weights(errors, errors.min() / _SHARPNESS).dot(means))
+        fused = float(
+            softmax_weights(errors * (_SHARPNESS / errors.min()) + _FORM_POWER * np.log(self._form)).dot(
+                means
+            )
+        )
         self.mean = min(self._cpus, max(0.0, fused))
         self.sd = min(self._cpus / 2, max(self._band.sd, (demand - served) / 2))

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpenergyd.control.demand import FULL
 from gpenergyd.control.margin import Margin
+from gpenergyd.control.pace import Pace
 from gpenergyd.control.queueing import Array, BlockingTable, blocking_table
 from gpenergyd.control.saturation import HiddenDemand
 from gpenergyd.model.forecast import Forecast
@@ -42,6 +43,7 @@ class Sizer:
     def __init__(self, max_blocking: float) -> None:
         self.max_blocking = max_blocking
         self._margin = Margin()
+        self._pace = Pace()
         self._hidden = HiddenDemand()
         self._ticks = 0
         self._surprising = math.inf
@@ -49,8 +51,10 @@ class Sizer:
         self._table = blocking_table(1)
         self._surprises = self._rates = np.zeros(self._table.size)
 
-    def update(self, forecast: Forecast, demand: float, servers: float, total: float) -> Sizing:
-        """Size the next tick. `demand` met `servers` in the last one, of the machine's `total`."""
+    def update(
+        self, forecast: Forecast, demand: float, servers: float, total: float, seconds: float = 1.0
+    ) -> Sizing:
+        """Size the next tick. For the last `seconds`, `demand` met `servers` of the machine's `total`."""
         self._use(blocking_table(max(1, math.ceil(total))))
         self._ticks += 1
         saturated, surprised = servers < total and demand >= FULL * servers, demand > self._surprising
@@ -58,10 +62,9 @@ class Sizer:
         self._surprising = 0.0 if saturated else forecast.demand + _SURPRISE_SDS * forecast.demand_sd
         self._rates = self._expected_rates(forecast)
         # Only the whole machine can show how far an unforeseen or lasting saturation goes.
-        needed = (
-            total if (saturated and surprised) or self._ticks < WARM_UP else self._fewest(forecast.demand)
-        )
-        needed = min(total, needed)
+        if (saturated and surprised) or self._ticks < WARM_UP:
+            return Sizing(total, self.blocking(total))
+        needed = min(total, self._pace.follow(min(total, self._fewest(forecast.demand)), seconds))
         return Sizing(needed, self.blocking(needed))
 
     def blocking(self, servers: float) -> float:

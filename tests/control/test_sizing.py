@@ -59,3 +59,19 @@ def test_machine_may_change_size():
     sizer = Sizer(0.1)
     run(sizer, [3.0] * 20, expect(3.0), 32)
     assert sizer.update(expect(3.0), 3.0, 4.5, 4.5).servers == 4.5
+
+
+def paced(demands, seconds):
+    sizer = Sizer(0.1)
+    sizings = [sizer.update(expect(demand), demand, 8, 8, seconds) for demand in demands]
+    return [math.ceil(sizing.servers) for sizing in sizings[WARM_UP:]]
+
+
+def test_jitter_does_not_park_and_wake_a_core_by_turns():
+    assert set(paced([1.0, 1.08] * 30, seconds=1)) == {4}
+    assert set(paced([1.0, 1.08] * 30, seconds=60)) == {3, 4}
+
+
+def test_a_small_fall_is_followed_after_ten_seconds_and_a_large_one_at_once():
+    assert paced([1.08] * 13 + [1.0] * 10, seconds=1) == [4] * 10 + [3]
+    assert paced([3.0] * 13 + [1.0], seconds=1) == [6, 3]

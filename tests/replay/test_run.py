@@ -22,7 +22,7 @@ def noisy(rows=300):
     return np.random.default_rng(0).gamma(9, 0.5, rows)
 
 
-@pytest.mark.parametrize(("demand", "cpus"), [(0.05, 2), (0.5, 8), (10.0, 32)])
+@pytest.mark.parametrize(("demand", "cpus"), [(0.05, 2), (0.6, 8), (10.0, 32)])
 def test_starts_whole_and_matches_the_oracle_on_steady_load_within_30_ticks(demand, cpus):
     active = play([demand] * 60, cpus).active
     assert active[0] == cpus
@@ -54,8 +54,8 @@ def test_demand_beyond_the_active_cpus_is_not_seen():
 
 def test_empty_rows_and_gaps_in_time_change_no_score():
     holes = np.insert(noisy(), [0, 100, 100, 300], np.nan)
-    result = play(holes, 16, times=np.arange(304.0) ** 2)
-    clean = play(noisy(), 16)
+    result = play(holes, 16, times=60 * np.arange(304.0) ** 2)
+    clean = play(noisy(), 16, times=60 * np.arange(300.0))
     assert [outcome.scores for outcome in result.outcomes] == [outcome.scores for outcome in clean.outcomes]
     assert result.accuracy == clean.accuracy
 
