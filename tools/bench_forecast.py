@@ -1,4 +1,4 @@
-"""`gpenergyctl forecast` on whole traces: its time, and its error on their last rows. Needs GPENERGYD_DATA."""
+"""`gpenergyctl forecast` on traces: its time, and its error on their last rows. Needs GPENERGYD_DATA."""
 
 import json
 import os

@@ -22,7 +22,8 @@ Rows = NDArray[np.intp]
 
 _SPARSEST = 30  # grid places a point, beyond which the grid is no help
 _DURBIN_FILL = 0.7  # the share of the grid that is filled, below which Cholesky is quicker
-_WORST_CONDITION = 1e7  # beyond it, a variance by Durbin's inverse loses digits that Cholesky keeps
+# The condition numbers beyond which Durbin's inverse loses digits that Cholesky keeps.
+_WORST_FOR_VARIANCE, _WORST_FOR_DEVIANCE = 1e7, 1e12
 _ENTRIES = 2**19  # of the cross-covariance that are held at once
 
 
@@ -94,7 +95,7 @@ class ToeplitzBlock(Block):
         return self._cross(term, X) @ weights
 
     def predict(self, kernel: Kernel, noise: float, X: Array, extra: Block) -> tuple[Array, Array]:
-        inverse = self._inverse(kernel, noise, _WORST_CONDITION)
+        inverse = self._inverse(kernel, noise, _WORST_FOR_VARIANCE)
         weights = inverse.solve(self._targets)[0]
         if len(extra.y):
             # The extra points are off this grid, so they come second, under the block's posterior.
@@ -126,7 +127,7 @@ class ToeplitzBlock(Block):
         cross: Array = sliding_window_view(table, size)[(places.max() - places).astype(np.intp), ::turns]
         return cross
 
-    def _inverse(self, kernel: Kernel, noise: float, worst_condition: float = math.inf) -> GridInverse:
+    def _inverse(self, kernel: Kernel, noise: float, worst_condition: float = _WORST_FOR_DEVIANCE) -> GridInverse:
         column = kernel.at_lags(self._lags)
         column[0] += noise**2
         if len(self.y) < _DURBIN_FILL * len(column) or 2 * np.abs(column).sum() / noise**2 > worst_condition:

@@ -22,6 +22,8 @@ _EVEN_BLOCK, _UNEVEN_BLOCK = 2048, 256  # points an expert, unless `experts` is 
 _ODDNESS = 3.0  # the deviance by which odder periods must beat plainer ones
 _TEMPERATURE = 0.25  # an expert whose variance is this share above the least has 1/e of the weight
 _ROUGH, _FINE = 0.05, 1e-7  # tolerances, in deviance
+_ROUGH_POINTS = 1000  # beyond these, the rough one grows with the series
+_MOST_GROWTH, _LEAST_NOISE = 20, 1e-3  # of a scale from its start, and as a share of y's spread
 _HELD_OUT = 10  # the latest points, on which mirror descent and softmax judge the experts
 _ENTRIES = 2**22  # of the experts' predictions that are held at once
 
@@ -163,8 +165,13 @@ class DistributedGP(Model):
         unit, none = spread(self._y), np.zeros((len(kernel.theta) + 1,) * 2)
         if self.kernel is None:
             start, bounds = likelihood.start_and_bounds(kernel, self.noise or 0.1 * unit, unit)
+            # Data without noise, such as a counter's, would otherwise drive the matrix to singularity.
+            scales = np.equal([*kernel.names, "noise"], "scale")
+            bounds[scales, 1] = start[scales] + math.log(_MOST_GROWTH)
+            bounds[-1, 0] = min(start[-1], math.log(_LEAST_NOISE * unit))
             prior = np.eye(len(start)) / len(self._workers)
-            return [admm.Problem(kernel, start, bounds.T, prior, _ROUGH, self.max_iter)]
+            tolerance = _ROUGH * max(1, len(self._y) / _ROUGH_POINTS)
+            return [admm.Problem(kernel, start, bounds.T, prior, tolerance, self.max_iter)]
         kernel, noise = likelihood.best_start(self._deviance, kernel, noise, self._X, unit)
         start, bounds = likelihood.start_and_bounds(kernel, noise, unit)
         # Terms compete to explain the same wiggle, and one that starts too smooth for it tends to die out.

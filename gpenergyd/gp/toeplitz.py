@@ -12,6 +12,7 @@ from scipy.fft import irfft, next_fast_len, rfft
 from scipy.linalg import lapack
 
 from gpenergyd.gp import _native, likelihood
+from gpenergyd.gp.exact import MAX_POINTS
 from gpenergyd.gp.kernels import Array
 from gpenergyd.gp.model import ConvergenceError
 
@@ -129,6 +130,8 @@ class CholeskyInverse(GridInverse):
 
     def __init__(self, column: Array, places: Places) -> None:
         super().__init__(len(column))
+        if len(places) > MAX_POINTS:
+            raise ValueError(f"so little noise needs a dense matrix of {len(places):,} points: use more experts")
         self._places, self._lags = places, np.abs(places[:, None] - places)
         self._factor = likelihood.cholesky(column[self._lags], 0.0)
         self.log_determinant = 2 * float(np.log(self._factor.diagonal()).sum())

@@ -58,6 +58,12 @@ def test_a_constant_stays_constant(level, rows):
     assert_allclose([forecast.low, forecast.mean, forecast.high], level, atol=0.1)
 
 
+@pytest.mark.parametrize("rows", [500, 2500])
+def test_a_counter_without_noise_goes_on_counting(rows):
+    count = np.arange(float(rows))
+    assert_allclose(forecast_series(3600 * count, count, 5).mean, rows + np.arange(5), atol=1.5)
+
+
 def test_a_percentage_stays_between_0_and_100():
     rising = np.linspace(1, 100, 50)
     assert forecast_series(HOURS[:50], rising, 20).high.max() == 100
