@@ -64,7 +64,9 @@ class Controller:
         utilization = sample.utilization + migrator.blanks if parking else sample.utilization
         self._forecast = self._predictor.update(load.demand, utilization, load.saturated)
         self._steps += 1
-        sizing = self._sizer.update(self._forecast, load.demand, migrator.servers, migrator.total)
+        sizing = self._sizer.update(
+            self._forecast, load.demand, migrator.servers, migrator.total, sample.interval
+        )
         return self._decide(sizing.servers, sample)
 
     def burst(self, time: float, demand: float) -> Plan:

@@ -131,3 +131,9 @@ def test_any_mix_of_events_gives_a_sound_plan(topology):
             assert all(cpuset & plan.active for cpuset in workload.cpusets)
             assert 0 <= plan.blocking <= 1 and plan.reason.endswith(".")
         rig.controller.burst(rig.time, random.integers(0, 99))
+
+
+def test_demand_that_hovers_at_the_edge_of_a_core_does_not_flap():
+    rig, random = Rig(smt(4), "tick=0.5"), np.random.default_rng(3)
+    counts = [len(rig.step(random.normal(1.0, 0.15)).active) for _ in range(400)]
+    assert min(counts) < 8 and np.count_nonzero(np.diff(counts)) <= 20

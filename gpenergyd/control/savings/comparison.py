@@ -16,7 +16,8 @@ _RIDGE = 1e-4
 _MARGIN = 0.1
 """A verdict needs the interval this share of the estimate clear of zero, so that it does not flicker."""
 _NEGLIGIBLE = 0.005
-"""Of the control's watts."""
+"""Of the control's watts, like the next."""
+_PRECISE = 0.03
 
 
 @dataclass(slots=True)
@@ -80,3 +81,11 @@ def delays_work(comparison: Comparison, max_blocking: float) -> bool:
     """Whether the treatment is shown to add more waiting than `max_blocking` of the work done."""
     added = interval(comparison.added_waiting)
     return added is not None and added.low > max_blocking * comparison.demand
+
+
+def is_worth_building_on(parking: Comparison) -> bool:
+    """Whether to test offlining too. On a noisy meter its long pairs would only delay the first answer."""
+    if parking.verdict != "unknown":
+        return parking.verdict != "costs"
+    saving = interval(parking.saving)
+    return saving is not None and saving.high - saving.mean < _PRECISE * parking.control_watts

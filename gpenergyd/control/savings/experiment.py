@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from gpenergyd.config import Config
-from gpenergyd.control.savings.comparison import Block, compare, delays_work
+from gpenergyd.control.savings.comparison import Block, compare, delays_work, is_worth_building_on
 from gpenergyd.control.savings.readings import Readings
 from gpenergyd.model.plan import Plan
 from gpenergyd.model.sample import Sample
@@ -25,7 +25,7 @@ class Depth(IntEnum):
     OFFLINE = 2
 
 
-_TIMING = {Depth.PARKED: (5.0, 25.0), Depth.OFFLINE: (20.0, 80.0)}
+_TIMING = {Depth.PARKED: (5.0, 15.0), Depth.OFFLINE: (20.0, 100.0)}
 """Seconds to settle, then to measure. Short blocks cancel drift best, but hotplug is slow and rationed."""
 
 
@@ -96,8 +96,9 @@ class Experiment:
             self._measure(self._pair, sample, sample.watts, demand, config)
 
     def is_due(self, treatment: Depth) -> bool:
-        wanted = treatment is Depth.PARKED or self.evidence.parking.verdict != "costs"
-        return wanted and not self._pair and self.evidence.seconds >= self._comparison(treatment).due
+        if self._pair or self.evidence.seconds < self._comparison(treatment).due:
+            return False
+        return treatment is Depth.PARKED or is_worth_building_on(self.evidence.parking)
 
     def begin(self, treatment: Depth, sample: Sample) -> None:
         """Start a pair. Whether to must be settled before the coin is tossed."""
@@ -136,7 +137,8 @@ class Experiment:
             return
         control, treated = pair.blocks[::-1] if pair.order[0] is pair.treatment else pair.blocks
         compare(self._comparison(pair.treatment), control, treated)
-        least = config.migrator.offline_interval if pair.treatment is Depth.OFFLINE else 0.0
+        # The cores went offline at the start of this block, at the latest.
+        least = config.migrator.offline_interval - elapsed if pair.treatment is Depth.OFFLINE else 0.0
         self._rest(pair.treatment, sample.time - pair.began, least)
         self._pair = None
 
