@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import signal
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,8 +15,9 @@ import click
 
 from gpenergyd.cli import regress_model
 from gpenergyd.cli.cluster import connect, scheduler_option
-from gpenergyd.cli.conventions import console, json_option, print_json
+from gpenergyd.cli.conventions import json_option, print_json
 from gpenergyd.cli.plots import check_plot, plot_option
+from gpenergyd.cli.progress import progress
 from gpenergyd.model.errors import InputError
 from gpenergyd.model.text import printable
 
@@ -56,25 +58,26 @@ def _executor(scheduler: str | None, jobs: int) -> Iterator[AnyExecutor]:
         return
     from concurrent.futures import ProcessPoolExecutor
 
-    with ProcessPoolExecutor(jobs) as pool:
+    # Ctrl-C reaches the whole process group, and each worker would print a traceback.
+    with ProcessPoolExecutor(
+        jobs, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN)
+    ) as pool:
         pool.submit(int).result()  # Fork the workers before the progress bar starts its thread.
         yield pool
 
 
 @contextmanager
 def _progress() -> Iterator[StageProgress]:
-    """A bar on a terminal, and otherwise a line a stage."""
-    from rich.progress import Progress
-
-    terminal, stages = console(stderr=True), set()
-    with Progress(console=terminal, transient=True, disable=not terminal.is_terminal) as bar:
-        task = bar.add_task("starting", total=None)
+    """A display for each stage in turn."""
+    current: dict[str, Callable[[int, int], None]] = {}
+    with ExitStack() as display:
 
         def report(stage: str, done: int, total: int) -> None:
-            bar.update(task, description=stage, completed=done, total=total)
-            if stage not in stages and not terminal.is_terminal:
-                click.echo(f"{stage}...", err=True)
-            stages.add(stage)
+            if stage not in current:
+                display.close()
+                current.clear()
+                current[stage] = display.enter_context(progress(stage.capitalize(), "steps"))
+            current[stage](done, total)
 
         yield report
 
@@ -156,9 +159,9 @@ def regress(
     for note in split.notes:
         click.echo(printable(note), err=True)
     jobs = jobs or min(len(os.sched_getaffinity(0)), 1 + (len(split.train) + len(split.test)) // _ROWS_A_JOB)
-    with _executor(scheduler, jobs) as executor, _progress() as progress:
+    with _executor(scheduler, jobs) as executor, _progress() as report:
         try:
-            model = choice.model(split.train, executor, progress)
+            model = choice.model(split.train, executor, report)
             result, mean, sd = _run(choice.method, model, split)
         except ValueError as error:
             raise InputError(f"--method {choice.method}: {error}") from None

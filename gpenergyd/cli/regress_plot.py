@@ -43,7 +43,7 @@ def _maps(drawing: Figure, names: list[str], train: Array, predicted: Array) -> 
     for axes, (title, rows, colour, palette) in zip(
         drawing.subplots(1, 3, sharex=True, sharey=True), panels, strict=True
     ):
-        size = float(np.clip(60_000 / len(rows), 0.6, 30))
+        size = float(np.clip(100_000 / len(rows), 1.2, 30))
         dots = axes.scatter(*rows.T[:2], c=colour, s=size, cmap=palette, linewidths=0, rasterized=True)
         if palette == "viridis":
             dots.set_clim(low, high)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from gpenergyd.gp.local.mesh import Mesh as Mesh
     from gpenergyd.gp.local.mesh import RectangularMesh as RectangularMesh
     from gpenergyd.gp.local.pic import PIC as PIC
+    from gpenergyd.gp.local.tilted import TiltedMatern as TiltedMatern
     from gpenergyd.gp.model import ConvergenceError as ConvergenceError
     from gpenergyd.gp.model import NotFittedError as NotFittedError
     from gpenergyd.gp.transform import gauss_transform as gauss_transform
@@ -48,6 +49,7 @@ _MODULES = {
     "RationalQuadratic": "kernels",
     "RectangularMesh": "local.mesh",
     "SquaredExponential": "kernels",
+    "TiltedMatern": "local.tilted",
     "gauss_transform": "transform",
 }
 __all__ = list(_MODULES)

@@ -26,7 +26,9 @@ def kernels(length):
 
 
 @pytest.mark.parametrize(
-    "kernel", [*kernels(1.5), *kernels([1, 2]), gp.Linear([1, 2]) + gp.Matern()], ids=repr
+    "kernel",
+    [*kernels(1.5), *kernels([1, 2]), gp.Linear([1, 2]) + gp.Matern(), gp.TiltedMatern(0.5, [1, 2], 2, 3)],
+    ids=repr,
 )
 def test_gradient_and_diagonal_follow_from_the_matrix(kernel):
     X = np.random.default_rng(0).normal(size=(70, 2))
@@ -60,6 +62,13 @@ def test_lags_are_a_row_of_the_matrix(kernel):
 def test_bad_parameters_are_refused_by_name(make, cause):
     with pytest.raises(ValueError, match=cause):
         make()
+
+
+def test_tilt_stretches_the_rising_diagonal():
+    X = np.random.default_rng(0).normal(size=(9, 2))
+    np.testing.assert_allclose(gp.TiltedMatern(1.5, [1, 2])(X), gp.Matern(1.5, [1, 2])(X))
+    rising, falling = gp.TiltedMatern(tilt=3)([[0, 0]], [[3, 3], [1, -1]])[0]
+    assert rising == pytest.approx(falling)
 
 
 def test_kernels_are_immutable():

@@ -16,6 +16,7 @@ from gpenergyd.gp import likelihood
 from gpenergyd.gp.kernels import Array, Kernel, Matern, Radial
 from gpenergyd.gp.local import learning
 from gpenergyd.gp.local.partition import Indices
+from gpenergyd.gp.local.tilted import TiltedMatern
 from gpenergyd.gp.model import Model, extent, spread
 from gpenergyd.gp.workers import AnyExecutor, Workers, one_blas_thread
 
@@ -75,7 +76,8 @@ class LocalModel(Model):
         """A short range, of a few times the points' spacing, and a long one that carries across gaps."""
         ranges, scale = extent(X), spread(y) / math.sqrt(2)
         spacing = len(X) ** (-1 / X.shape[1])
-        return Matern(1.5, ranges * min(3 * spacing, 0.1), scale) + Matern(0.5, ranges / 3, scale)
+        kind = TiltedMatern if X.shape[1] == 2 else Matern
+        return kind(1.5, ranges * min(3 * spacing, 0.1), scale) + kind(0.5, ranges / 3, scale)
 
     def _learn(self, X: Array, y: Array, rng: np.random.Generator) -> None:
         """Set the shared `kernel_` and `noise_`."""

@@ -2,7 +2,7 @@
 
 The bend is δ(x) = φ(x)ᵀu, with one basis function φ_i a check point and a = k(X, x):
     as published   φ(x) = (k(B, x) / |k(B, x)|) ∘ (k(B, X)·a) / (aᵀa)
-    the variant    φ(x) = k(B, x) − k(B, X)·C⁻¹·a, the local posterior covariance
+    the variant    φ(x) = k(B, x) − k(B, X)·C⁻¹·a, the local posterior covariance, plus a small bump at B
 """
 
 from __future__ import annotations
@@ -13,10 +13,13 @@ import numpy as np
 
 from gpenergyd.gp import likelihood
 from gpenergyd.gp.exact import Posterior
-from gpenergyd.gp.kernels import Array, Kernel
+from gpenergyd.gp.kernels import Array, Kernel, Matern
+from gpenergyd.gp.model import extent
 
 _TINY = 1e-100
 _CROWDED = 1000
+_BUMP_HEIGHT = 0.1  # of the posterior variance
+_BUMP_WIDTH = 0.1  # of the cell
 
 
 @dataclass(frozen=True)
@@ -54,12 +57,23 @@ class _Local:
         self.energy = max(float(y @ posterior.weights), _TINY)
         to_checks = cell.kernel.matrix(self._X, cell.checks)
         self._to_checks = to_checks if cell.published else likelihood.solve(posterior.factor, to_checks)
+        explained = np.einsum("ij,ij->j", to_checks, self._to_checks)
+        self._unexplained = np.maximum(1 - explained / cell.kernel.diagonal(cell.checks), 1e-12)
+
+    def _bumps(self, X: Array) -> Array:
+        """Peaks at the check points, as shares of the prior covariance.
+
+        A smooth kernel can meet close check points that disagree only by swinging wildly across the cell.
+        """
+        checks = self.cell.checks
+        bumps: Array = Matern(0.5, _BUMP_WIDTH * extent(np.vstack([self._X, checks]))).matrix(X, checks)
+        return _BUMP_HEIGHT * self._unexplained * bumps
 
     def basis(self, X: Array) -> Array:
         """φ at each point, as a row."""
         to_data, to_checks = (self.cell.kernel.matrix(X, points) for points in (self._X, self.cell.checks))
         if not self.cell.published:
-            return to_checks - to_data @ self._to_checks
+            return to_checks * (1 + self._bumps(X)) - to_data @ self._to_checks
         norms = np.linalg.norm(to_checks, axis=1) * (to_data**2).sum(axis=1)
         # Far from the data both norms underflow, and there is nothing to bend.
         norms[norms <= _TINY * self.cell.kernel.diagonal(X) ** 3] = np.inf

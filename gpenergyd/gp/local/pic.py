@@ -18,11 +18,13 @@ from gpenergyd.gp.exact import covariance
 from gpenergyd.gp.kernels import Array, Kernel, as_points
 from gpenergyd.gp.local.base import LocalModel, StageProgress, batches, scattered, whole
 from gpenergyd.gp.local.learning import Block
-from gpenergyd.gp.local.partition import Regions, blocks
+from gpenergyd.gp.local.partition import Indices, Regions, blocks
 from gpenergyd.gp.model import finite
 from gpenergyd.gp.workers import AnyExecutor
 
 _BLOCK_POINTS = 200
+_POINTS_A_PROBE = 8
+_RANKS = 60
 _REDUNDANT = 1e-11  # An inducing point is dropped if the others leave it this share of the prior variance.
 
 
@@ -100,7 +102,7 @@ class PIC(LocalModel):
 
     inducing: how many inducing points to spread over the data, or the points themselves.
     blocks: how many blocks; by default one for each 200 points.
-    halo: a block that predicts also takes in so many neighbours of each query. With 0 it is PIC as published.
+    halo: a block that predicts also takes in up to so many points around it. With 0 it is as published.
     See `LocalModel` for the other settings.
     """
 
@@ -115,7 +117,7 @@ class PIC(LocalModel):
         *,
         inducing: int | ArrayLike = 256,
         blocks: int | None = None,
-        halo: int = 30,
+        halo: int = 100,
         optimize: bool = True,
         center: bool = True,
         max_iter: int = 50,
@@ -127,7 +129,7 @@ class PIC(LocalModel):
         self._store(locals())
 
     def _check(self, X: Array) -> None:
-        whole("halo", self.halo, least=0)
+        self._halo = whole("halo", self.halo, least=0)
         if self.blocks is not None:
             whole("blocks", self.blocks)
         if np.ndim(self.inducing) == 0:
@@ -147,6 +149,8 @@ class PIC(LocalModel):
         units = self._units(X)
         self._X, self._y = X, y
         self._regions = Regions(X, units, max(1, len(X) / self.blocks) if self.blocks else _BLOCK_POINTS)
+        probes = rng.uniform(X.min(axis=0), X.max(axis=0), (len(X) // _POINTS_A_PROBE + 1, X.shape[1]))
+        self._probes = {label: probes[rows] for label, rows in self._regions.assign(probes).items()}
         self._prior = _Prior(self.kernel_, self.noise_, self._inducing_points(X, units))
         self.inducing_ = self._prior.inducing
         tasks = batches([(X[rows], y[rows]) for rows in self._regions.members])
@@ -162,6 +166,17 @@ class PIC(LocalModel):
 
     def _task(self, label: int, X: Array) -> tuple[Array, Array, Array]:
         rows = self._regions.members[label]
-        if self.halo:
-            rows = np.union1d(rows, self._regions.nearest(X, self.halo))
+        if self._halo:
+            rows = np.append(rows, self._surroundings(rows, self._probes.get(label)))
         return self._X[rows], self._y[rows], X
+
+    def _surroundings(self, rows: Indices, probes: Array | None) -> Indices:
+        """The other points that are nearest to the ground that a block answers for, even across a gap.
+
+        They do not depend on the queries, so that a point's prediction is the same in any company.
+        """
+        own = self._X[rows[::_POINTS_A_PROBE]]
+        by_rank = self._regions.nearest(own if probes is None else np.vstack([own, probes]), _RANKS).T.ravel()
+        others, first = np.unique(by_rank[~np.isin(by_rank, rows)], return_index=True)
+        nearest: Indices = others[np.argsort(first)[: self._halo]]
+        return nearest

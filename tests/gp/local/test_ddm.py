@@ -53,6 +53,12 @@ def test_empty_cells_are_merged(published):
     assert np.abs(model.predict(X[~outside]) - y[~outside]).mean() < 0.25
 
 
+def test_smooth_kernel_does_not_swing_between_close_check_points():
+    (X, y), (new, _) = field(3000), field(500, seed=1)
+    mean = gp.DDM(gp.SquaredExponential(0.2, 0.65), 0.1, optimize=False).fit(X, y).predict(new)
+    assert np.std(mean - np.sin(7 * new).prod(axis=1) - new[:, 0]) < 0.025
+
+
 def test_cells_learn_their_own_noise():
     X, y = field(500, d=1)
     y += np.random.default_rng(1).normal(size=500) * (X[:, 0] > 0.5)

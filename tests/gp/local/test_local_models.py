@@ -107,6 +107,12 @@ def test_fitted_model_outlives_its_executor_and_its_input():
     assert model.predict([[0.5, 0.5]]) == expected == pickle.loads(pickle.dumps(model)).predict([[0.5, 0.5]])
 
 
+@pytest.mark.parametrize("kind", MODELS)
+def test_prediction_does_not_depend_on_the_other_queries(kind):
+    model, new = kind(optimize=False).fit(*field(1300)), field(20, seed=1)[0]
+    np.testing.assert_allclose(model.predict(new)[:1], model.predict(new[:1]), atol=1e-10)
+
+
 def test_seed_fixes_the_random_choices():
     X, y = field(300)
     means = [gp.BaggedGP(optimize=False, seed=seed).fit(X, y).predict(X[:1]) for seed in (1, 1, 2)]

@@ -1,0 +1,188 @@
+"""The local models on real spatial data beside GPBoost, and their growth with the number of points.
+
+Run as: python -m tools.bench_spatial {heaton,airs,scaling,validate} [--full]
+"""
+
+import argparse
+import os
+import resource
+import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from gpenergyd import gp
+from gpenergyd.formats.table import read_table
+from gpenergyd.gp import scores
+
+CORES = 2
+METHODS = {"PIC": gp.PIC, "DDM": gp.DDM, "LPR": gp.LPR, "BaggedGP": gp.BaggedGP}
+PUBLISHED = {
+    "PIC, halo=0": partial(gp.PIC, halo=0),
+    "DDM, published=True": partial(gp.DDM, published=True),
+    "BaggedGP, 40 bags from all the data": partial(gp.BaggedGP, bags=40, pool=10**9),
+}
+
+
+class InverseDistance:
+    """The mean of 30 neighbours, weighted by distance to the minus `power`."""
+
+    def __init__(self, power):
+        self.power = power
+
+    def fit(self, X, y):
+        self.tree, self.y = KDTree(X), y
+
+    def predict(self, X, return_std):
+        distances, rows = self.tree.query(X, 30, workers=CORES)
+        return np.average(self.y[rows], axis=1, weights=np.maximum(distances, 1e-9) ** -self.power), None
+
+
+class Vecchia:
+    """GPBoost with an exponential kernel, which may be learned from a sample of the points."""
+
+    def __init__(self, learn_from, neighbours):
+        import gpboost
+
+        self.make = partial(
+            gpboost.GPModel,
+            cov_function="exponential",
+            gp_approx="vecchia",
+            num_neighbors=20,
+            num_parallel_threads=CORES,
+        )
+        self.learn_from, self.neighbours = learn_from, neighbours
+
+    def fit(self, X, y):
+        self.mean, self.y = y.mean(), y - y.mean()
+        rows = np.random.default_rng(0).permutation(len(X))[: self.learn_from]
+        learner = self.make(gp_coords=X[rows])
+        learner.fit(y=self.y[rows])
+        self.parameters = np.ravel(learner.get_cov_pars())
+        self.model = self.make(gp_coords=X)
+        self.model.set_prediction_data(num_neighbors_pred=self.neighbours)
+
+    def predict(self, X, return_std):
+        found = self.model.predict(y=self.y, cov_pars=self.parameters, gp_coords_pred=X, predict_var=True)
+        return found["mu"] + self.mean, np.sqrt(found["var"])
+
+
+def read(name):
+    """Longitude, latitude and the target."""
+    return read_table(Path(os.environ["GPENERGYD_DATA"]) / "spatial" / name).values[:, :3]
+
+
+def trial(model, train, test):
+    """The mean and sd at the test points, and the seconds spent on training and on testing."""
+    start = time.perf_counter()
+    model.fit(train[:, :-1], train[:, -1])
+    trained = time.perf_counter()
+    mean, sd = model.predict(test[:, :-1], return_std=True)
+    return mean, sd, trained - start, time.perf_counter() - trained
+
+
+def compare(train, test, peers, full):
+    print("| Method | RMSE | NLPD | 95% band covers | Train (s) | Test (s) | Total, over PIC's |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    y, first = test[:, -1], None
+    with ProcessPoolExecutor(CORES) as pool:
+        ours = {name: make(executor=pool) for name, make in (METHODS | (PUBLISHED if full else {})).items()}
+        others = {"PIC, one core": gp.PIC(), "Inverse distance": InverseDistance(1)}
+        for name, model in (ours | others | peers).items():
+            mean, sd, training, testing = trial(model, train, test)
+            first = first or training + testing
+            bands = (
+                " | "
+                if sd is None
+                else f"{scores.nlpd(y, mean, sd):.3f} | {scores.coverage(y, mean, sd):.1%}"
+            )
+            print(
+                f"| {name} | {scores.mean_squared_error(y, mean) ** 0.5:.3f} | {bands} "
+                f"| {training:.1f} | {testing:.1f} | {(training + testing) / first:.1f} |",
+                flush=True,
+            )
+
+
+def vecchia_ladder(*settings):
+    return {
+        f"GPBoost, learned from {f'{points:,}' if points else 'all'}, {neighbours} neighbours": Vecchia(
+            points, neighbours
+        )
+        for points, neighbours in settings
+    }
+
+
+def heaton(full):
+    peers = vecchia_ladder((5000, 30), (5000, 100), *([(5000, 200), (None, 40)] if full else []))
+    compare(read("heaton-train.csv"), read("heaton-test.csv"), peers, full)
+
+
+def airs(full):
+    rows = np.random.default_rng(0).permutation(read("airs-co2.csv"))
+    peers = {"Inverse squared distance": InverseDistance(2)} | vecchia_ladder((5000, 30), (5000, 100))
+    compare(rows[len(rows) // 10 :], rows[: len(rows) // 10], peers, full)
+
+
+def validate(full):
+    """Within Heaton's training set: hold out the pixels under its own clouds, mirrored or moved."""
+    rows = read("heaton-train.csv")
+    pixels = tuple(np.unique(along, return_inverse=True)[1] for along in rows.T[:2])
+    clear = np.zeros([along.max() + 1 for along in pixels], dtype=bool)
+    clear[pixels] = True
+    folds = [sky[pixels] for sky in (clear[:, ::-1], clear[::-1, ::-1], np.roll(clear, (170, -110), (0, 1)))]
+    print("| Method | RMSE in each fold | Mean |\n|---|---|--:|")
+    with ProcessPoolExecutor(CORES) as pool:
+        for name, make in (METHODS | (PUBLISHED if full else {})).items():
+            means = [trial(make(executor=pool), rows[kept], rows[~kept])[0] for kept in folds]
+            errors = [
+                scores.mean_squared_error(rows[~kept, -1], mean) ** 0.5
+                for kept, mean in zip(folds, means, strict=True)
+            ]
+            print(f"| {name} | {', '.join(f'{e:.3f}' for e in errors)} | {np.mean(errors):.3f} |", flush=True)
+
+
+def grow(name, points):
+    """In a fresh process: seconds on one core, the megabytes added at the peak, and the RMSE."""
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    rng, tested = np.random.default_rng(0), points // 100
+    X = rng.random((points + tested, 2))
+    y = np.sin(9 * X).prod(axis=1) + 0.3 * np.cos(150 * X).prod(axis=1) + 0.1 * rng.normal(size=len(X))
+    rows, start = np.column_stack([X, y]), time.process_time()
+    mean = trial(METHODS[name](), rows[tested:], rows[:tested])[0]
+    megabytes = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+    return time.process_time() - start, megabytes, scores.mean_squared_error(y[:tested], mean) ** 0.5
+
+
+def scaling(full):
+    print("| Method | CPU s at 1e5 | at 1e6 | Growth | MB at 1e5 | at 1e6 | Growth | RMSE at 1e6 |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+    with ProcessPoolExecutor(CORES, get_context("spawn"), max_tasks_per_child=1) as pool:
+        runs = {name: [pool.submit(grow, name, points) for points in (10**5, 10**6)] for name in METHODS}
+        for name, futures in runs.items():
+            (t, mb, _), (more_t, more_mb, error) = (future.result() for future in futures)
+            print(
+                f"| {name} | {t:.1f} | {more_t:.1f} | {more_t / t:.1f} "
+                f"| {mb:.0f} | {more_mb:.0f} | {more_mb / mb:.1f} | {error:.3f} |",
+                flush=True,
+            )
+
+
+def main():
+    benchmarks = {run.__name__: run for run in (heaton, airs, scaling, validate)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("benchmark", choices=benchmarks, nargs="?", default="heaton")
+    parser.add_argument(
+        "--full", action="store_true", help="add the published forms and GPBoost's slow settings"
+    )
+    arguments = parser.parse_args()
+    if arguments.benchmark != "scaling" and "GPENERGYD_DATA" not in os.environ:
+        parser.error("set GPENERGYD_DATA to the folder that holds spatial/")
+    benchmarks[arguments.benchmark](arguments.full)
+
+
+if __name__ == "__main__":
+    main()
