@@ -29,23 +29,38 @@ INLINE void combine(int size, const double *a, double factor, const double *b, d
         AT(out + i) = AT(a + i) + factor * AT(b + i);
 }
 
-/* out = matrix * x, for a symmetric matrix. */
-INLINE void times_vector(int size, const double *matrix, const double *x, double *out)
+/* Matrices are symmetric. In their first `folded` columns, the blocks below the diagonal are not kept. */
+INLINE int first_column(int row, int folded) { return row < folded ? row : folded; }
+
+/* out = matrix * x */
+INLINE void times_vector(int size, int folded, const double *matrix, const double *x, double *out)
 {
     for (int i = 0; size < LANES && i < size; i++)
         out[i] = inner(size, matrix + i * size, x);
-    for (int i = 0; size >= LANES && i < size; i += 4) {
+    for (int i = 0; size >= LANES && i < size; i += LANES)
+        AT(out + i) = splat(0);
+    for (int i = 0; size >= LANES && i < size; i += LANES) {
         const double *rows = matrix + i * size;
-        vec a = splat(x[i]), b = splat(x[i + 1]), c = splat(x[i + 2]), d = splat(x[i + 3]);
-        for (int j = 0; j < size; j += LANES) {
-            vec sum = a * AT(rows + j) + b * AT(rows + size + j) + c * AT(rows + 2 * size + j);
-            AT(out + j) = (i ? AT(out + j) : splat(0)) + (sum + d * AT(rows + 3 * size + j));
+        vec sums[LANES] = {0}, from[LANES] = {splat(x[i]), splat(x[i + 1]), splat(x[i + 2]), splat(x[i + 3])};
+        int j = first_column(i, folded), mirrored = i < folded ? i + LANES : size;
+        for (; j < mirrored; j += LANES)
+            for (int row = 0; row < LANES; row++)
+                sums[row] += AT(rows + row * size + j) * AT(x + j);
+        for (; j < size; j += LANES) {
+            vec below = AT(out + j), along = AT(x + j);
+            for (int row = 0; row < LANES; row++) {
+                sums[row] += AT(rows + row * size + j) * along;
+                below += AT(rows + row * size + j) * from[row];
+            }
+            AT(out + j) = below;
         }
+        AT(out + i) += lane_sums(sums[0], sums[1], sums[2], sums[3]);
     }
 }
 
 /* matrix += factor * a * b', and if mirrored its transpose too. */
-INLINE void add_outer(int size, double *matrix, double factor, const double *a, const double *b, int mirrored)
+INLINE void add_outer(int size, int folded, double *matrix, double factor, const double *a, const double *b,
+                      int mirrored)
 {
     for (int i = 0; size < LANES && i < size; i++)
         for (int j = 0; j < size; j++)
@@ -56,7 +71,7 @@ INLINE void add_outer(int size, double *matrix, double factor, const double *a, 
             from_a[row] = splat(factor * a[i + row]);
             from_b[row] = splat(factor * b[i + row]);
         }
-        for (int j = 0; j < size; j += LANES) {
+        for (int j = first_column(i, folded); j < size; j += LANES) {
             vec along_a = AT(a + j), along_b = AT(b + j);
             for (int row = 0; row < 4; row++) {
                 vec sum = AT(matrix + (i + row) * size + j) + from_a[row] * along_b;

@@ -53,7 +53,7 @@ INLINE enum status forward(int size, const struct model *model, struct belief *b
         if (size < LANES)
             copy(size, explained, cross);
         else
-            times_vector(size, explained, features, cross);
+            times_vector(size, model->nodes, explained, features, cross);
         double variance = total - observe(size, features, cross), expected = observe(size, features, mean);
         combine(size, prior, -1, cross, cross);
         events.means[i] = expected, events.variances[i] = variance;
@@ -67,7 +67,7 @@ INLINE enum status forward(int size, const struct model *model, struct belief *b
         if (!(variance > LEAST_SHARE * total))
             return SINGULAR;
         combine(size, mean, (value - expected) * (1 / variance), cross, mean);
-        add_outer(size, explained, 1 / variance, cross, cross, 0);
+        add_outer(size, model->nodes, explained, 1 / variance, cross, cross, 0);
     }
     if (size < LANES)
         copy_small(size, small, belief->values);
@@ -101,7 +101,7 @@ INLINE void backward(int size, const struct model *model, struct belief *belief,
         const double *move = events.records + 3 * size * i, *features = move + size, *cross = features + size;
         double mean = events.means[i] + inner(size, cross, pull), explained = 0;
         if (with_variance) {
-            times_vector(size, information, cross, spread);
+            times_vector(size, model->nodes, information, cross, spread);
             explained = inner(size, cross, spread);
         }
         if (isnan(events.values[i])) {
@@ -113,7 +113,7 @@ INLINE void backward(int size, const struct model *model, struct belief *belief,
             combine(size, pull, weight, features, pull);
             if (with_variance) {
                 combine(size, spread, -0.5 * (1 + explained * precision), features, spread);
-                add_outer(size, information, -precision, features, spread, 1);
+                add_outer(size, model->nodes, information, -precision, features, spread, 1);
             }
         }
         if (with_variance)

@@ -31,7 +31,8 @@ struct smoother {
     struct place *places;
 };
 
-double halo(const struct kernel *kernel, long count)
+/* Among `count` samples in a stretch `span` wide. They slow the decay most when spread evenly over it. */
+static double halo_among(const struct kernel *kernel, long count, double span)
 {
     double signal = signal_variance(kernel), longest = 0;
     double foldings = -log(TOLERANCE) + log1p(signal) / 2;
@@ -39,13 +40,16 @@ double halo(const struct kernel *kernel, long count)
         const struct term *term = &kernel->terms[i];
         /* A Matérn posterior forgets at least as fast as its prior. A squared exponential's rings for longer:
          * it decays at the imaginary part of the frequency where its spectrum equals minus the noise's. */
-        double level = log1p(term->variance * count);
-        double lengths = term->order ? (foldings + 2 * (term->order - 1)) / sqrt(2 * term->order - 1)
+        double share = 3 * term->length < span ? 3 * term->length / span : 1;
+        double level = log1p(term->variance * (1 + count * share));
+        double lengths = term->order ? (foldings + 3 * (term->order - 1)) / sqrt(2 * term->order - 1)
                                      : foldings / sqrt(hypot(level, M_PI) - level);
         longest = fmax(longest, lengths * term->length);
     }
     return longest;
 }
+
+double halo(const struct kernel *kernel, long count) { return halo_among(kernel, count, 0); }
 
 /* How many of the sorted times are at most `limit`, or if strict below it. */
 static long count_until(const double *times, long count, double limit, int strict)
@@ -128,23 +132,42 @@ static enum status there_and_back(struct smoother *s, struct place at, struct pl
     return OK;
 }
 
+/* The first sample that matters to a target or, with direction 1, the end of those that do. */
+static long halo_edge(const struct smoother *s, double target, double reach, int direction)
+{
+    const double *times = s->series.times;
+    long inner = count_until(times, s->series.count, target, direction > 0);
+    long outer = count_until(times, s->series.count, target + direction * reach, direction < 0);
+    /* The reach allows for any crowd of samples. Those that are there may need less. */
+    reach = fmin(reach, halo_among(s->kernel, labs(outer - inner), reach));
+    return count_until(times, s->series.count, target + direction * reach, direction < 0);
+}
+
 /* Targets first..last, whose halos overlap. */
 static enum status smooth_window(struct smoother *s, long first, long last, double reach)
 {
     const double *times = s->series.times;
     double from = s->targets[first];
-    long count = s->series.count;
-    /* The halo grows with the count of samples, and only those in the window count. */
-    count =
-        count_until(times, count, s->targets[last] + reach, 0) - count_until(times, count, from - reach, 1);
-    reach = fmin(reach, halo(s->kernel, count));
-    struct place at = {count_until(times, s->series.count, from - reach, 1), first};
+    struct place at = {halo_edge(s, from, reach, -1), first};
     struct place lead = {count_until(times, s->series.count, from, 0), first};
-    struct place end = {count_until(times, s->series.count, s->targets[last] + reach, 0), last + 1};
+    struct place end = {halo_edge(s, s->targets[last], reach, 1), last + 1};
     reset_belief(&s->model, s->ahead, at.sample < lead.sample ? times[at.sample] : from);
     if (lead.sample == end.sample)
         return filter_only(s, &at, end);
     return filter_only(s, &at, lead) ? SINGULAR : there_and_back(s, at, end);
+}
+
+/* The last target of the window that starts at `first`. Where halos are short, filtering them twice costs
+ * less than checkpoints do, so the window ends with its chunk. */
+static long window_end(const struct smoother *s, long first, long m, double reach)
+{
+    const double *times = s->series.times, *targets = s->targets;
+    long full = count_until(times, s->series.count, targets[first], 0) + s->capacity * 3 / 4, last = first;
+    double limit =
+        full < s->series.count && times[full] > targets[first] + 6 * reach ? times[full] : INFINITY;
+    while (last + 1 < m && targets[last + 1] - targets[last] <= 2 * reach && targets[last + 1] < limit)
+        last++;
+    return last;
 }
 
 /* Returns the one allocation that everything points into. */
@@ -178,9 +201,8 @@ enum status smooth(const struct kernel *kernel, struct series series, double rea
     build_model(&s.model, kernel, TOLERANCE);
     void *memory = allocate(&s, series.count + m);
     enum status status = memory ? OK : NO_MEMORY;
-    for (long first = 0, last = 0; first < m && !status; first = ++last) {
-        while (last + 1 < m && targets[last + 1] - targets[last] <= 2 * reach)
-            last++;
+    for (long first = 0, last = 0; first < m && !status; first = last + 1) {
+        last = window_end(&s, first, m, reach);
         status = smooth_window(&s, first, last, reach);
     }
     free(memory);

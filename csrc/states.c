@@ -3,8 +3,9 @@
 /* The spacing that balances the error of the grid against that of cutting each blur off. */
 static void build_ring(struct block *block, const struct term *term, double precision)
 {
-    double nodes = log(2 * term->variance / precision) / 1.11;
-    block->size = whole_lanes((int)ceil(fmin(fmax(nodes, 8), MAX_NODES)));
+    /* A faint term needs its own digits too: many samples add up to see it. */
+    double nodes = log(2 * fmax(term->variance, 10) / precision) / 1.11;
+    block->size = whole_lanes((int)ceil(fmin(nodes, MAX_NODES)));
     double spacing = sqrt(M_PI * M_SQRT2 / block->size);
     block->is_ring = 1;
     block->rate = 1 / (spacing * term->length);
@@ -32,6 +33,7 @@ void build_model(struct model *model, const struct kernel *kernel, double precis
             build_ring(block, &kernel->terms[i], precision);
             model->size += block->size;
         }
+    model->nodes = model->size;
     for (int i = 0; i < kernel->count; i++)
         if (kernel->terms[i].order) {
             struct block *block = next_block(model);

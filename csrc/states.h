@@ -24,6 +24,7 @@ struct block {
 
 struct model {
     int size;        /* below LANES for one short Matérn block, else padded to a multiple of LANES */
+    int nodes;       /* of all the rings, which come first */
     int count;       /* of blocks */
     double variance; /* of an observation */
     struct block blocks[MAX_TERMS];

@@ -41,6 +41,13 @@ INLINE vec splat(double x) { return (vec){x, x, x, x}; }
 
 INLINE double lane_sum(vec v) { return (v[0] + v[2]) + (v[1] + v[3]); }
 
+INLINE vec lane_sums(vec a, vec b, vec c, vec d)
+{
+    vec ab = (vec){a[0], b[0], a[2], b[2]} + (vec){a[1], b[1], a[3], b[3]};
+    vec cd = (vec){c[0], d[0], c[2], d[2]} + (vec){c[1], d[1], c[3], d[3]};
+    return (vec){ab[0], ab[1], cd[0], cd[1]} + (vec){ab[2], ab[3], cd[2], cd[3]};
+}
+
 /* The first `count` doubles at a pointer, then zeros. */
 INLINE vec load_some(const double *x, long count)
 {

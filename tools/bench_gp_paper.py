@@ -1,4 +1,4 @@
-"""Bui et al.'s comparison of solvers: the time to solve for a series and give the mean at each of its times."""
+"""Bui et al.'s comparison of solvers: the time to give a series' mean at each of its times."""
 
 import argparse
 from concurrent.futures import ThreadPoolExecutor

@@ -13,7 +13,7 @@ from gpenergyd.gp import _native, cg, learning
 from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.model import ConvergenceError, Model
 from gpenergyd.gp.terms import Terms, as_terms, unsolved
-from gpenergyd.gp.transform import sorted_line, unsorted
+from gpenergyd.gp.transform import ascending, line, unsorted
 from gpenergyd.gp.workers import AnyExecutor, Workers
 
 _SOLVERS = {"cg": cg.predict, "smoother": _native.smooth}
@@ -60,7 +60,7 @@ class FastGP(Model):
             raise ValueError(f'solver must be "auto", "cg" or "smoother", not {self.solver!r}')
         if not math.isfinite(self.mean_):
             raise ValueError("y is too large to centre")
-        times, order = sorted_line("X", X)
+        times, order = ascending(line("X", X))
         self._times, self._values = (times.copy(), y) if order is None else (times, y[order])
         kernel, noise = self._start(X, y)
         if self.optimize:
@@ -70,7 +70,7 @@ class FastGP(Model):
         self._halo = _native.halo(self._terms, len(y))
 
     def _predict(self, X: Array, with_variance: bool) -> tuple[Array, Array | None]:
-        targets, order = sorted_line("X", X)
+        targets, order = ascending(line("X", X))
         whole = _Window(self._times, self._values, targets)
         if self.solver == "auto" and not with_variance and self._suits_cg(len(targets)):
             with suppress(ConvergenceError):

@@ -45,8 +45,8 @@ def gauss_transform(
         raise ValueError(f"length must be a positive, finite number, not {length!r}")
     if not LEAST_EPS <= eps < 1:
         raise ValueError(f"eps must be at least {LEAST_EPS} and below 1, not {eps!r}")
-    x, source_order = sorted_line("sources", sources)
-    z, target_order = (x, source_order) if targets is sources else sorted_line("targets", targets)
+    x, source_order = _sorted_line("sources", sources)
+    z, target_order = (x, source_order) if targets is sources else _sorted_line("targets", targets)
     q = line("weights", finite("weights", weights))
     if len(q) != len(x):
         raise ValueError(f"sources and weights differ in length: {len(x)} and {len(q)}")
@@ -59,7 +59,7 @@ def gauss_transform(
 
 def line(name: str, array: Array) -> Array:
     """One contiguous row of values, which C can read."""
-    if array.size != len(np.atleast_1d(array)):
+    if array.ndim and array.size != len(array):
         raise ValueError(f"{name} must be one-dimensional, not of shape {array.shape}")
     if not array.size:
         raise ValueError(f"{name} is empty")
@@ -67,14 +67,21 @@ def line(name: str, array: Array) -> Array:
     return flat if flat.flags.aligned else flat.copy()
 
 
-def sorted_line(name: str, values: ArrayLike) -> tuple[Array, NDArray[np.intp] | None]:
+def _sorted_line(name: str, values: ArrayLike) -> tuple[Array, NDArray[np.intp] | None]:
     """Finite points in ascending order, and the order that sorted them unless they came so."""
     is_floats = isinstance(values, np.ndarray) and values.dtype == np.float64
     points = line(name, np.asarray(values) if is_floats else finite(name, values))
     # Sorted points with finite ends are all finite, which saves a pass.
     if _native.is_sorted(points) and math.isfinite(points[0]) and math.isfinite(points[-1]):
         return points, None
-    order = np.argsort(finite(name, points))
+    return ascending(finite(name, points))
+
+
+def ascending(points: Array) -> tuple[Array, NDArray[np.intp] | None]:
+    """The same, for a line of points that is known to be finite."""
+    if _native.is_sorted(points):
+        return points, None
+    order = np.argsort(points)
     return points[order], order
 
 
