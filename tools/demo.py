@@ -84,14 +84,14 @@ class Run:
         """Whether the kernel showed the masks that the phase should bring."""
         out.print(f"\n{phase.title}", style="bold")
         self.set_share(phase.share)
-        deadline, ticks_seen = time.monotonic() + phase.longest_seconds, 0
-        while ticks_seen < 3 and time.monotonic() < deadline:
+        deadline, seconds_seen = time.monotonic() + phase.longest_seconds, 0
+        while seconds_seen < 3 and time.monotonic() < deadline:
             time.sleep(1)
             status, mask = fetch_status(self.folder), frozenset(os.sched_getaffinity(self.worker))
             out.print(self._line(status, mask), no_wrap=True)
-            ticks_seen += (mask < self.cpus) == phase.parks
+            seconds_seen += (mask < self.cpus) == phase.parks
         out.print(f"  {status.reason}", style="italic")
-        return ticks_seen > 0
+        return seconds_seen > 0
 
     def _line(self, status: Status, mask: CpuSet) -> Text:
         busy = round(BAR_WIDTH * min(status.demand / len(self.cpus), 1))
@@ -119,8 +119,8 @@ def live(folder: Path) -> None:
         "demand, the CPUs (● active, ○ parked), and the affinity mask that the kernel reports for a worker."
     )
     with run.started():
-        shown = [run.show(phase) for phase in PHASES]
-    if all(shown):
+        shown = all(run.show(phase) for phase in PHASES)
+    if shown:
         out.print("\nCores were parked, given back for the load, and parked again.", style="bold green")
     else:
         out.print(

@@ -2,10 +2,12 @@
 
 import pytest
 
+from tests.vm.conftest import PARKING, run_with
 from tools.guest.qemu import CPUS, wait_for
 
 
-def test_full_active_cpus_grow_between_ticks_though_the_machine_is_half_idle(parking):
+def test_full_active_cpus_grow_between_ticks_though_most_of_the_machine_is_idle(service):
+    parking = run_with(service, PARKING | {"migrator.min_active": 1, "predictor.tick": 1})
     workers = parking.load("workload 4")
     bursts = parking.status()["bursts"]
 
@@ -55,8 +57,7 @@ def test_container_throttled_by_its_quota_is_no_burst(parking):
 @pytest.mark.any_kernel
 def test_core_that_was_just_offline_stays_online_by_default(stopped):
     stopped.configure(
-        {"migrator.offline": "always", "migrator.offline_after": 1}
-        | {"migrator.max_offline": 1, "protect.cpus": "0-5"}
+        PARKING | {"migrator.offline": "always", "migrator.offline_after": 1, "protect.cpus": "0-5"}
     )
     stopped.start()
     wait_for(stopped.online, lambda online: online == CPUS - {6, 7})

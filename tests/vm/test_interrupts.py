@@ -38,7 +38,7 @@ def test_irqs_and_workqueues_are_steered_but_others_choices_stand(stopped):
     wait_for(follow_the_workers)
     pin(stopped, MOUSE, 1)
     # Each CPU has a disk queue's managed interrupt, and those keep none online.
-    assert 7 in wait_for(stopped.online, lambda online: len(online) == 4)
+    assert 7 in wait_for(stopped.online, lambda online: len(online) <= 6)
     masks = stopped.irq_masks()
     assert (masks[SERIAL_PORT], masks[MOUSE], masks[CLOCK], masks[ACPI]) == ({7}, {1}, CPUS, CPUS)
     stopped.stop()

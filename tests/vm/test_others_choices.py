@@ -3,7 +3,7 @@
 import pytest
 
 from gpenergyd.model.cpus import parse_cpus
-from tests.vm.conftest import OFFLINING, run_with
+from tests.vm.conftest import OFFLINING, PARKING, run_with
 from tools.guest.qemu import CPUS, wait_for
 
 
@@ -56,6 +56,7 @@ def test_cpus_offline_at_the_start_stay_offline_and_the_rest_keep_their_numbers(
     try:
         for cpu in CPUS - kept:
             stopped.set_online(cpu, False)
+        stopped.configure(PARKING | {"migrator.min_active": 1})
         stopped.start()
         assert stopped.wait_parked(workers, at_most=2) < kept
         listed = {cpu["cpu"] for cpu in stopped.status()["cpus"] if cpu["state"] != "offline"}
@@ -103,17 +104,22 @@ def test_starts_while_cpus_come_and_go(stopped):
 
 
 def test_refused_hotplug_is_reported_and_leaves_the_ledger_true(stopped):
-    # Together they reserve more than seven CPUs can give, so the kernel answers EBUSY.
-    reserve = "chrt -d --sched-runtime 900000000 --sched-period 1000000000 0 sleep infinity"
-    stopped.load(f"sh -c 'for i in 1 2 3 4 5 6 7 8; do {reserve} & done; wait'")
+    # The kernel's own fault injection: the next time that each CPU goes through this step, it fails.
+    hotplug = "/sys/devices/system/cpu/hotplug/states"
+    step = stopped.run(f"grep sched:active {hotplug}").split(":")[0]
+    arm = "for cpu in 1 2 3 4 5 6 7; do echo {} >/sys/devices/system/cpu/cpu$cpu/hotplug/fail; done"
     workers = stopped.load()
     before = stopped.state()
-    run_with(stopped, OFFLINING)
-    stopped.wait_parked(workers)
-    wait_for(stopped.explanation, lambda text: "cannot offline" in text.lower())
-    assert stopped.online() == CPUS
-    stopped.stop()
+    stopped.run(arm.format(step))
+    try:
+        run_with(stopped, OFFLINING).wait_parked(workers)
+        wait_for(stopped.explanation, lambda text: "Cannot offline CPU" in text)
+        assert stopped.online() == CPUS
+        stopped.stop()
+    finally:
+        stopped.run(arm.format(-1))
     assert stopped.changes_since(before) == {}
+    assert stopped.guest.attempt("test -e /run/gpenergyd/ledger").status == 1
 
 
 def assert_no_hotplug(service, cause):

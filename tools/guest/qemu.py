@@ -22,6 +22,11 @@ CPUS = frozenset(range(8))
 PATIENCE = float(os.environ.get("GPENERGYD_GUEST_PATIENCE", 240))
 """Seconds to wait for anything. Emulation on a busy machine is slow, and only a failure waits this long."""
 BOOT_ATTEMPTS = 4
+KERNEL_ARGUMENTS = (
+    "root=/dev/vda rw console=ttyS0 quiet mitigations=off panic=-1 fsck.mode=skip "
+    # The agent logs every question to /dev/log, which would keep journald busy.
+    "systemd.mask=systemd-journald-dev-log.socket"
+)
 SITE_PACKAGES = "/usr/local/lib/gpenergyd/lib/python3*/site-packages"
 MODULE = "cd /mnt/source; /usr/local/lib/gpenergyd/bin/python -m"
 """Runs a module of the checkout with the service's own Python."""
@@ -123,7 +128,7 @@ class Guest:
             ("display", "none"),
             ("kernel", image / f"vmlinuz-{kernel}"),
             ("initrd", image / f"initrd-{kernel}"),
-            ("append", "root=/dev/vda rw console=ttyS0 quiet mitigations=off panic=-1 fsck.mode=skip"),
+            ("append", KERNEL_ARGUMENTS),
             ("drive", f"file={image / 'root.ext4'},format=raw,if=virtio,snapshot=on"),
             ("drive", f"file={libraries},format=raw,if=virtio,snapshot=on"),
             ("virtfs", f"local,path={self.share},mount_tag=share,security_model=none,readonly=on"),
