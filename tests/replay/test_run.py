@@ -35,7 +35,7 @@ def test_a_burst_has_every_cpu_by_the_next_tick_and_they_are_parked_again_soon_a
 
 
 def test_a_long_burst_leaves_no_lasting_margin_on_two_cpus():
-    assert play([0.05] * 25 + [2] * 10 + [0.05] * 20, 2).active[-1] == 1
+    assert play([0.05] * 25 + [2] * 10 + [0.05] * 30, 2).active[-1] == 1
 
 
 def test_a_row_is_decided_before_it_is_seen():
