@@ -32,7 +32,7 @@ def connect(address: str | None) -> Iterator[Client | None]:
     require_extra("cluster", "distributed", "--scheduler")
     from distributed import Client, KilledWorker
     from distributed.client import FutureCancelledError
-    from distributed.comm import get_address_host_port
+    from distributed.comm.addressing import get_address_host_port
 
     # Checked first, because a Client that fails on its address blocks for seconds when it is collected.
     try:
@@ -42,11 +42,11 @@ def connect(address: str | None) -> Iterator[Client | None]:
     if not 0 < port < 65536:
         raise InputError(f"--scheduler {address}: not an address such as tcp://head-node:8786")
     try:
-        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
     except OSError:
         raise UserError(f"no Dask scheduler answers at {address}; start one with: dask scheduler") from None
     with client:
-        if not client.nthreads():
+        if not client.nthreads():  # type: ignore[no-untyped-call]
             click.echo(f"Waiting for a worker. Start one with: dask worker {address}", err=True)
         try:
             yield client

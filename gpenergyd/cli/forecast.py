@@ -15,7 +15,7 @@ from gpenergyd.cli.cluster import connect, scheduler_option
 from gpenergyd.cli.conventions import json_option, print_json
 from gpenergyd.cli.plots import check_plot, plot_option
 from gpenergyd.cli.progress import progress
-from gpenergyd.model.errors import InputError
+from gpenergyd.model.errors import InputError, UserError
 from gpenergyd.model.text import printable
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ _SERIES_A_PROCESS = 16  # Starting one costs about as much as fitting this many.
 
 @contextmanager
 def _executor(scheduler: str | None, series: int) -> Iterator[AnyExecutor]:
-    from concurrent.futures import ProcessPoolExecutor
+    from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
     from multiprocessing import get_context
 
     processes = min(len(os.sched_getaffinity(0)), series // _SERIES_A_PROCESS)
@@ -44,6 +44,8 @@ def _executor(scheduler: str | None, series: int) -> Iterator[AnyExecutor]:
     )
     try:
         yield pool
+    except BrokenExecutor:
+        raise UserError("a forecasting process was killed; is the machine out of memory?") from None
     finally:
         pool.shutdown(cancel_futures=True)
 

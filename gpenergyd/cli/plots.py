@@ -44,9 +44,11 @@ def figure(path: Path, width: float, height: float) -> Iterator[Figure]:
     import matplotlib
     from matplotlib.figure import Figure
 
-    # With parse_math, a column named "$x^$" would be read as a formula.
-    style = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
-    with matplotlib.rc_context(style), warnings.catch_warnings():
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        # With parse_math, a column named "$x^$" would be read as a formula.
+        matplotlib.rc("text", parse_math=False)
+        matplotlib.rc("axes.spines", top=False, right=False)
+        matplotlib.rc("font", size=9)
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         drawing = Figure(figsize=(width, height), dpi=120, layout="constrained")
         yield drawing

@@ -5,8 +5,8 @@ import sys
 
 
 def main() -> None:
-    # Before the imports, which are most of the work.
-    os.nice(19)
+    # Before the imports, which are most of the work. Absolute, because the service starts above normal.
+    os.setpriority(os.PRIO_PROCESS, 0, 19)
     import msgspec
 
     from gpenergyd.control.outlook import History, learn_outlook

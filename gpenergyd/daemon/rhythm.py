@@ -12,7 +12,7 @@ from typing import Annotated
 
 import msgspec
 
-from gpenergyd.control.outlook import SLOT_SECONDS, History, Outlook
+from gpenergyd.control.outlook import SLOT_SECONDS, SLOTS_A_DAY, History, Outlook
 from gpenergyd.control.rhythm import Rhythm
 from gpenergyd.model.sample import Sample
 from gpenergyd.store import StateFile
@@ -105,4 +105,7 @@ class RhythmKeeper:
                 child.kill()
         if child.returncode:
             raise subprocess.CalledProcessError(child.returncode, REFIT_COMMAND)
-        return msgspec.json.decode(output, type=Outlook)
+        outlook = msgspec.json.decode(output, type=Outlook)
+        days = len(history.peaks) / SLOTS_A_DAY
+        log.info("learned the rhythm of demand from %.1f days of history", days)
+        return outlook

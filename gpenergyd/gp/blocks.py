@@ -127,7 +127,9 @@ class ToeplitzBlock(Block):
         cross: Array = sliding_window_view(table, size)[(places.max() - places).astype(np.intp), ::turns]
         return cross
 
-    def _inverse(self, kernel: Kernel, noise: float, worst_condition: float = _WORST_FOR_DEVIANCE) -> GridInverse:
+    def _inverse(
+        self, kernel: Kernel, noise: float, worst_condition: float = _WORST_FOR_DEVIANCE
+    ) -> GridInverse:
         column = kernel.at_lags(self._lags)
         column[0] += noise**2
         if len(self.y) < _DURBIN_FILL * len(column) or 2 * np.abs(column).sum() / noise**2 > worst_condition:

@@ -6,6 +6,7 @@ weeks of bin means, and the other follows what they leave of the latest window, 
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,7 +63,7 @@ def forecast_series(times: Array, values: Array, horizon: int) -> SeriesForecast
     past, y = _bin_means(times[known] - times[-1], values[known], step)
     recent = past > past[-1] - _HISTORY_SECONDS
     recent[-WINDOW:] = True
-    past, y, future = past[recent], y[recent], step * np.arange(1, horizon + 1)
+    past, y, future = past[recent], y[recent], step * np.arange(1.0, horizon + 1, dtype=np.float64)
     if len(y) <= WINDOW:
         model = DistributedGP().fit(past, y)
         (mean, sd), periods = model.predict(future, return_std=True), _clear_periods(model)
@@ -86,8 +87,9 @@ def _clear_periods(model: DistributedGP) -> tuple[float, ...]:
     for period in model.periods_:
         # A week is judged at whole days, where the day's own cycle does not show.
         step = max((other for other in model.periods_ if other < period), default=period / 24)
-        likeness = cyclic.at_lags(np.append(np.arange(step, period - step / 2, step), period))
-        if likeness[-1] - likeness.min() > least:
+        likeness = cyclic.at_lags(np.append(np.arange(0, period - step / 2, step), period))
+        likeness -= likeness.min()
+        if likeness[-1] > max(least, likeness[0] / 4):
             clear.append(period)
     return tuple(clear)
 
@@ -109,17 +111,14 @@ def _at_two_resolutions(
     past: Array, y: Array, future: Array, step: float
 ) -> tuple[Array, Array, tuple[float, ...]]:
     coarse = _Coarse(past, y, step)
-    count = max(np.count_nonzero(past > past[-1] - WINDOW * step), _FEWEST_IN_WINDOW)
+    count = max(int(np.sum(past > past[-1] - WINDOW * step)), _FEWEST_IN_WINDOW)
     past, y = past[-count:], y[-count:]
     fine = DistributedGP(log=False).fit(past, y - coarse.cycles(past))
     mean, sd = fine.predict(future, return_std=True)
     # The window has not seen how far the series strays in days, so the bins set a floor under the variance.
     floor = coarse.variance(future) * np.minimum(1, (future - past[-1]) / coarse.width)
-    return (
-        mean + coarse.cycles(future),
-        np.maximum(sd**2, floor + fine.noise_**2),
-        coarse.periods or _clear_periods(fine),
-    )
+    variance = np.maximum(sd**2, floor + fine.noise_**2) + coarse.unrest(future)
+    return mean + coarse.cycles(future), variance, coarse.periods or _clear_periods(fine)
 
 
 class _Coarse:
@@ -134,13 +133,14 @@ class _Coarse:
         self._block = make_block(bins[:, None], means - model.mean_, model.kernel_, np.arange(len(bins)))
         self.periods = _clear_periods(model)
         self._profiles: dict[float, Array] = {}
+        self._unrest: dict[float, Array] = {}
 
         binned = times - self._origin > bins[0] - width / 2
         times, detail = times[binned], y[binned] - self.cycles(times[binned])
         detail -= np.interp(times - self._origin, *_bin_means(times - self._origin, detail, width))
         for period in model.periods_:
             phases = self._phases(times, period)
-            self._profiles[period] = _recurring(phases, detail, round(period / step))
+            self._profiles[period], self._unrest[period] = _recurring(phases, detail, round(period / step))
             detail -= self._profiles[period][phases]
 
     def cycles(self, times: Array) -> Array:
@@ -154,22 +154,32 @@ class _Coarse:
 
     def variance(self, times: Array) -> Array:
         knots = self._knots(times)
-        return np.interp(times - self._origin, knots, self._model.predict(knots, return_std=True)[1] ** 2)
+        _, sd = self._model.predict(knots, return_std=True)
+        variance: Array = np.interp(times - self._origin, knots, sd**2)
+        return variance
+
+    def unrest(self, times: Array) -> Array:
+        """The variance that some phases have beyond the others, as where a job comes on most days."""
+        extra = (unrest[self._phases(times, period)] for period, unrest in self._unrest.items())
+        return reduce(np.maximum, extra, np.zeros(len(times)))
 
     def _knots(self, times: Array) -> Array:
         """The bins on both sides of each time."""
         below = np.unique(np.floor((times - self._origin) / self.width))
-        return self.width * np.union1d(below, below + 1)
+        knots: Array = self.width * np.union1d(below, below + 1)
+        return knots
 
     def _phases(self, times: Array, period: float) -> NDArray[np.intp]:
-        return np.rint((times - self._end) % period / self._step).astype(np.intp) % round(period / self._step)
+        steps: Array = np.rint((times - self._end) % period / self._step)
+        return steps.astype(np.intp) % round(period / self._step)
 
 
-def _recurring(phases: NDArray[np.intp], detail: Array, size: int) -> Array:
-    """The mean of `detail` at each phase, where it stands clear of chance: a nightly job's sharp edges."""
+def _recurring(phases: NDArray[np.intp], detail: Array, size: int) -> tuple[Array, Array]:
+    """At each phase, the mean of `detail` and its excess variance, where they stand clear of chance."""
     counts = np.bincount(phases, minlength=size)
     means = np.bincount(phases, detail, size) / np.maximum(counts, 1)
     scatter = np.bincount(phases, (detail - means[phases]) ** 2, size)
+    own = scatter / np.maximum(counts - 1, 1)
     pooled = scatter.sum() / max(1, len(phases) - np.count_nonzero(counts))
-    chance = _CLEAR**2 * np.maximum(scatter / np.maximum(counts - 1, 1), pooled) / np.maximum(counts, 1)
-    return np.where((counts > 1) & (means**2 > chance), means, 0.0)
+    clear = (counts > 1) & (means**2 * counts > _CLEAR**2 * np.maximum(own, pooled))
+    return np.where(clear, means, 0.0), np.where(clear & (own > _CLEAR * pooled), own - pooled, 0.0)

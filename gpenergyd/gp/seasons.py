@@ -144,4 +144,4 @@ def _strongest_cycle(y: Array) -> float | None:
         return 2.0 if stands_out[-1] else None
     peak = peaks[np.argmax(power[peaks] / gain[peaks])]
     left, top, right = power[peak - 1 : peak + 2]
-    return length / float(peak + (right - left) / (2 * (2 * top - left - right)))
+    return float(length / (peak + (right - left) / (2 * (2 * top - left - right))))

@@ -112,7 +112,7 @@ class DurbinInverse(GridInverse):
         tapered = self._transform(self._generators * np.arange(self._size, 0, -1))
         plus, minus = self._spectra.conj() * tapered
         lost = self._transform(np.vstack([self._gaps, weights]))
-        sums = self._restore(plus - minus - np.vecdot(lost, lost, axis=0))
+        sums = self._restore(plus - minus - (lost.real**2 + lost.imag**2).sum(axis=0))
         sums[1:] *= 2
         return sums
 
@@ -131,7 +131,9 @@ class CholeskyInverse(GridInverse):
     def __init__(self, column: Array, places: Places) -> None:
         super().__init__(len(column))
         if len(places) > MAX_POINTS:
-            raise ValueError(f"so little noise needs a dense matrix of {len(places):,} points: use more experts")
+            raise ValueError(
+                f"so little noise needs a dense matrix of {len(places):,} points: use more experts"
+            )
         self._places, self._lags = places, np.abs(places[:, None] - places)
         self._factor = likelihood.cholesky(column[self._lags], 0.0)
         self.log_determinant = 2 * float(np.log(self._factor.diagonal()).sum())

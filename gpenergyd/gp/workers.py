@@ -35,8 +35,9 @@ class Workers(Generic[Part]):
         if self._on_dask:
             # Scattered data dies with its worker. The scheduler can run a task again on another.
             name = uuid4().hex
+            client: Any = executor
             self._parts = [
-                self._executor.submit(_Parcel(part).open, key=f"part-{name}-{index}")
+                client.submit(_Parcel(part).open, key=f"part-{name}-{index}")
                 for index, part in enumerate(self._parts)
             ]
         elif executor is not None and not isinstance(executor, Executor):
@@ -81,7 +82,8 @@ class Workers(Generic[Part]):
 
     def _results(self, calls: list[_Call]) -> Iterator[Any]:
         if self._executor is None:
-            yield from (call.run(part) for call, part in zip(calls, self._parts, strict=True))
+            with one_blas_thread():
+                yield from (call.run(part) for call, part in zip(calls, self._parts, strict=True))
         elif self._on_dask:
             futures = self._executor.map(_Call.run_alone, calls, self._parts, pure=False)
             yield from (future.result() for future in futures)
@@ -133,7 +135,7 @@ def _blas(with_scipy: bool) -> Any:
 
 
 def one_blas_thread() -> AbstractContextManager[object]:
-    """The workers already fill the cores; BLAS threads on top of them spin against each other."""
+    """On small blocks, numpy's and scipy's BLAS threads spin against each other and against other workers."""
     blas = _blas("scipy.linalg" in sys.modules)
     crowded = any(library.num_threads > 1 for library in blas.lib_controllers)
     return blas.limit(limits=1) if crowded else nullcontext()

@@ -44,6 +44,14 @@ def test_empty_cells_are_missing_not_zero(missing):
     assert error(forecast, wave) < 0.8
 
 
+def test_the_band_is_wide_at_a_job_that_comes_on_most_nights_only():
+    times = np.arange(0, 28 * DAY, 300.0)
+    job = (times % DAY == 7200) & (times // DAY % 5 > 0)
+    forecast = forecast_series(times, noisy(60.0 * job), 288)
+    assert forecast.mean[24] > 35
+    assert forecast.sd[24] > 15 > 3 > np.median(forecast.sd)
+
+
 def test_an_unsteady_clock_gets_a_round_step():
     times = noisy(HOURS, 30, seed=1)
     forecast = forecast_series(times, noisy(wave(times)), 24)
