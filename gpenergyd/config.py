@@ -210,7 +210,7 @@ def _read(path: Path) -> Iterator[tuple[str, object]]:
 def _assignment(text: str) -> tuple[str, object]:
     """Split KEY=VALUE. The value is TOML, but a string needs no quotes."""
     name, equals, value = (part.strip() for part in text.partition("="))
-    if not equals:
+    if not equals or not text.isprintable():
         raise InputError(f"--set {text}: expected KEY=VALUE, such as migrator.max_blocking=0.05")
     # Every key is unique, so its section may be left out.
     name = next((known for known, setting in SETTINGS.items() if setting.key == name), name)

@@ -2,11 +2,10 @@
 
 import logging
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import msgspec
 
@@ -47,8 +46,6 @@ class StateFile(Generic[T]):
     path: Path
     kind: type[T]
     version: int
-    upgrades: Mapping[int, Callable[[Any], Any]] = field(default_factory=dict)
-    """For each earlier version, what turns its JSON into that of the next."""
 
     def save(self, value: T) -> None:
         write_atomically(self.path, msgspec.json.encode({"version": self.version, "data": value}))
@@ -57,14 +54,9 @@ class StateFile(Generic[T]):
         """The value, or None if there is no file. Raises InputError if it is damaged or too new."""
         try:
             envelope = msgspec.json.decode(self.path.read_bytes(), type=_Envelope)
-            if envelope.version == self.version:
-                return msgspec.json.decode(envelope.data, type=self.kind)
-            if envelope.version not in self.upgrades:
+            if envelope.version != self.version:
                 raise InputError(f"{self.path}: format {envelope.version} is not known to this release")
-            data = msgspec.json.decode(envelope.data)
-            for version in range(envelope.version, self.version):
-                data = self.upgrades[version](data)
-            return msgspec.convert(data, self.kind)
+            return msgspec.json.decode(envelope.data, type=self.kind)
         except FileNotFoundError:
             return None
         except (msgspec.DecodeError, UnicodeDecodeError) as error:

@@ -11,12 +11,6 @@ def test_value_comes_back_and_no_file_is_none(tmp_path):
     assert file.load() == [1, 2]
 
 
-def test_earlier_version_is_upgraded_step_by_step(tmp_path):
-    StateFile(tmp_path / "state.json", int, version=1).save(4)
-    upgrades = {1: lambda number: number * 2, 2: lambda number: [number]}
-    assert StateFile(tmp_path / "state.json", list[int], 3, upgrades).load() == [8]
-
-
 @pytest.mark.parametrize(
     "content", [b"", b"\xff{", b'{"version": 1, "data": "x"}', b'{"version": 9, "data": []}']
 )

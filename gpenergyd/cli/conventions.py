@@ -27,6 +27,12 @@ set_option = click.option(
 )
 
 
+def check_command(_: click.Context, __: click.Parameter, command: tuple[str, ...]) -> tuple[str, ...]:
+    if command and not command[0]:
+        raise click.BadParameter("the program's name is empty.")
+    return command
+
+
 def print_json(value: object) -> None:
     """Print dataclasses, structs and plain values. NaN becomes null."""
     click.echo(msgspec.json.format(msgspec.json.encode(value)))

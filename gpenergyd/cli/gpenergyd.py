@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from gpenergyd.cli.conventions import require_extra, run, set_option
+from gpenergyd.cli.conventions import check_command, require_extra, run, set_option
 from gpenergyd.config import DEFAULT_FILE, Config, config_files, load_config
 from gpenergyd.daemon import systemd
 from gpenergyd.daemon.runtime import LEDGER_NAME, ROOT, locked, open_ledger
@@ -39,7 +39,9 @@ log = logging.getLogger(__name__)
     "--restore", is_flag=True, help="Undo what the ledger of a daemon that was killed holds, and exit."
 )
 @click.version_option(package_name="gpenergyd")
-@click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
+@click.argument(
+    "command", nargs=-1, type=click.UNPROCESSED, callback=check_command, metavar="[-- COMMAND...]"
+)
 def gpenergyd(
     file: Path | None,
     assignments: tuple[str, ...],
@@ -74,7 +76,7 @@ def gpenergyd(
     def settings() -> Config:
         return load_config(config_files(file), assignments)
 
-    settings()
+    config = settings()
     if os.geteuid() and not (command or dry_run):
         raise NotPermittedError(
             "managing the whole machine needs root. Try: sudo systemctl start gpenergyd, "
@@ -86,7 +88,7 @@ def gpenergyd(
         if runtime_dir is None and (command or os.geteuid()):
             runtime_dir = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpenergyd-")))
             log.info("to watch it: gpenergyctl --runtime-dir %s top", runtime_dir)
-        launch = Launch(settings, (runtime_dir or RUNTIME_DIR).absolute(), dry_run, as_service)
+        launch = Launch(config, settings, (runtime_dir or RUNTIME_DIR).absolute(), dry_run, as_service)
         if command:
             sys.exit(
                 run_command(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from gpenergyd.cli.conventions import json_option, print_json
+from gpenergyd.cli.conventions import check_command, json_option, print_json
 from gpenergyd.cli.duration import DURATION
 from gpenergyd.daemon.client import ask
 from gpenergyd.daemon.protocol import Request
@@ -34,7 +34,14 @@ def resume(runtime_dir: Path, as_json: bool) -> None:
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
+@click.argument(
+    "command",
+    nargs=-1,
+    required=True,
+    type=click.UNPROCESSED,
+    callback=check_command,
+    metavar="-- COMMAND...",
+)
 @click.pass_obj
 def hold(runtime_dir: Path, command: tuple[str, ...]) -> None:
     """Run COMMAND with the whole machine, from before it starts until it ends."""

@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Launch:
+    config: Config
     load_config: Callable[[], Config]
     runtime_dir: Path
     dry_run: bool
@@ -48,7 +49,12 @@ def run_machine(launch: Launch) -> None:
         daemon = stack.enter_context(_daemon(launch, events, tree_only=False))
         stops = dict.fromkeys((signal.SIGTERM, signal.SIGINT, signal.SIGQUIT), daemon.stop)
         events.watch_signals({**stops, signal.SIGHUP: partial(_reload, daemon)})
-        daemon.run()
+        try:
+            daemon.run()
+        except OSError as error:
+            # Not the user's mistake, so systemd should start us again.
+            log.exception("giving the machine back after a failure")
+            raise UserError(str(error)) from None
 
 
 def run_command(launch: Launch, arguments: tuple[str, ...], environment: Mapping[str, str]) -> int:
@@ -71,12 +77,11 @@ def run_command(launch: Launch, arguments: tuple[str, ...], environment: Mapping
     try:
         with _daemon(launch, events, tree_only=True) as daemon:
             forwarded = signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2
-            handlers: dict[signal.Signals, Callable[[], None]] = {
-                each: partial(on_signal, each) for each in forwarded
-            }
-            events.watch_signals(
-                {**handlers, signal.SIGCHLD: on_child, signal.SIGHUP: partial(_reload, daemon)}
-            )
+            handlers: dict[signal.Signals, Callable[[], None]] = {signal.SIGHUP: partial(_reload, daemon)}
+            handlers |= {number: partial(on_signal, number) for number in forwarded}
+            # What our caller ignores, as nohup does SIGHUP, the command must inherit ignored.
+            heeded = {n: handler for n, handler in handlers.items() if signal.getsignal(n) != signal.SIG_IGN}
+            events.watch_signals({**heeded, signal.SIGCHLD: on_child})
             command = Command(arguments, environment)
             daemon.run()
     except Exception as error:
@@ -98,7 +103,7 @@ def _reload(daemon: Daemon) -> None:
 
 @contextmanager
 def _daemon(launch: Launch, events: Events, tree_only: bool) -> Iterator[Daemon]:
-    config, procfs = launch.load_config(), Procfs()
+    config, procfs = launch.config, Procfs()
     state_dir = launch.runtime_dir if tree_only or launch.dry_run else STATE_DIR
     with locked(launch.runtime_dir), ExitStack() as stack:
         # A dry run writes no ledger, and must not undo one that it finds.

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from gpenergyd.host.cpusets import Cpusets, Home
 from gpenergyd.host.ledger import Foreign, Ledger, LedgerError, Mask, Repinned
 from gpenergyd.host.processes import Process
-from gpenergyd.host.procfs import GONE, Procfs, boot_ticks
+from gpenergyd.host.procfs import GONE, REAL_TIME_POLICIES, Procfs, boot_ticks
 from gpenergyd.model.cpus import NO_CPUS, CpuSet
 
 
@@ -21,6 +21,9 @@ class Owner(Enum):
     NOBODY = auto()
     US = auto()
     OTHERS = auto()
+
+
+_Threads = dict[int, tuple[Owner, CpuSet]]
 
 
 @dataclass(slots=True)
@@ -38,12 +41,14 @@ class Tracked:
 
 
 class Repinner:
-    def __init__(self, procfs: Procfs, cpusets: Cpusets, ledger: Ledger, tree_only: bool) -> None:
+    def __init__(self, procfs: Procfs, cpusets: Cpusets, ledger: Ledger) -> None:
         self._procfs = procfs
         self._cpusets = cpusets
         self._ledger = ledger
-        self._tree_only = tree_only
         self.tracked: dict[tuple[int, int], Tracked] = {}
+        self.writes = 0
+        self.last_chance = False
+        """No widening can be put off until offline CPUs return."""
         self.failures: dict[int, str] = {}
         """Threads that could not be widened, with the cause."""
 
@@ -76,13 +81,12 @@ class Repinner:
             with suppress(*GONE):
                 self._apply(process, avoid)
 
-    def adopt(self, process: Process, entry: Repinned, masks: set[CpuSet]) -> bool:
-        """Widen whichever threads of a process have one of `masks`, and tell whether any had."""
+    def adopt(self, process: Process, entry: Repinned, masks: set[CpuSet]) -> None:
+        """Widen whichever threads of a process have one of `masks`."""
         tracked = self.tracked[process.key] = Tracked(process, entry, set(masks))
         self.apply(process, NO_CPUS)
         if not tracked.given and not self._ledger.get(Repinned, process.key):
             del self.tracked[process.key]
-        return bool(tracked.given)
 
     def note_foreign(self, process: Process) -> None:
         if self.tracked and process.key not in self.tracked:
@@ -120,66 +124,83 @@ class Repinner:
         self._ledger.forget(tracked.entry)
 
     def _apply(self, process: Process, avoid: CpuSet) -> None:
-        home, owners = self._owners(process)
-        narrow = (
-            home.cpus - avoid - self._cpusets.absent if process.movable and home.cpus & avoid else NO_CPUS
-        )
-        targets = {}
-        for tid, owner in owners.items():
-            if (
-                narrow
-                and process.audit
-                and _may_narrow(process.audit.movable, process.audit.spared, tid, owner)
-            ):
-                targets[tid] = narrow
-            elif owner is Owner.US:
-                targets[tid] = home.release
+        home, threads = self._threads(process)
+        targets = self._targets(process, home, threads, avoid)
         tracked = self.tracked.get(process.key)
         if not targets and not (tracked and self._ledger.get(Repinned, process.key)):
             return
         tracked = tracked or Tracked(process, self._entry(process, home))
-        others = frozenset(tid for tid, owner in owners.items() if owner is Owner.OTHERS)
+        others = frozenset(tid for tid, (owner, _) in threads.items() if owner is Owner.OTHERS)
         tracked.entry = replace(tracked.entry, others=others)
         # Linux 6.1 drops offline CPUs from a mask, so a release in their absence leaves a mask of ours too.
         masks = {target - self._cpusets.absent for target in set(targets.values())} - {home.release}
         try:
             self._ledger.record(*map(Mask, masks), tracked.entry)
         except LedgerError:
-            if narrow:
+            if set(targets.values()) - {home.release}:
                 raise
         self.tracked[process.key] = tracked
         tracked.masks |= masks
-        before, tracked.given = tracked.given, dict.fromkeys(owners, NO_CPUS)
+        tracked.given = {
+            tid: mask if owner is Owner.US else NO_CPUS for tid, (owner, mask) in threads.items()
+        }
         for tid, target in targets.items():
-            kept = owners[tid] is Owner.US and before.get(tid) == target
-            tracked.given[tid] = target if kept else self._write(tracked, tid, target, home, before.get(tid))
+            if target != home.release:
+                done = tracked.given[tid] == target
+            else:
+                done = not self.last_chance and self._cpusets.is_widest_for_now(tracked.given[tid], home)
+            if not done:
+                tracked.given[tid] = self._write(tracked, tid, target, home)
         with suppress(*GONE):
             process.last_mask = _mask(process.pid)
 
-    def _owners(self, process: Process) -> tuple[Home, dict[int, Owner]]:
+    def _targets(self, process: Process, home: Home, threads: _Threads, avoid: CpuSet) -> dict[int, CpuSet]:
+        """The mask that each thread should have, leaving out those that are not ours to set."""
+        targets = {tid: home.release for tid, (owner, _) in threads.items() if owner is Owner.US}
+        audit, narrow = process.audit, home.cpus - avoid - self._cpusets.absent
+        if not (audit and process.movable and narrow and home.cpus & avoid):
+            return targets
+        if home.cgroup != audit.home.cgroup:
+            process.audit = None  # Its new cgroup may be protected.
+            return targets
+        for tid, (owner, _) in threads.items():
+            # A thread born narrow since the audit stays so, like the one that started it.
+            wanted = (
+                tid not in audit.spared
+                if owner is Owner.US
+                else owner is Owner.NOBODY and tid in audit.movable
+            )
+            if wanted and not _is_real_time(tid):
+                targets[tid] = narrow
+        return targets
+
+    def _threads(self, process: Process) -> tuple[Home, _Threads]:
         tids = self._procfs.tids(process.pid)
         tracked = self.tracked.get(process.key)
         with suppress(*GONE):
-            if tracked and process.audit and all(_mask(t) == tracked.given.get(t) for t in tids):
-                return process.audit.home, dict.fromkeys(tids, Owner.US)
+            if tracked and process.audit and all(_mask(tid) == tracked.given.get(tid) for tid in tids):
+                return process.audit.home, {tid: (Owner.US, tracked.given[tid]) for tid in tids}
         stat = self._procfs.stat(process.pid)
         if stat.start != process.stat.start:
             raise ProcessLookupError(process.pid)
         if stat.has_reaped:
             process.mark_launcher()
-        home, owners = self._cpusets.home(process.pid), {}
+        home, threads = self._cpusets.home(process.pid), {}
         for tid in tids:
             with suppress(*GONE):
-                owners[tid] = self.owner(process, tid, home)[0]
-        return home, owners
+                threads[tid] = self.owner(process, tid, home)
+        return home, threads
 
     def _entry(self, process: Process, home: Home) -> Repinned:
         session = self._procfs.stat(process.pid).session
-        return Repinned(process.key, boot_ticks(), session, None if self._tree_only else home.cgroup)
+        excluded = self._cpusets.excluded
+        cgroup = home.cgroup if excluded is None else None
+        return Repinned(process.key, boot_ticks(), session, cgroup, excluded=excluded)
 
-    def _write(self, tracked: Tracked, tid: int, target: CpuSet, home: Home, before: CpuSet | None) -> CpuSet:
+    def _write(self, tracked: Tracked, tid: int, target: CpuSet, home: Home) -> CpuSet:
         """Set a mask, and return what the thread now has from us."""
         tracked.fresh = True
+        self.writes += 1
         try:
             os.sched_setaffinity(tid, target)
         except OSError as error:
@@ -190,7 +211,7 @@ class Repinner:
                 self.failures[tid] = (
                     f"cannot widen thread {tid} of {tracked.process.stat.name}: {error.strerror}"
                 )
-            return before or NO_CPUS
+            return tracked.given[tid]
         if target != home.release:
             return target
         return self._truncated(tracked, tid, home) if self._cpusets.absent else NO_CPUS
@@ -211,8 +232,8 @@ def _mask(tid: int) -> CpuSet:
     return frozenset(os.sched_getaffinity(tid))
 
 
-def _may_narrow(
-    movable: dict[int, tuple[float, int]], spared: frozenset[int], tid: int, owner: Owner
-) -> bool:
-    """A thread born narrow since the audit stays so, like the one that started it."""
-    return tid not in spared if owner is Owner.US else owner is Owner.NOBODY and tid in movable
+def _is_real_time(tid: int) -> bool:
+    try:
+        return os.sched_getscheduler(tid) & ~os.SCHED_RESET_ON_FORK in REAL_TIME_POLICIES
+    except ProcessLookupError:
+        return False

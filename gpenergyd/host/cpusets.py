@@ -28,7 +28,7 @@ class Cpusets:
         self._root = root
         self._mount = str(root / "sys/fs/cgroup")
         self._procfs = procfs
-        self._excluded = excluded
+        self.excluded = excluded
         self._possible = read_cpus(root, "possible")
         self._isolated = read_cpus(root, "isolated")
         self.offlined = NO_CPUS
@@ -40,7 +40,8 @@ class Cpusets:
     def refresh(self, offlined: CpuSet) -> None:
         self._online = read_cpus(self._root, "online")
         self.offlined = offlined
-        self.absent = offlined | (read_cpus(self._root, "present") - self._online)
+        self._down = read_cpus(self._root, "present") - self._online
+        self.absent = offlined | self._down
 
     def home(self, pid: int) -> Home:
         lines = (line.split(":", 2) for line in os.fsdecode(self._procfs.cgroups(pid)).split("\n") if line)
@@ -49,7 +50,7 @@ class Cpusets:
             cpus, confined = self._cpuset(f"{self._mount}/cpuset", paths["cpuset"], "cpuset.effective_cpus")
         else:
             cpus, confined = self._cpuset(self._mount, paths.get("", "/"), "cpuset.cpus.effective")
-        excluded = self._excluded
+        excluded = self.excluded
         if excluded is None:
             excluded = NO_CPUS if confined else self._isolated
         cgroup = os.fsencode(paths.get("name=systemd", paths.get("", "/"))).decode(errors="replace")
@@ -59,6 +60,10 @@ class Cpusets:
         """Whether a stored mask is the one that nobody chose."""
         needed = home.cpus - self.absent if home.confined else home.cpus
         return needed <= mask and mask - self.absent <= home.release
+
+    def is_widest_for_now(self, mask: CpuSet, home: Home) -> bool:
+        """Whether a mask lacks nothing but CPUs that are offline."""
+        return bool(self._down) and not home.confined and mask == home.cpus - self._down
 
     def comes_from(self, mask: CpuSet, written: CpuSet, home: Home) -> bool:
         """Whether writing `written` can have left this stored mask, once cpuset and hotplug had their say."""

@@ -1,4 +1,4 @@
-"""Hears at once, through the kernel's proc connector, when one of a set of processes forks."""
+"""Hears at once, through the kernel's proc connector, when one of a set of processes forks or execs."""
 
 import ctypes
 import errno
@@ -11,7 +11,7 @@ _NETLINK_CONNECTOR = 11
 _CN_PROC = 1  # The connector's index, its value and its multicast group.
 _NLMSG_DONE = 3
 _LISTEN = 1
-_FORK = 1
+_FORK, _EXEC = 1, 2
 _SO_ATTACH_FILTER = 26
 # Offsets in an event, past the netlink and connector headers.
 _WHAT, _ACK_ERROR, _PARENT_TGID, _CHILD_PID, _CHILD_TGID = 36, 52, 56, 60, 64
@@ -20,9 +20,10 @@ _MAX_JUMP = 250
 
 
 def _filter(parents: Set[int] | None) -> bytes:
-    """Classic BPF that passes new processes (not threads) of `parents`, or of anyone. It loads big-endian."""
+    """Classic BPF that passes execs and forks (not threads) of `parents`, or of all. It is big-endian."""
     drop, keep = (_RETURN, 0, 0, 0), (_RETURN, 0, 0, 0xFFFF)
-    program = [(_LOAD, 0, 0, _WHAT), (_IF_EQUAL, 1, 0, socket.htonl(_FORK)), drop]
+    program = [(_LOAD, 0, 0, _WHAT), (_IF_EQUAL, 7, 0, socket.htonl(_EXEC))]
+    program += [(_IF_EQUAL, 1, 0, socket.htonl(_FORK)), drop]
     program += [(_LOAD, 0, 0, _CHILD_PID), (_COPY_TO_X, 0, 0, 0), (_LOAD, 0, 0, _CHILD_TGID)]
     program += [(_IF_EQUAL_X, 1, 0, 0), drop, (_LOAD, 0, 0, _PARENT_TGID)]
     pids = sorted(parents or ())
@@ -68,7 +69,7 @@ class ForkWatch:
             self._parents = parents
 
     def read(self) -> tuple[list[tuple[int, int]], bool]:
-        """The (parent, child) pairs since the last call, and whether some were lost."""
+        """The (parent, child) pairs since the last call, with 0 for an exec, and whether some were lost."""
         forks: list[tuple[int, int]] = []
         lost = False
         while True:
@@ -81,9 +82,9 @@ class ForkWatch:
                     raise
                 lost = True
             else:
-                parent, child = struct.unpack_from("=II", event, _PARENT_TGID)
+                what, parent, child = struct.unpack_from("=I16xII", event, _WHAT)
                 if self._parents and parent in self._parents:
-                    forks.append((parent, child))
+                    forks.append((parent, child if what == _FORK else 0))
 
     def _subscribe(self) -> None:
         self._socket.bind((0, _CN_PROC))

@@ -1,5 +1,7 @@
 """Finds the processes that were born with one of our masks, and widens them."""
 
+import logging
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -8,11 +10,18 @@ from msgspec.structs import replace
 
 from gpenergyd.host.affinity import Repinner
 from gpenergyd.host.cpusets import Cpusets
+from gpenergyd.host.forks import ForkWatch
 from gpenergyd.host.ledger import Ledger, Mask, Repinned
-from gpenergyd.host.lineage import forebear
+from gpenergyd.host.lineage import by_ancestry, by_kinship
 from gpenergyd.host.processes import Process, ProcessTable
-from gpenergyd.host.procfs import GONE
+from gpenergyd.host.procfs import CLOCK_TICKS, GONE, boot_ticks
 from gpenergyd.model.cpus import NO_CPUS
+
+_FOLLOW_UP_SECONDS = (0.1, 0.008, 0.0)
+"""A fork that was under way while its parent was widened still yields a narrow child."""
+_MAX_ROUNDS = 8
+
+log = logging.getLogger(__name__)
 
 
 class Heirs:
@@ -21,60 +30,108 @@ class Heirs:
         self._cpusets = cpusets
         self._repinner = repinner
         self._ledger = ledger
-        self.blind = True
-        """Forks may have gone unheard, so an orphan can stem from any re-pinned process."""
+        self.forks: ForkWatch | None = None
+        self.follow_ups: list[float] = []
+        """Monotonic times at which to `sweep`, latest first."""
+        self._heard: list[tuple[int, Repinned]] = []
+        """When a re-pinned process was heard to fork, in clock ticks after boot."""
+        self._lost = False
 
-    def sweep(self) -> Iterator[bool]:
-        """Meet every new process, yielding for each whether it had to be widened."""
-        for pid in self._table.changes():
-            yield self.meet(pid)
+    def listen(self) -> None:
+        try:
+            self.forks = ForkWatch()
+        except OSError as error:
+            log.info("no proc connector (%s): children are widened at the next tick", error.strerror)
 
-    def sweep_until_clean(self) -> None:
-        """An heir may have forked before it was widened."""
-        while sum(self.sweep()):
-            pass
+    def watch(self) -> None:
+        """Listen to the processes that are re-pinned or may be soon."""
+        if self.forks:
+            processes = self._table.in_scope.values()
+            self.forks.watch({p.pid for p in processes if p.movable or (p.streak and not p.launcher)})
 
-    def meet(self, pid: int) -> bool:
-        """Enter a process in the table. If it has a mask of ours, widen it and its parent, and say so."""
-        widened = False
+    def hear(self) -> bool:
+        """Widen each watched process that forked or ran another program, and its child. Tells if any did."""
+        events, lost = self.forks.read() if self.forks else ([], False)
+        self._lost |= lost
+        # One child a process is enough, since a sweep follows. A fork outranks an exec.
+        heard = {self._table.in_scope[p]: child for p, child in sorted(events) if p in self._table.in_scope}
+        for process, child in heard.items():
+            if tracked := self._repinner.tracked.get(process.key):
+                self._heard.append((boot_ticks(), tracked.entry))
+            if child:
+                process.mark_launcher()
+                self._table.drop_if_reused(child)
+                self._meet(child)
+            else:
+                process.start_over()
+            self._release(process)
+        if heard or lost:
+            self.follow_ups = [time.monotonic() + delay for delay in _FOLLOW_UP_SECONDS]
+            self.watch()
+        return bool(heard) or lost
+
+    def meet_newcomers(self) -> Iterator[None]:
+        """Enter every new process in the table, yielding after each."""
+        pids = self._table.changes()
+        # In this order, the fork behind each of those processes has been heard of.
+        self.hear()
+        for pid in pids:
+            self._meet(pid)
+            yield
+        self._lost = False
+        self._heard = [heard for heard in self._heard if boot_ticks() - heard[0] < 2 * CLOCK_TICKS]
+
+    def sweep(self) -> None:
+        """Widen every heir, and those that they forked meanwhile."""
+        self.follow_ups = [due for due in self.follow_ups if due > time.monotonic()]
+        for _ in range(_MAX_ROUNDS if len(self._ledger) else 0):
+            writes = self._repinner.writes
+            for _ in self.meet_newcomers():
+                pass
+            if self._repinner.writes == writes:
+                break
+
+    def _meet(self, pid: int) -> None:
         for process in self._table.add(pid):
-            with suppress(*GONE):
-                widened |= self._widen(process)
+            if len(self._ledger):
+                self._widen(process)
             if parent := self._table.in_scope.get(process.stat.parent):
-                self.release_launcher(parent)
-        return widened
+                self._release(parent)
 
-    def release_launcher(self, process: Process) -> None:
-        process.mark_launcher()
+    def _release(self, process: Process) -> None:
         tracked = self._repinner.tracked.get(process.key)
         if tracked and any(tracked.given.values()):
             self._repinner.apply(process, NO_CPUS)
 
-    def _widen(self, process: Process) -> bool:
-        if not len(self._ledger):
-            return False
-        tracked = self._repinner.tracked
-        entry = source = self._ledger.get(Repinned, process.key)
-        if source is None:
-            cgroup = cache(lambda: self._cpusets.home(process.pid).cgroup)
-            source = forebear(process, self._table, self._ledger, self._suspects(), cgroup)
-            if source is None:
-                return False
+    def _widen(self, process: Process) -> None:
+        if not (entry := self._source(process)):
+            return
+        tracked = None if self._heard else self._repinner.tracked.get(entry.key)
+        if entry.key != process.key:
+            stat = process.stat
             entry = replace(
-                source,
-                key=process.key,
-                since=process.stat.start,
-                session=process.stat.session,
-                others=frozenset(),
+                entry, key=process.key, since=stat.start, session=stat.session, others=frozenset()
             )
-        assert entry
-        # Only a ledger left by another process has entries that are not tracked.
-        exact = source.key in tracked and not self.blind
-        masks = tracked[source.key].masks if exact else {mask.key for mask in self._ledger.entries(Mask)}
-        return self._repinner.adopt(process, entry, masks)
+        # Where the source is a guess, as it is without the connector, any of our masks will do.
+        masks = tracked.masks if tracked and self.forks else {mask.key for mask in self._ledger.entries(Mask)}
+        self._repinner.adopt(process, entry, masks)
 
-    def _suspects(self) -> Iterator[Repinned]:
-        if self.blind:
-            yield from self._ledger.entries(Repinned)
+    def _source(self, process: Process) -> Repinned | None:
+        """The entry of the process itself, or of one whose mask it may have."""
+        line = [process, *self._table.ancestors(process)]
+        if found := by_ancestry(line, self._ledger):
+            return found if isinstance(found, Repinned) else None
+        # Whoever has taken an orphan over, it was born just as a re-pinned process was heard to fork.
+        for heard_at, entry in self._heard:
+            if abs(process.stat.start - heard_at) < CLOCK_TICKS:
+                return entry
+        if self.forks and not self._lost:
+            unwatched = [each.entry for each in self._repinner.tracked.values() if not each.process.movable]
         else:
-            yield from (each.entry for each in self._repinner.tracked.values() if not each.process.movable)
+            unwatched = self._ledger.entries(Repinned)
+        return by_kinship(line, unwatched, cache(self._cgroup)) if unwatched else None
+
+    def _cgroup(self, pid: int) -> str:
+        with suppress(*GONE):
+            return self._cpusets.home(pid).cgroup
+        return ""

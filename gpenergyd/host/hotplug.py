@@ -63,7 +63,7 @@ class Hotplug:
         self._left_alone = {cpu: held for cpu, held in self._left_alone.items() if held[0] > now}
 
     def start_online(self, cpus: CpuSet) -> None:
-        if wanted := (cpus & self.offlined) - self._left_alone.keys():
+        if wanted := cpus - self._left_alone.keys():
             self._start(min(wanted), True)
 
     def offlinable(self, cpus: CpuSet) -> CpuSet:

@@ -39,6 +39,8 @@ class Repinned(Struct, frozen=True, tag="process"):
     """With the session, how an orphaned descendant is recognised. None if strangers may share it."""
     others: frozenset[int] = frozenset()
     """Threads whose mask someone else chose."""
+    excluded: CpuSet | None = None
+    """For a command's tree, the CPUs that the command was not given."""
 
 
 class Foreign(Struct, frozen=True, tag="foreign"):

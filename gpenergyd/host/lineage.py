@@ -5,35 +5,39 @@ from collections.abc import Callable, Iterable
 from itertools import pairwise
 
 from gpenergyd.host.ledger import Foreign, Ledger, Repinned
-from gpenergyd.host.processes import Process, ProcessTable
+from gpenergyd.host.processes import Process
 
 
-def forebear(
-    process: Process,
-    table: ProcessTable,
-    ledger: Ledger,
-    suspects: Iterable[Repinned],
-    cgroup: Callable[[], str],
-) -> Repinned | None:
-    """Its nearest ancestor in the ledger or, for an orphan, one of `suspects` that it is evidently kin to."""
-    line = [process, *table.ancestors(process)]
-    for child, member in zip([process, *line], line, strict=False):
-        if ledger.get(Foreign, member.key):
-            return None
+def by_ancestry(line: list[Process], ledger: Ledger) -> Repinned | Foreign | None:
+    """The nearest entry in a line of descent, newcomer first, if it was made before that branch began."""
+    for child, member in zip([line[0], *line], line, strict=False):
         if entry := ledger.get(Repinned, member.key):
-            return entry if child.stat.start >= entry.since else None
+            return entry if child is member or child.stat.start >= entry.since else None
+        if foreign := ledger.get(Foreign, member.key):
+            return foreign
+    return None
+
+
+def by_kinship(
+    line: list[Process], suspects: Iterable[Repinned], cgroup: Callable[[int], str]
+) -> Repinned | None:
+    """A suspect whose session or cgroup an orphan in the line shares."""
     # The eldest's parent, if it had one, has ended since.
-    orphan = next((child for child, parent in pairwise(line) if _adopted(child, parent)), line[-1]).stat
+    orphan = next((child for child, parent in pairwise(line) if _adopted(child, parent, cgroup)), line[-1])
     for entry in suspects:
-        if orphan.start >= entry.since and (
-            orphan.parent == os.getpid()  # Only the command's own tree is reparented to us.
-            or orphan.session == entry.session
-            or (entry.cgroup is not None and entry.cgroup == cgroup())
+        if orphan.stat.start >= entry.since and (
+            orphan.stat.parent == os.getpid()  # Only the command's own tree is reparented to us.
+            or orphan.stat.session == entry.session
+            or entry.cgroup == cgroup(orphan.pid)
         ):
             return entry
     return None
 
 
-def _adopted(child: Process, parent: Process) -> bool:
-    """A child shares its parent's session or leads its own, unless that parent only took it over."""
-    return parent.pid in (1, os.getpid()) or child.stat.session not in (parent.stat.session, child.pid)
+def _adopted(child: Process, parent: Process, cgroup: Callable[[int], str]) -> bool:
+    """A child shares its parent's cgroup, and shares its session or leads one, unless it was taken over."""
+    return (
+        parent.pid in (1, os.getpid())
+        or child.stat.session not in (parent.stat.session, child.pid)
+        or cgroup(child.pid) != cgroup(parent.pid)
+    )

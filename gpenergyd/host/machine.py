@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -23,13 +24,12 @@ from gpenergyd.host.tasks import Tasks
 from gpenergyd.host.topology import read_topology
 from gpenergyd.model.cpus import NO_CPUS, CpuSet
 from gpenergyd.model.plan import Plan
-from gpenergyd.model.sample import Sample
+from gpenergyd.model.sample import Sample, Workload
 from gpenergyd.model.topology import Topology
 
 _SLICE_SECONDS = 0.005
 _LEDGER_RETRY_SECONDS = 30.0
-_SWEEPS_AFTER_FORK_SECONDS = (0.1, 0.008)
-"""A fork that was under way while its parent was widened still yields a narrow child."""
+_AUDIT_LASTS_SECONDS = 1.0
 _FORK_BATCH_SECONDS = 0.01
 """With too many processes for the kernel's filter, every fork is reported, and a storm is read in batches."""
 
@@ -45,24 +45,29 @@ class Host:
         self._own_mask = frozenset(os.sched_getaffinity(0))
         self.meter = find_meter(root)
         self.tasks = Tasks(root, procfs, ledger, config.protect, tree_only)
-        self.tasks.listen()
+        self.tasks.heirs.listen()
         self._hotplug = Hotplug(root, ledger)
         self._interrupts = Interrupts(root, ledger)
         self._sampler = Sampler(root, self.meter)
         self._survey = Survey(root, self.tasks, tree_only)
-        self._resting = self._offline = self._cleared = self._serving_irqs = NO_CPUS
-        self._steer_due = self._steering = self._cpus_changed = self._resumed = False
-        self._sweeps: list[float] = []
+        self._resting = self._offline = self._serving_irqs = NO_CPUS
+        self._steer_due = self._steering = self._cpus_changed = self._resumed = self._hotplugged = False
+        self._has_work = True
+        self._cleared = NO_CPUS, 0.0
+        """CPUs that an audit found fit to go offline, and until when that counts."""
         self._ledger_failure = 0.0, ""
         self._surveying: Iterator[None] | None = None
         self._discover()
-        self.due = 0.0
+
+    @property
+    def due(self) -> float:
+        return 0.0 if self._has_work else min(self.tasks.heirs.follow_ups, default=math.inf)
 
     def handlers(self) -> dict[int, Callable[[], float | None]]:
         """Descriptors to watch, and what to call when each is readable. It may return seconds to rest."""
         handlers: dict[int, Callable[[], float | None]] = {self._hotplug.fileno(): self._on_hotplug}
-        if self.tasks.forks:
-            handlers[self.tasks.forks.fileno()] = self._on_fork
+        if self.tasks.heirs.forks:
+            handlers[self.tasks.heirs.forks.fileno()] = self._on_fork
         return handlers
 
     @property
@@ -95,59 +100,55 @@ class Host:
 
     def sample(self) -> Sample | None:
         """The interval since the last call, or None if it cannot be trusted. It may renew `topology`."""
-        workload = self._survey.workload(self._serving_irqs.union(self._hotplug.troubles))
         dropping = not self._tree_only and self._interrupts.dropping_packets()
         before, topology = self._sampler.reading, self.topology
-        sample = self._sampler.sample(topology.cpus, workload, self._survey.surroundings, dropping)
+        sample = self._sampler.sample(topology.cpus, self._workload(), self._survey.surroundings, dropping)
+        if sample and (self._hotplugged or self._hotplug.switching):
+            sample = replace(sample, waiting=None)  # Hotplug stops every CPU for a moment.
+        self._hotplugged = False
         now, reading = time.monotonic(), self._sampler.reading
         self._follow_cpus(now)
         if now > self._ledger_failure[0]:
             self._ledger_failure = 0.0, ""
-        if not self.tasks.forks and reading.forks != before.forks:
-            self.tasks.sweep()
+        if not self.tasks.heirs.forks and reading.forks != before.forks:
+            self.tasks.heirs.sweep()
         load = float(np.fmax(sample.utilization, 0).sum()) if sample else 0.0
         if not self._surveying and self._survey.is_due(now, reading.forks, load):
             self._start_survey(thorough=False)
-        self._steer_due = not self._tree_only
-        if self._steering or self._offline or self._hotplug.offlined or (self._resting and self._steer_due):
-            self.due = 0.0
+        self._steer_due = True
+        self._has_work |= bool(self._steering or self._resting or self._hotplug.offlined)
         return sample if self.topology == topology else None
 
     def reconcile(self, plan: Plan) -> None:
-        resting, offline = (plan.parked | plan.offline, plan.offline) if plan.enforce else (NO_CPUS, NO_CPUS)
+        resting = plan.parked | plan.offline if plan.enforce else NO_CPUS
+        offline = plan.offline if plan.enforce and not self._tree_only else NO_CPUS
         if (resting, offline) == (self._resting, self._offline):
             return
-        self._resting, self._offline, self._cleared = (
-            resting,
-            NO_CPUS if self._tree_only else offline,
-            NO_CPUS,
-        )
+        self._resting, self._offline = resting, offline
         if not self._tree_only:
             with suppress(OSError):  # Our own wake-ups would disturb a parked core as much as anyone's.
                 os.sched_setaffinity(0, self._own_mask - resting or self._own_mask)
         self.tasks.avoid(resting)
-        self._steer_due, self.due = not self._tree_only, 0.0
+        self._steer_due = self._has_work = True
 
     def work(self) -> None:
         """Do the most urgent slice of what is left to do."""
         now = time.monotonic()
-        if self._sweeps and now >= self._sweeps[-1]:
-            self._sweeps.pop()
-            self.tasks.sweep()
+        if now >= min(self.tasks.heirs.follow_ups, default=math.inf):
+            self.tasks.heirs.sweep()
         try:
-            more = self._advance(now, now + _SLICE_SECONDS)
+            self._has_work = self._advance(now, now + _SLICE_SECONDS)
         except LedgerError as error:
             log.error("%s; giving the machine back", error)
-            self._ledger_failure, more = (now + _LEDGER_RETRY_SECONDS, str(error)), True
+            self._ledger_failure = now + _LEDGER_RETRY_SECONDS, str(error)
             self.reconcile(Plan(self._cpus, NO_CPUS, NO_CPUS, ""))
-        self.due = 0.0 if more else min(self._sweeps, default=math.inf)
 
     def release(self) -> list[str]:
         """Give everything back for good, blocking until it is done. Lists what could not be undone."""
         os.sched_setaffinity(0, self._own_mask)
         problems = give_back(self._ledger, self._hotplug, self.tasks, self._interrupts)
-        if self.tasks.forks:
-            self.tasks.forks.close()
+        if self.tasks.heirs.forks:
+            self.tasks.heirs.forks.close()
         return problems
 
     def _advance(self, now: float, deadline: float) -> bool:
@@ -156,7 +157,7 @@ class Host:
         if self.tasks.pending:
             return True
         if not self._hotplug.switching:
-            self._hotplug.start_online(self._cpus - self._offline)
+            self._hotplug.start_online(self._hotplug.offlined - self._offline)
         # Writing the workqueues' mask would wait for the hotplug under way.
         if self._steer_due and not self._hotplug.switching:
             self._steer(now)
@@ -166,43 +167,45 @@ class Host:
             return True
         wanted = self._hotplug.offlinable(self._offline)
         if wanted and not self._hotplug.switching:
-            return self._take_offline(wanted)
+            return self._take_offline(wanted, now)
         return False
 
     def _steer(self, now: float) -> None:
         self._steer_due = False
         away = self._resting | self._hotplug.offlined
-        if away and self._config.migrator.steer_irqs:
+        if away and self._config.migrator.steer_irqs and not self._tree_only:
             self._steering = True
             self._interrupts.steer(self._cpus - away, self._cpus, self._config.protect, now)
         elif self._steering:
             self._steering = bool(self._interrupts.release())
 
-    def _take_offline(self, wanted: CpuSet) -> bool:
+    def _take_offline(self, wanted: CpuSet, now: float) -> bool:
         """Offlining destroys a pin for good, so every thread is audited just beforehand."""
-        if (
-            self._survey.surroundings.no_hotplug
-            or wanted & self._survey.workload(self._serving_irqs).keep_online
-        ):
+        if self._survey.surroundings.no_hotplug or wanted & self._workload().keep_online:
             return False  # The next plan will have heard of it.
-        if not wanted <= self._cleared:
+        cleared, until = self._cleared
+        if not wanted <= cleared or now > until:
             self._start_survey(thorough=True)
             return True
-        self._cleared -= {max(wanted)}
         self._hotplug.start_offline(max(wanted))
         self.tasks.cpus_changed(self._hotplug.offlined)
         return False
+
+    def _workload(self) -> Workload:
+        workload = self._survey.workload
+        also_online = self._serving_irqs.union(self._hotplug.troubles)
+        return replace(workload, keep_online=workload.keep_online | also_online) if also_online else workload
 
     def _start_survey(self, thorough: bool) -> None:
         def steps(offline: CpuSet) -> Iterator[None]:
             yield from self._survey.run(self._cpus, thorough)
             if self._serving_irqs or self._offline:
-                self._serving_irqs = (
-                    self._interrupts.needs_online(self._cpus - self._resting) - self._hotplug.offlined
-                )
-            self._cleared = offline if thorough else self._cleared
+                serving = self._interrupts.needs_online(self._cpus - self._resting)
+                self._serving_irqs = serving - self._hotplug.offlined
+            if thorough:
+                self._cleared = offline, time.monotonic() + _AUDIT_LASTS_SECONDS
 
-        self._surveying, self.due = steps(self._offline), 0.0
+        self._surveying, self._has_work = steps(self._offline), True
 
     def _follow_cpus(self, now: float) -> None:
         """Accept what others did to the CPUs. The topology of ours can only be read once they are online."""
@@ -211,7 +214,7 @@ class Host:
         changed = online - offlined != self._online - offlined
         if changed or offlined != self._hotplug.offlined:
             self.tasks.cpus_changed(self._hotplug.offlined)
-            self.due = 0.0
+            self._has_work = True
         self._cpus_changed |= changed
         self._resumed |= self._sampler.jumped
         if (self._cpus_changed or self._resumed) and not self._hotplug.offlined:
@@ -228,12 +231,7 @@ class Host:
     def _on_hotplug(self) -> None:
         self._hotplug.collect(time.monotonic())
         self.tasks.cpus_changed(self._hotplug.offlined)
-        self._steer_due, self.due = True, 0.0
+        self._steer_due = self._has_work = self._hotplugged = True
 
     def _on_fork(self) -> float:
-        if not self.tasks.hear_forks():
-            return _FORK_BATCH_SECONDS
-        now = time.monotonic()
-        self._sweeps = [now + delay for delay in _SWEEPS_AFTER_FORK_SECONDS]
-        self.due = min(self.due, self._sweeps[-1])
-        return 0.0
+        return 0.0 if self.tasks.heirs.hear() else _FORK_BATCH_SECONDS

@@ -86,6 +86,10 @@ class Process:
     def mark_launcher(self) -> None:
         self.launcher, self.movable = True, False
 
+    def start_over(self) -> None:
+        """It runs another program now, which must show for itself that it is movable."""
+        self.movable, self.surveys, self.streak, self.runs_until, self.audit = False, 0, 0, 0.0, None
+
 
 class ProcessTable:
     def __init__(self, procfs: Procfs, own_pid: int, tree_only: bool) -> None:
@@ -106,6 +110,11 @@ class ProcessTable:
     def drop(self, pid: int) -> None:
         self._all.pop(pid, None)
         self.in_scope.pop(pid, None)
+
+    def drop_if_reused(self, pid: int) -> None:
+        with suppress(*GONE):
+            if pid in self._all and self._all[pid].stat.start != self._procfs.stat(pid).start:
+                self.drop(pid)
 
     def add(self, pid: int) -> Iterator[Process]:
         """Read a process, and yield it if it is new and in scope, after any such ancestors."""

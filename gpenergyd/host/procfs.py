@@ -11,9 +11,9 @@ from gpenergyd.model.cpus import CpuSet, parse_cpus
 GONE = (FileNotFoundError, ProcessLookupError, PermissionError)
 """A task that hidepid hides from us is as good as gone."""
 CLOCK_TICKS = os.sysconf("SC_CLK_TCK")
+REAL_TIME_POLICIES = (os.SCHED_FIFO, os.SCHED_RR, 6)  # The last is SCHED_DEADLINE.
 
 _PF_KTHREAD = 0x00200000
-_REAL_TIME_POLICIES = (b"1", b"2", b"6")  # SCHED_FIFO, SCHED_RR, SCHED_DEADLINE
 
 
 class Stat(NamedTuple):
@@ -84,7 +84,7 @@ class Procfs:
             cpu_time=int(fields[11]) + int(fields[12]),
             start=int(fields[19]),
             cpu=int(fields[36]),
-            real_time=fields[38] in _REAL_TIME_POLICIES,
+            real_time=int(fields[38]) in REAL_TIME_POLICIES,
         )
 
     def stored_mask(self, pid: int, tid: int) -> CpuSet:

@@ -8,6 +8,7 @@ from gpenergyd.host.interrupts import Interrupts
 from gpenergyd.host.ledger import Ledger, Offlined
 from gpenergyd.host.procfs import Procfs
 from gpenergyd.host.tasks import Tasks
+from gpenergyd.host.topology import read_cpus
 from gpenergyd.model.cpus import format_cpus
 
 
@@ -28,7 +29,7 @@ def restore(root: Path, procfs: Procfs, ledger: Ledger) -> list[str]:
         tasks = Tasks(root, procfs, ledger, ProtectConfig(), tree_only=False)
         problems = give_back(ledger, Hotplug(root, ledger), tasks, Interrupts(root, ledger))
     if ledger.damage:
-        offline = format_cpus(Tasks(root, procfs, ledger, ProtectConfig(), tree_only=False).cpusets.absent)
+        offline = format_cpus(read_cpus(root, "present") - read_cpus(root, "online"))
         problems.append(
             f"{ledger.damage}. What survived is undone, but threads or interrupts may still be narrowed"
             + (f", and CPUs {offline} are offline (chcpu --enable {offline})" if offline else "")

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from gpenergyd.host.surroundings import read_surroundings, rival_scheduler
 from gpenergyd.host.tasks import Tasks
 from gpenergyd.host.topology import read_cpus
 from gpenergyd.host.workload import summarize
-from gpenergyd.model.cpus import NO_CPUS, CpuSet
+from gpenergyd.model.cpus import CpuSet
 from gpenergyd.model.sample import Surroundings, Workload
 
 _IN_FLUX_SECONDS = 1.5
@@ -26,8 +25,7 @@ class Survey:
         self._set_aside = read_cpus(root, "isolated") | read_cpus(root, "nohz_full")
         self._started = -math.inf
         self._forks, self._load = 0, 0.0
-        self._found = self._workload = Workload()
-        self._also_online = NO_CPUS
+        self.workload = Workload()
         self.surroundings = Surroundings()
 
     def is_due(self, now: float, forks: int, load: float) -> bool:
@@ -45,11 +43,7 @@ class Survey:
         yield from self._tasks.survey(thorough)
         processes = self._tasks.table.in_scope.values()
         found = summarize(processes, cpus, self._set_aside)
-        if found != self._found:
-            self._found, self._workload = (
-                found,
-                replace(found, keep_online=found.keep_online | self._also_online),
-            )
+        self.workload = found if found != self.workload else self.workload
         yield
         if self._tree_only:
             self.surroundings = Surroundings(
@@ -58,10 +52,3 @@ class Survey:
         else:
             programs = set[str]().union(*(process.audit.programs for process in processes if process.audit))
             self.surroundings = read_surroundings(self._root, programs)
-
-    def workload(self, also_online: CpuSet) -> Workload:
-        """What the tasks need, with more CPUs to keep online."""
-        if also_online != self._also_online:
-            self._also_online = also_online
-            self._workload = replace(self._found, keep_online=self._found.keep_online | also_online)
-        return self._workload

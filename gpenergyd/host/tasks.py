@@ -1,6 +1,5 @@
 """Keeps the machine's threads off the CPUs that are to sleep, a slice of work at a time."""
 
-import logging
 import math
 import os
 import time
@@ -12,14 +11,11 @@ from gpenergyd.config import ProtectConfig
 from gpenergyd.host.affinity import Repinner
 from gpenergyd.host.audit import Auditor, audit_is_due
 from gpenergyd.host.cpusets import Cpusets
-from gpenergyd.host.forks import ForkWatch
 from gpenergyd.host.heirs import Heirs
 from gpenergyd.host.ledger import Foreign, Ledger, Mask, Repinned
 from gpenergyd.host.processes import Process, ProcessTable
 from gpenergyd.host.procfs import GONE, Procfs, cpu_seconds
 from gpenergyd.model.cpus import NO_CPUS, CpuSet
-
-log = logging.getLogger(__name__)
 
 
 class Tasks:
@@ -28,29 +24,19 @@ class Tasks:
     ) -> None:
         """Manage every user process or, if `tree_only`, our own descendants within our own mask."""
         self._ledger = ledger
-        self.cpusets = Cpusets(root, procfs)
+        # The ledger of a command that was confined says to which CPUs.
+        excluded = next((entry.excluded for entry in ledger.entries(Repinned)), None)
         if tree_only:
             excluded = Cpusets(root, procfs, NO_CPUS).home(os.getpid()).cpus - os.sched_getaffinity(0)
-            self.cpusets = Cpusets(root, procfs, excluded)
+        self.cpusets = Cpusets(root, procfs, excluded)
         self.table = ProcessTable(procfs, os.getpid(), tree_only)
-        self._repinner = Repinner(procfs, self.cpusets, ledger, tree_only)
-        self._heirs = Heirs(self.table, self.cpusets, self._repinner, ledger)
+        self._repinner = Repinner(procfs, self.cpusets, ledger)
+        self.heirs = Heirs(self.table, self.cpusets, self._repinner, ledger)
         self.auditor = Auditor(procfs, self.cpusets, self._repinner, protect)
-        self.forks: ForkWatch | None = None
         self._avoid = NO_CPUS
         self._queue: dict[Process, None] = {}
         self.in_flux = True
         """The latest survey found processes that may soon be re-pinned."""
-
-    def listen(self) -> None:
-        try:
-            self.forks = ForkWatch()
-            self._heirs.blind = False
-        except OSError as error:
-            log.info(
-                "no proc connector (%s): a re-pinned process's child is widened at the next tick",
-                error.strerror,
-            )
 
     @property
     def pending(self) -> bool:
@@ -71,7 +57,7 @@ class Tasks:
         absent = self.cpusets.absent
         self.cpusets.refresh(offlined)
         if absent - self.cpusets.absent:
-            self.sweep()
+            self.heirs.sweep()
             self._enqueue_all()
 
     def repin(self, deadline: float = math.inf) -> None:
@@ -81,33 +67,9 @@ class Tasks:
             if time.monotonic() > deadline:
                 return
 
-    def hear_forks(self) -> bool:
-        """Widen the children of re-pinned processes, and those processes. Tells whether there were any."""
-        forks, lost = self.forks.read() if self.forks else ([], False)
-        parents = {self.table.in_scope[pid]: child for pid, child in forks if pid in self.table.in_scope}
-        for parent in parents:
-            parent.mark_launcher()
-        for parent, child in parents.items():
-            self._heirs.meet(child)
-            self._heirs.release_launcher(parent)
-        if lost or any(parent.key in self._repinner.tracked for parent in parents):
-            self._heirs.blind = lost
-            self.sweep()
-            self._heirs.blind = False
-        if parents:
-            self._watch_forks()
-        return lost or bool(parents)
-
-    def sweep(self) -> None:
-        """Widen every process that has inherited one of our masks."""
-        if self._repinner.tracked:
-            self._heirs.sweep_until_clean()
-
     def survey(self, thorough: bool) -> Iterator[None]:
         """Meet new processes, measure all, and audit those that are due, or all. It yields often."""
-        self.hear_forks()
-        for _ in self._heirs.sweep():
-            yield
+        yield from self.heirs.meet_newcomers()
         self._queue.update(dict.fromkeys(self._repinner.settle(self.table.in_scope)))
         now = time.clock_gettime(time.CLOCK_BOOTTIME)
         processes = list(self.table.in_scope.values())
@@ -116,7 +78,7 @@ class Tasks:
             due += [each for each in processes[start : start + 256] if self._measure(each) or thorough]
             yield
         self.in_flux = any(each.is_newcomer for each in processes)
-        self._watch_forks()
+        self.heirs.watch()
         for process in due:
             try:
                 yield from self.auditor.audit(process, now)
@@ -127,14 +89,15 @@ class Tasks:
 
     def release(self) -> list[str]:
         """Give every thread its mask back, also from a ledger left by another process; list what failed."""
-        self.hear_forks()
+        self.heirs.hear()
         self._repinner.failures.clear()
+        self._repinner.last_chance = True
         self._avoid = NO_CPUS
         # The second round catches threads and children that were being born during the first.
         for _ in range(2 if len(self._ledger) else 0):
             self._enqueue_all()
             self.repin()
-            self._heirs.sweep_until_clean()
+            self.heirs.sweep()
         self._repinner.tracked.clear()
         self._ledger.forget(*self._ledger.entries(Repinned))
         self._ledger.forget(*self._ledger.entries(Mask), *self._ledger.entries(Foreign))
@@ -160,8 +123,3 @@ class Tasks:
         tracked = {each.process for each in self._repinner.tracked.values()}
         movable = {process for process in self.table.in_scope.values() if process.movable}
         self._queue = dict.fromkeys(sorted(tracked | movable, key=lambda process: process.share))
-
-    def _watch_forks(self) -> None:
-        if self.forks:
-            processes = self.table.in_scope.values()
-            self.forks.watch({p.pid for p in processes if p.movable or (p.streak and not p.launcher)})

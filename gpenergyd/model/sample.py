@@ -18,7 +18,7 @@ HEAVY_SHARE = 0.6
 
 @dataclass(frozen=True)
 class Workload:
-    """What the latest scan of the tasks found. The object stays the same until something in it changes."""
+    """What the latest scan of the tasks found."""
 
     reserved: CpuSet = NO_CPUS
     """Isolated, or a pinned KVM vCPU's: never parked, and neither their load nor their capacity counts."""

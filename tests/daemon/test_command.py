@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -69,7 +70,7 @@ def daemon(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("command", "status"),
-    [(["sh", "-c", "exit 7"], 7), (["sh", "-c", "kill -9 $$"], 137), (["no-such-program"], 127)],
+    [(["sh", "-c", "exit 7"], 7), (["sh", "-c", "kill -9 $$"], 137), (["no-such-program"], 127), ([""], 2)],
 )
 def test_it_ends_with_the_command_and_its_exit_status(tmp_path, command, status):
     assert gpenergyd(tmp_path, "--", *command).wait() == status
@@ -85,6 +86,11 @@ def test_command_gets_the_callers_environment_and_signals_and_can_reach_the_daem
     assert threads == "[]"
     assert not int(ignored.split()[1], 16) >> (signal.SIGPIPE - 1) & 1
     assert headline.startswith("gpenergyd: ")
+
+
+def test_command_under_nohup_stays_deaf_to_hangups(tmp_path):
+    ignore = partial(signal.signal, signal.SIGHUP, signal.SIG_IGN)
+    assert gpenergyd(tmp_path, "--", "sh", "-c", "kill -HUP $$", preexec_fn=ignore).wait() == 0
 
 
 def test_sigterm_reaches_the_command(tmp_path):

@@ -39,14 +39,12 @@ def wait_for(condition, seconds=120):
 
 
 class Worker:
-    def __init__(self, family, *arguments):
+    def __init__(self, family, *arguments, under=("sh", "-c", '"$@"; true', "sh")):
         # Under a shell, because a daemon leaves its own children alone.
         script = [sys.executable, "-IS", str(Path(__file__).with_name("worker.py")), *arguments]
         pipe = subprocess.PIPE
         self._family = family
-        self.shell = subprocess.Popen(
-            ["sh", "-c", '"$@"; true', "sh", *script], stdin=pipe, stdout=pipe, start_new_session=True
-        )
+        self.shell = subprocess.Popen([*under, *script], stdin=pipe, stdout=pipe, start_new_session=True)
         self.pid = int(self.shell.stdout.readline())
         family.members.add(self.pid)
 
@@ -80,15 +78,15 @@ class Rig:
         self.host = None
         self.sync()
 
-    def worker(self, *arguments):
-        self._workers.append(Worker(self.family, *arguments))
+    def worker(self, *arguments, **options):
+        self._workers.append(Worker(self.family, *arguments, **options))
         return self._workers[-1]
 
     def ledger(self):
         return Ledger(self.ledger_path, "this boot")
 
-    def start(self, config=None):
-        self.host = Host(self.root, self.family, self.ledger(), config or Config(), tree_only=False)
+    def start(self, config=None, tree_only=False):
+        self.host = Host(self.root, self.family, self.ledger(), config or Config(), tree_only)
         self.settle()
         return self.host
 

@@ -8,9 +8,11 @@ from dataclasses import replace
 
 import pytest
 
+from gpenergyd.config import Config, ProtectConfig
 from gpenergyd.host import hotplug
 from gpenergyd.host.ledger import Ledger, Offlined
 from gpenergyd.host.sampler import Clocks
+from gpenergyd.model.cpus import parse_cpus
 from tests.host.rig import ALL, LAST, OFFLINE, PARKED, REST, WHOLE, mask
 from tests.host.sysroot import CPU
 
@@ -70,6 +72,30 @@ def test_cpu_that_will_not_come_back_stays_in_the_ledger_and_is_named(rig, monke
         assert rig.restore() == [f"cannot online CPU {max(ALL)}: Input/output error (EIO)"]
     assert rig.restore() == []
     assert rig.online() == ALL
+
+
+def test_next_daemon_brings_back_a_cpu_that_the_restore_could_not(rig):
+    rig.start()
+    rig.follow(OFFLINE)
+    assert rig.start().is_whole
+    assert rig.online() == ALL
+
+
+def test_waiting_during_our_own_hotplug_is_not_reported(rig):
+    rig.machine.write("proc/pressure/cpu", "some avg10=0 avg60=0 avg300=0 total=0")
+    rig.start()
+    rig.follow(OFFLINE)
+    assert [rig.tick().waiting, rig.tick().waiting] == [None, 0]
+
+
+def test_managing_one_command_touches_neither_cpus_nor_interrupts(rig, monkeypatch):
+    monkeypatch.setattr("gpenergyd.host.interrupts._FIRST_RATE_SECONDS", 0)
+    host = rig.start(tree_only=True)
+    for name in "abc":
+        rig.follow(OFFLINE)
+        host.configure(Config(protect=ProtectConfig(processes=(name,))))
+        rig.tick()
+    assert (rig.online(), parse_cpus(rig.machine.irq_cpus(24))) == (ALL, ALL)
 
 
 def test_cpu_that_someone_else_onlined_is_not_fought_over(rig):

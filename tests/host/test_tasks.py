@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 
 import pytest
 
@@ -90,8 +91,7 @@ def test_descendant_of_repinned_process_gets_the_full_mask_at_the_end(rig, parke
 
 @pytest.mark.parametrize("order", ["spawn(1)", "spawn(2)"])
 def test_first_fork_widens_the_child_and_makes_a_launcher(rig, parked, order):
-    if not rig.host.tasks.forks:
-        pytest.skip("the proc connector is closed to this user")
+    needs_connector(rig)
     child = parked.do(order)
     rig.settle()
     assert (mask(parked.pid), mask(child)) == (ALL, ALL)
@@ -99,6 +99,53 @@ def test_first_fork_widens_the_child_and_makes_a_launcher(rig, parked, order):
     for _ in range(4):
         rig.survey()
     assert mask(parked.pid) == ALL
+
+
+def needs_connector(rig):
+    if not rig.host.tasks.heirs.forks:
+        pytest.skip("the proc connector is closed to this user")
+
+
+@pytest.mark.parametrize("order", ["spawn(2)", "spawn(2, setsid=True)"])
+def test_orphan_under_a_subreaper_is_widened_even_if_a_sweep_comes_before_the_report(rig, order):
+    reaper = "import ctypes, subprocess, sys; ctypes.CDLL(None).prctl(36, 1); subprocess.run(sys.argv[1:])"
+    worker = rig.worker(under=(sys.executable, "-IS", "-c", reaper))
+    rig.start()
+    needs_connector(rig)
+    rig.await_movable(worker)
+    rig.follow(PARKED)
+    orphan = worker.do(order)
+    wait_for(lambda: rig.family.stat(orphan).parent == worker.shell.pid)
+    rig.host.tasks.heirs.sweep()
+    assert (mask(worker.pid), mask(orphan)) == (ALL, ALL)
+
+
+def test_program_that_a_repinned_process_turns_into_is_widened(rig, parked):
+    needs_connector(rig)
+    parked.do("become('sleep', '600')")
+    wait_for(lambda: rig.settle() or mask(parked.pid) == ALL)
+
+
+@either_end
+def test_child_of_a_process_with_one_pinned_thread_is_widened(rig, end):
+    worker, server = rig.worker(), rig.worker("idle")
+    rig.start()
+    rig.await_movable(worker)
+    rig.follow(PARKED)
+    server.do("sum(range(5_000_000))")  # Gives the main thread a clock tick to its name.
+    os.sched_setaffinity(server.do("start_thread()"), LAST)
+    wait_for(lambda: rig.survey(thorough=True) or mask(server.pid) == REST)
+    child = server.do("spawn(1)")
+    end(rig)
+    assert mask(child) == ALL
+
+
+def test_mask_that_lacks_only_offline_cpus_is_widened_once_they_return(rig, parked):
+    rig.follow(OFFLINE)
+    child = parked.do("spawn(1)")
+    rig.tick()
+    rig.follow(WHOLE)
+    assert (mask(parked.pid), mask(child)) == (ALL, ALL)
 
 
 def test_without_the_connector_a_child_is_widened_at_the_next_tick(rig, monkeypatch):
@@ -182,12 +229,12 @@ def test_task_that_exits_between_scan_and_write_leaves_the_ledger_true(rig):
 
 def test_real_time_thread_is_left_alone(rig):
     worker = rig.worker()
+    rig.start()
+    rig.await_movable(worker)
     try:
         os.sched_setscheduler(worker.pid, os.SCHED_RR, os.sched_param(1))
     except PermissionError:
         pytest.skip("this user may not start real-time threads")
-    rig.start()
-    rig.await_movable(worker)
     rig.follow(PARKED)
     assert mask(worker.pid) == ALL
 

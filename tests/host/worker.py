@@ -36,6 +36,11 @@ def start_thread():
     return thread.native_id
 
 
+def become(*command):
+    print(os.getpid(), flush=True)
+    os.execvp(command[0], command)
+
+
 def rename(name):
     with open("/proc/self/comm", "wb") as comm:
         comm.write(name)
