@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -29,8 +30,11 @@ def load_power_map(path: Path, cpus: int) -> PowerMap:
 
 
 def describe_energy(energy: EnergyEstimate) -> list[str]:
+    decimals = max(0, 2 - math.floor(math.log10(max(energy.all_active_kwh.high, 1e-9))))
+
     def line(label: str, kwh: Kwh) -> str:
-        return f"  {label}: {kwh.estimate:z.3g} kWh (95% interval {kwh.low:z.3g} to {kwh.high:z.3g})"
+        estimate, low, high = (f"{value:z,.{decimals}f}" for value in (kwh.estimate, kwh.low, kwh.high))
+        return f"  {label}: {estimate} kWh (95% interval {low} to {high})"
 
     lines = [
         f"Estimated energy over {energy.hours:.3g} h, from a map of {energy.samples:,} power samples "
@@ -68,7 +72,7 @@ def plot_power_map(
         drawing.colorbar(modelled.pcolormesh(across, up, mean, rasterized=True), label="watts (modelled)")
         modelled.plot(demand, awake, ".", color="black", markersize=1.5, alpha=0.4)
         modelled.set(title="Power map (grey: no data)", ylabel="awake CPUs", facecolor="0.9")
-        drawing.colorbar(measured.scatter(demand, watts, c=awake, s=6, cmap="plasma"), label="awake CPUs")
+        drawing.colorbar(measured.scatter(demand, watts, c=awake, s=6, cmap="copper"), label="awake CPUs")
         measured.set(title="Meter samples", ylabel="watts (measured)")
         for axes in (modelled, measured):
             axes.set_xlabel("demand (CPUs)")

@@ -14,6 +14,7 @@ from gpenergyd.gp.exact import Posterior
 from gpenergyd.gp.kernels import Array, Kernel, Matern
 from gpenergyd.gp.local.partition import Indices, by_label
 from gpenergyd.gp.model import extent, spread
+from gpenergyd.gp.workers import one_blas_thread
 from gpenergyd.model.errors import InputError
 from gpenergyd.model.power import EnergyEstimate, Kwh, PowerSamples
 
@@ -79,10 +80,11 @@ class PowerMap:
         self.cpus, self.count, self._residency = samples.cpus, len(table), samples.residency
         places, watts = np.clip(table[:, :2] / self.cpus, 0, 1), table[:, 2]
         few, kept = _thinned(places, _LEARNED_FROM), _thinned(places, _CONDITIONED_ON)
-        self._kernel, self._noise = _learn(places[few], watts[few])
         self._places, self._level = places[kept], float(watts.mean())
         self._y = watts[kept] - self._level
-        self._posterior = Posterior(self._kernel, self._noise, self._places, self._y)
+        with one_blas_thread():
+            self._kernel, self._noise = _learn(places[few], watts[few])
+            self._posterior = Posterior(self._kernel, self._noise, self._places, self._y)
         self._tree = KDTree(self._places)
 
     def _at(self, demand: Array, awake: Array) -> Array:
@@ -90,7 +92,8 @@ class PowerMap:
 
     def watts(self, demand: Array, awake: Array) -> tuple[Array, Array]:
         """The mean power, and the standard deviation of that mean."""
-        mean, variance = self._posterior.predict(self._at(demand, awake))
+        with one_blas_thread():
+            mean, variance = self._posterior.predict(self._at(demand, awake))
         return mean + self._level, np.sqrt(variance)
 
     def has_data(self, demand: Array, awake: Array) -> Array:
@@ -118,9 +121,10 @@ class PowerMap:
         unparked = self._awake_unparked(demand)
         parked = np.minimum(unparked, active)
         covered = np.logical_and(self.has_data(demand, unparked), self.has_data(demand, parked))
-        all_active, with_parking, saved = self._energies(
-            _pooled(self._at(demand, unparked), seconds), _pooled(self._at(demand, parked), seconds)
-        )
+        with one_blas_thread():
+            all_active, with_parking, saved = self._energies(
+                _pooled(self._at(demand, unparked), seconds), _pooled(self._at(demand, parked), seconds)
+            )
         share = float(seconds[~covered].sum() / seconds.sum())
         return EnergyEstimate(float(seconds.sum()) / 3600, all_active, with_parking, saved, share, self.count)
 

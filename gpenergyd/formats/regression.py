@@ -22,18 +22,24 @@ class Split:
     """What was left out in reading."""
 
 
+def _column(table: Table, name: str) -> int:
+    """The column of that name, in another case if need be, or -1."""
+    if name in table.names:
+        return table.names.index(name)
+    return next((i for i, own in enumerate(table.names) if own.casefold() == name.casefold()), -1)
+
+
 def _test_columns(train: Table, test: Table, path: Path) -> NDArray[np.float64]:
     """In the training set's order: by name where both files have names. The target may be absent."""
-    inputs, width = train.names[:-1], len(train.names)
+    width = len(train.names)
     padded = np.column_stack([test.values, np.full(len(test.values), np.nan)])
     if train.has_header and test.has_header:
-        if absent := [name for name in inputs if name not in test.names]:
-            raise InputError(
-                f"{path}: no column of numbers is named {quoted(absent[0])}, as in the training set"
-            )
-        if train.names[-1] not in test.names and len(test.names) > len(inputs):
-            raise InputError(f"{path}: no column of numbers is named {quoted(train.names[-1])}, the target")
-        return padded[:, [test.names.index(name) if name in test.names else -1 for name in train.names]]
+        columns = [_column(test, name) for name in train.names]
+        needed = width if len(test.names) >= width else width - 1
+        if -1 in columns[:needed]:
+            absent = quoted(train.names[columns.index(-1)])
+            raise InputError(f"{path}: no column of numbers is named {absent}, as in the training set")
+        return padded[:, columns]
     if len(test.names) not in (width - 1, width):
         raise InputError(f"{path}: {len(test.names)} columns of numbers, where the training set has {width}")
     return padded[:, :width]

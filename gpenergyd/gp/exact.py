@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import numpy as np
@@ -10,8 +11,10 @@ import numpy as np
 from gpenergyd.gp import likelihood
 from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.model import Model, spread
+from gpenergyd.gp.workers import one_blas_thread
 
 MAX_POINTS = 20_000  # a 3.2 GB matrix
+_THREADED_POINTS = 2000
 _ENTRIES = 2**14  # of the cross-covariance that are held at once
 
 
@@ -59,6 +62,11 @@ def covariance(kernel: Kernel, X: Array) -> Array:
     return matrix
 
 
+def _threads(points: int) -> AbstractContextManager[object]:
+    """On small matrices, numpy's and scipy's BLAS threads only spin against each other."""
+    return one_blas_thread() if points < _THREADED_POINTS else nullcontext()
+
+
 class ExactGP(Model):
     """Exact inference and maximum likelihood, for up to a few thousand points in any dimension."""
 
@@ -76,20 +84,22 @@ class ExactGP(Model):
 
     def _fit(self, X: Array, y: Array) -> None:
         check_size(len(X))
-        kernel, noise = self._start(X, y)
-        if self.optimize:
-            start = likelihood.best_start(partial(likelihood.deviance, X=X, y=y), kernel, noise, X, spread(y))
-            objective = partial(likelihood.deviance_and_gradient, X=X, y=y)
-            kernel, noise = likelihood.learn(
-                objective, *start, count=len(y), spread=spread(y), max_iter=self.max_iter
-            )
-        self.kernel_, self.noise_ = kernel, noise
-        self._posterior = posterior = Posterior(kernel, noise, X.copy(), y)
+        with _threads(len(X)):
+            self.kernel_, self.noise_ = self._learn(X, y) if self.optimize else self._start(X, y)
+            self._posterior = posterior = Posterior(self.kernel_, self.noise_, X.copy(), y)
         deviance = likelihood.factored_deviance(posterior.factor, y, posterior.weights)
         self.log_likelihood_ = -0.5 * (deviance + len(y) * math.log(2 * math.pi))
 
+    def _learn(self, X: Array, y: Array) -> tuple[Kernel, float]:
+        start = likelihood.best_start(
+            partial(likelihood.deviance, X=X, y=y), *self._start(X, y), X, spread(y)
+        )
+        objective = partial(likelihood.deviance_and_gradient, X=X, y=y)
+        return likelihood.learn(objective, *start, count=len(y), spread=spread(y), max_iter=self.max_iter)
+
     def _predict(self, X: Array, with_variance: bool) -> tuple[Array, Array | None]:
-        if not with_variance:
-            return self._posterior.mean(X), None
-        mean, latent = self._posterior.predict(X)
+        with _threads(len(self._posterior.X)):
+            if not with_variance:
+                return self._posterior.mean(X), None
+            mean, latent = self._posterior.predict(X)
         return mean, latent + self.noise_**2

@@ -11,7 +11,12 @@ def test_energy_is_labelled_an_estimate_and_says_where_data_is_missing(tmp_path)
         np.arange(3600.0), np.ones(3600), np.full(3600, 3)
     )
     text = "\n".join(describe_energy(energy))
-    for phrase in ("not a measurement", "active: 0.05 kWh (95% interval", "no data for 100%", "Do not rely"):
+    for phrase in (
+        "not a measurement",
+        "active: 0.0500 kWh (95% interval",
+        "no data for 100%",
+        "Do not rely",
+    ):
         assert phrase in text
 
 

@@ -49,6 +49,7 @@ def test_scores_and_predictions_are_the_librarys():
 
 def test_spreadsheet_file_with_reordered_columns_scores_the_same(tmp_path):
     rows = [line.split(",") for line in (tmp_path / "test.csv").read_text().splitlines()]
+    rows[0] = ["A", "B", "Y"]
     saved = "".join(f"{b};{y};{a}\r\n".replace(".", ",") for a, b, y in rows)
     (tmp_path / "saved.csv").write_text(saved, encoding="utf-8-sig")
     assert scores(*FIXED, test="saved.csv")["mse"] == scores(*FIXED)["mse"]

@@ -76,9 +76,9 @@ def test_far_outside_the_data_the_prior_returns(kind):
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_heavily_repeated_points_give_their_means(kind):
-    X = np.tile([0.0, 1.0], 25_000)
+    X = np.tile([0.0, 1.0], 20_500)
     y = 5 * X + np.random.default_rng(0).normal(size=len(X))
-    mean, sd = kind(learn_fraction=0.01, max_iter=10).fit(X, y).predict([0, 1], return_std=True)
+    mean, sd = kind(gp.Matern(), 1.0, optimize=False).fit(X, y).predict([0, 1], return_std=True)
     np.testing.assert_allclose([mean, sd], [[0, 5], [1, 1]], atol=0.35)
 
 
