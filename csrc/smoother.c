@@ -5,7 +5,6 @@
 
 #include "filter.h"
 
-#define TOLERANCE 1e-9      /* of a posterior, as a share of the data's spread */
 #define LOW_NOISE 1e5       /* a signal's variance from which variances need the square-root form */
 #define CHUNK_BYTES 1500000 /* of records: what stays in a cache */
 
@@ -30,40 +29,6 @@ struct smoother {
     char *checkpoints;
     struct place *places;
 };
-
-/* Among `count` samples in a stretch `span` wide. They slow the decay most when spread evenly over it. */
-static double halo_among(const struct kernel *kernel, long count, double span)
-{
-    double signal = signal_variance(kernel), longest = 0;
-    double foldings = -log(TOLERANCE) + log1p(signal) / 2;
-    for (int i = 0; i < kernel->count; i++) {
-        const struct term *term = &kernel->terms[i];
-        /* A Matérn posterior forgets at least as fast as its prior. A squared exponential's rings for longer:
-         * it decays at the imaginary part of the frequency where its spectrum equals minus the noise's. */
-        double share = 3 * term->length < span ? 3 * term->length / span : 1;
-        double level = log1p(term->variance * (1 + count * share));
-        double lengths = term->order ? (foldings + 3 * (term->order - 1)) / sqrt(2 * term->order - 1)
-                                     : foldings / sqrt(hypot(level, M_PI) - level);
-        longest = fmax(longest, lengths * term->length);
-    }
-    return longest;
-}
-
-double halo(const struct kernel *kernel, long count) { return halo_among(kernel, count, 0); }
-
-/* How many of the sorted times are at most `limit`, or if strict below it. */
-static long count_until(const double *times, long count, double limit, int strict)
-{
-    long low = 0;
-    while (low < count) {
-        long middle = low + (count - low) / 2;
-        if (strict ? times[middle] < limit : times[middle] <= limit)
-            low = middle + 1;
-        else
-            count = middle;
-    }
-    return low;
-}
 
 /* Filters the next chunk of samples and targets, merged. At equal times the samples come first. */
 static enum status filter_chunk(struct smoother *s, struct place *at, struct place end, int recorded)
@@ -132,42 +97,34 @@ static enum status there_and_back(struct smoother *s, struct place at, struct pl
     return OK;
 }
 
-/* The first sample that matters to a target or, with direction 1, the end of those that do. */
-static long halo_edge(const struct smoother *s, double target, double reach, int direction)
+/* From the samples and targets at `at`, up to those at `end`. */
+static enum status smooth_window(struct smoother *s, struct place at, struct place end)
 {
     const double *times = s->series.times;
-    long inner = count_until(times, s->series.count, target, direction > 0);
-    long outer = count_until(times, s->series.count, target + direction * reach, direction < 0);
-    /* The reach allows for any crowd of samples. Those that are there may need less. */
-    reach = fmin(reach, halo_among(s->kernel, labs(outer - inner), reach));
-    return count_until(times, s->series.count, target + direction * reach, direction < 0);
-}
-
-/* Targets first..last, whose halos overlap. */
-static enum status smooth_window(struct smoother *s, long first, long last, double reach)
-{
-    const double *times = s->series.times;
-    double from = s->targets[first];
-    struct place at = {halo_edge(s, from, reach, -1), first};
-    struct place lead = {count_until(times, s->series.count, from, 0), first};
-    struct place end = {halo_edge(s, s->targets[last], reach, 1), last + 1};
+    double from = s->targets[at.target];
+    struct place lead = {count_until(times, s->series.count, from, 0), at.target};
     reset_belief(&s->model, s->ahead, at.sample < lead.sample ? times[at.sample] : from);
     if (lead.sample == end.sample)
         return filter_only(s, &at, end);
     return filter_only(s, &at, lead) ? SINGULAR : there_and_back(s, at, end);
 }
 
-/* The last target of the window that starts at `first`. Where halos are short, filtering them twice costs
- * less than checkpoints do, so the window ends with its chunk. */
-static long window_end(const struct smoother *s, long first, long m, double reach)
+/* A window takes in targets while their halos overlap, going by how many samples its first one's holds. Where
+ * halos are short, filtering them twice costs less than checkpoints do, so the window ends with its chunk. */
+static struct place window_end(const struct smoother *s, struct place at, long m, double reach)
 {
-    const double *times = s->series.times, *targets = s->targets;
-    long full = count_until(times, s->series.count, targets[first], 0) + s->capacity * 3 / 4, last = first;
-    double limit =
-        full < s->series.count && times[full] > targets[first] + 6 * reach ? times[full] : INFINITY;
-    while (last + 1 < m && targets[last + 1] - targets[last] <= 2 * reach && targets[last + 1] < limit)
-        last++;
-    return last;
+    const double *times = s->series.times;
+    long n = s->series.count, last = at.target, here = count_until(times, n, s->targets[last], 0);
+    long spare = 2 * (here - at.sample) + 32,
+         full = 3 * spare < s->capacity ? at.sample + s->capacity * 3 / 4 : n;
+    for (; last + 1 < m; last++) {
+        double next = s->targets[last + 1];
+        if ((here + spare < n && times[here + spare] < next) || (full < n && times[full] < next))
+            break;
+        while (here < n && times[here] <= next)
+            here++;
+    }
+    return (struct place){halo_edge(s->kernel, s->series, s->targets[last], reach, 1), last + 1};
 }
 
 /* Returns the one allocation that everything points into. */
@@ -201,9 +158,10 @@ enum status smooth(const struct kernel *kernel, struct series series, double rea
     build_model(&s.model, kernel, TOLERANCE);
     void *memory = allocate(&s, series.count + m);
     enum status status = memory ? OK : NO_MEMORY;
-    for (long first = 0, last = 0; first < m && !status; first = last + 1) {
-        last = window_end(&s, first, m, reach);
-        status = smooth_window(&s, first, last, reach);
+    for (struct place end = {0, 0}; end.target < m && !status;) {
+        struct place at = {halo_edge(kernel, series, targets[end.target], reach, -1), end.target};
+        end = window_end(&s, at, m, reach);
+        status = smooth_window(&s, at, end);
     }
     free(memory);
     return status;

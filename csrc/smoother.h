@@ -2,15 +2,7 @@
 #ifndef GPENERGYD_SMOOTHER_H
 #define GPENERGYD_SMOOTHER_H
 
-#include "kernel.h"
-
-struct series {
-    long count;
-    const double *times, *values; /* sorted by time */
-};
-
-/* How far from a target a sample still matters, among `count` samples. */
-double halo(const struct kernel *kernel, long count);
+#include "halo.h"
 
 /* The mean and, unless `variances` is NULL, the variance of an observation at each of m sorted targets.
  * Samples further than `reach` from every target are left out. */

@@ -105,13 +105,17 @@ def fit_and_predict(model, t, y, targets):
 
 def fastest_prediction(case, t, y, targets, halo, limit):
     """The fastest peer's name and time, each peer trying windows of several widths."""
-    name, best = "", np.inf
     widths = (4 * halo, 16 * halo, halo, 0.0) if len(targets) > 10 else (np.inf,)
+    # On a long series the heats are run over a tenth of it.
+    share = 10 if len(t) >= 10**4 and len(targets) > 10 else 1
+    winner, best = None, np.inf
     for peer, width in product(peers(case, (case.length, 1.0, case.noise)), widths):
-        taken = timed(partial(predict_in_windows, peer, t, y, targets, halo, width), min(limit, best))
-        if taken < best:
-            name, best = peer.name, taken
-    return name, best
+        heat = partial(predict_in_windows, peer, t, y, targets[: len(targets) // share], halo, width)
+        if (taken := timed(heat, min(limit / share, best))) < best:
+            winner, best = (peer, width), taken
+    if winner and share > 1:
+        best = timed(partial(predict_in_windows, winner[0], t, y, targets, halo, winner[1]), 2 * limit)
+    return winner[0].name if best < np.inf else "", best
 
 
 def predict_row(case, count, seed):

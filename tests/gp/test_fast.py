@@ -2,6 +2,7 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import numpy as np
 import pytest
@@ -78,6 +79,19 @@ def test_windows_and_checkpoints_lose_nothing(kernel, noise):
         model.predict(np.concatenate([sparse, np.linspace(0, t[-1], 40_000)]), return_std=True)
     )
     np.testing.assert_allclose(crowded[:, :3], model.predict(sparse, return_std=True), rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("repeats", [1, 3])
+@pytest.mark.parametrize("kernel", [SquaredExponential(), Matern(0.5), Matern(1.5), Matern(2.5)], ids=repr)
+def test_halos_hold_at_every_ratio_of_length_to_step(kernel, repeats):
+    rng = np.random.default_rng(10)
+    t = np.repeat(np.arange(500.0), repeats) + 0.03 * rng.normal(size=500 * repeats)
+    y, targets = rng.normal(size=len(t)), [250.4, 500.0]
+    for length, noise in product([*np.geomspace(0.3, 4, 12), 30, 1000], [1e-3, 0.2]):
+        model = gp.FastGP(kernel.rescaled(1, length), noise, optimize=False, solver="smoother").fit(t, y)
+        # A target at every sample leaves no sample out.
+        whole = model.predict([*targets, *t])[:2]
+        assert model.predict(targets) == pytest.approx(whole, rel=5e-8, abs=5e-8)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
