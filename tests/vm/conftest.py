@@ -55,6 +55,8 @@ def pytest_runtest_makereport(item, call):
         if guest.agent.answers(timeout=30):
             look = "journalctl -u gpenergyd -n 40 -o short-monotonic; gpenergyctl status"
             report.sections.append(("journal and status", guest.attempt(look).out))
+        else:
+            item.session.shouldfail = "the guest no longer answers"
     return report
 
 

@@ -86,11 +86,12 @@ def live_and_die(host, pids, step):
 
 
 def main(count, seed, *pids):
-    host = Host(ROOT, Procfs(), open_ledger(RUNTIME_DIR), Config(), tree_only=False)
+    ledger = open_ledger(RUNTIME_DIR)
+    host = Host(ROOT, Procfs(), ledger, Config(), tree_only=False)
     # Each child starts from a host that already knows the processes, and has changed nothing.
     follow(host, PLANS[0], pids)
     follow(host, PLANS[2], pids)
-    work_until(host, lambda: host.is_whole)
+    work_until(host, lambda: host.is_whole and not ledger)
     before, steps, seeded = state(), live_and_die(host, pids, -1), random.Random(seed)
     killed = changed = 0
     while killed < count:

@@ -110,6 +110,17 @@ def test_doctor_sees_the_machine_as_root_and_as_anyone(stopped):
         assert [report["topology"][name] for name in ("cpus", "cores", "packages")] == [8, 4, 1]
 
 
+def test_rhythm_is_learned_by_a_subprocess_inside_the_sandbox(stopped):
+    yesterday = int(stopped.run("date +%s")) // 600 - 144
+    history = {"version": 1, "data": {"peaks": {yesterday: 0.5}}}
+    stopped.guest.write("/var/lib/gpenergyd/demand.json", json.dumps(history))
+    stopped.start()
+    journal = f"journalctl _PID={stopped.show('MainPID')}"
+    wait_for(lambda: stopped.run(journal), lambda text: "learned the rhythm of demand" in text)
+    stopped.stop()
+    stopped.run("rm /var/lib/gpenergyd/demand.json")
+
+
 def test_unit_is_rated_safe(service):
     verdict = service.run("systemd-analyze security gpenergyd | tail -n 1")
     assert float(re.search(r": (\d+\.\d)", verdict)[1]) <= 2.0
