@@ -6,10 +6,11 @@ _MEMORY_TICKS = 9
 _STEP_TICKS = 3
 """A rise that lasts this long is the new level."""
 _REVIEW_TICKS = 20
+_HEADROOM = 1.25
 _MAX_SPREAD = 8.0
 """The ceiling over the median, at most: a few restless ticks on a quiet machine must not blind us."""
 _PROOF = 3.0
-"""Ceilings' worth of excess, added up over ticks."""
+"""The excess, added up over ticks, in units of the noise."""
 
 
 class Background:
@@ -31,17 +32,23 @@ class Background:
         ranked = sorted(self._whole)
         self.usual = max(ranked[len(ranked) // 2], min(list(self._whole)[-_STEP_TICKS:]))
         high = ranked[-2:][0]
-        self.ceiling = min(1.25 * self.usual + 3 * (high - ranked[0]), _MAX_SPREAD * self.usual)
+        self.ceiling = min(_HEADROOM * self.usual + 3 * (high - ranked[0]), _MAX_SPREAD * self.usual)
 
-    def is_exceeded(self, waiting: float) -> bool:
-        """Take in a tick with cores parked, and tell whether the waiting is more than chance explains.
+    @property
+    def noise(self) -> float:
+        """The part of the ceiling that is there because the background swings."""
+        return max(0.0, self.ceiling - _HEADROOM * self.usual)
 
-        This is a CUSUM test: where there is hardly any background one tick is proof, and elsewhere a few are.
+    def excess(self, waiting: float, absorbable: float) -> float:
+        """Take in a tick with cores parked, and tell the waiting that parking is shown to have caused.
+
+        The parked CPUs could have served `absorbable` at most. This is a CUSUM test: where the background is
+        steady one tick is proof, and elsewhere a few are.
         """
         self._bound(waiting)
-        proof = _PROOF * self.ceiling
-        self._excess = min(max(0.0, self._excess + waiting - self.ceiling), proof)
-        return self._excess >= proof
+        excess, proof = min(waiting - self.ceiling, absorbable - self.noise), _PROOF * self.noise
+        self._excess = min(max(0.0, self._excess + excess), proof)
+        return excess if self._excess >= proof else 0.0
 
     def _bound(self, waiting: float) -> None:
         """Fewer cores wait no less, so a background that has ended shows even while they are parked."""

@@ -11,6 +11,9 @@ from gpenergyd.control.queueing import servers_needed
 from gpenergyd.model.sample import Sample
 
 _NEGLIGIBLE_WAITING = 0.02
+"""Run-queue seconds a second, like the next."""
+_NOISY = 0.05
+_HOTPLUG_TICKS = 2
 _TRICKLE = 0.5
 """CPUs of work. Less than this on the parked CPUs still leaves them asleep most of the time."""
 _STRAY_SECONDS = 10.0
@@ -28,6 +31,7 @@ class Backoff:
         self._background = Background()
         self._blamed = math.inf
         self._stray_seconds = 0.0
+        self._online = self._hotplug_ticks = 0
         self.servers = 0.0
         self.why = ""
 
@@ -37,7 +41,7 @@ class Backoff:
             for caution in (self._queues, self._packets, self._strays):
                 caution.discount(0.0 if parking else sample.interval)
                 caution.update(sample.time, load.demand)
-        if sample.waiting is not None:
+        if not self._is_hotplugging(load) and sample.waiting is not None:
             if parking:
                 self._watch_queues(sample.time, sample.waiting, load, migrator)
             else:
@@ -56,6 +60,17 @@ class Backoff:
         self._blamed = math.inf
         self._settle()
 
+    def expect_hotplug(self) -> None:
+        """Hotplug stops every CPU for a moment, which shows as waiting that more cores would not cure."""
+        self._hotplug_ticks = _HOTPLUG_TICKS
+
+    def _is_hotplugging(self, load: Load) -> bool:
+        if self._online and load.online != self._online:
+            self.expect_hotplug()
+        self._online = load.online
+        self._hotplug_ticks -= 1
+        return self._hotplug_ticks >= 0
+
     def _settle(self) -> None:
         if self._strays.servers or self._packets.servers:
             strongest = self._strays if self._strays.servers else self._packets
@@ -70,18 +85,24 @@ class Backoff:
             self._queues.forget()
 
     def _watch_queues(self, time: float, waiting: float, load: Load, migrator: Migrator) -> None:
-        beyond_doubt = self._background.is_exceeded(waiting)
         # A thread waits for a parked CPU only while every active one is busy.
-        ours = min(waiting - self._background.ceiling, load.least * len(migrator.resting_places))
-        if load.saturated and ours > _NEGLIGIBLE_WAITING:
+        ours = self._background.excess(waiting, load.least * len(migrator.resting_places))
+        if load.saturated and waiting > self._background.usual + _NEGLIGIBLE_WAITING:
             self.burst(time, load.demand, migrator)
-        elif beyond_doubt and ours > max(_NEGLIGIBLE_WAITING, self._max_blocking * load.on_active):
-            queued = (waiting - self._background.usual) / load.least
-            # A pool wants a core for each of its threads. Mere jostling wants one core more.
-            cores = len(migrator.active_places) + math.ceil(queued) if queued >= 1 else len(migrator.awake)
+        elif ours > max(_NEGLIGIBLE_WAITING, self._max_blocking * load.on_active):
+            servers = self._cores_to_cure(waiting, load, migrator) * max(migrator.worth)
             why = "because threads queued in spurts that the average load hides"
-            self._queues.strike(time, (cores + 1) * max(migrator.worth), load.demand, why)
+            self._queues.strike(time, servers, load.demand, why)
             self._blamed = waiting
+
+    def _cores_to_cure(self, waiting: float, load: Load, migrator: Migrator) -> int:
+        """A pool wants a core for each of its threads, if their number can be told."""
+        queued = (waiting - self._background.usual) / load.least
+        if queued < 1:
+            return len(migrator.awake) + 1
+        if self._background.noise > _NOISY:
+            return 2 * len(migrator.awake)
+        return len(migrator.active_places) + math.ceil(queued) + 1
 
     def _watch_strays(self, sample: Sample, load: Load, migrator: Migrator) -> None:
         pinned = sum(

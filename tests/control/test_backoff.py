@@ -65,6 +65,15 @@ def test_waiting_that_exists_with_every_core_active_is_not_blamed_on_parking():
     assert np.mean([len(plan.parked) >= 4 for plan in plans[30:]]) > 0.97
 
 
+def test_hypervisor_that_gets_busier_after_the_start_releases_nothing():
+    rig, random = Rig(smt(4)), np.random.default_rng(0)
+    for waiting in [0.01, 0.03, 0.05] * 4:
+        rig.step(0.3, waiting=waiting)
+    for _ in range(200):
+        uneven = {min(rig.plan.active): 0.2}
+        assert len(rig.step(0.1, uneven, waiting=random.uniform(0.1, 0.5)).parked) >= 4
+
+
 def test_container_that_becomes_throttled_holds_no_cores():
     rig = Rig(8)
     rig.settle(0.3, waiting=0.0)
@@ -77,6 +86,14 @@ def test_pool_is_still_noticed_after_a_throttled_container_has_gone():
     rig.settle(0.4, waiting=3.8)
     rig.run(130, 0.4, waiting=0.0)
     assert fan_out(rig, 8, 3)[-1] == 1
+
+
+def test_waiting_caused_by_hotplug_itself_releases_nothing():
+    rig = Rig(8, "offline=always", "offline_after=10")
+    while not rig.step(0.3, waiting=0.0).offline:
+        pass
+    assert all(plan.offline for plan in rig.run(2, 0.3, waiting=1.0))
+    assert not rig.step(0.3, waiting=1.0).offline
 
 
 def test_dropped_packets_release_everything_for_a_while():
