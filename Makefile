@@ -25,7 +25,7 @@ lint: $(VENV)/has-lint ## Check style, types and layers
 
 test-vm: $(VENV)/has-test ## Test the service on real kernels, in QEMU; needs Debian 12
 	@sh tools/guest/prerequisites.sh
-	$(BIN)/python -m pytest -v --timeout=1800 --durations=10 $(or $(ARGS),tests/vm)
+	$(BIN)/python -m pytest -v -n 2 --dist loadgroup --timeout=1800 --durations=10 $(or $(ARGS),tests/vm)
 
 test-dist: ## Install the wheel, the sdist and the git checkout on each Python found, and run them
 	$(PYTHON) -m tools.packaging.check_dist $(ARGS)

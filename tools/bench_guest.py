@@ -10,7 +10,6 @@ from statistics import fmean, median
 
 import click
 
-from tools.guest import parts
 from tools.guest.qemu import CPUS, KERNELS, MODULE, Guest, booted
 from tools.guest.service import Service
 
@@ -72,7 +71,7 @@ def bursts(service: Service, repeats: int) -> Iterator[Row]:
 def main(kernel: str, repeats: int, paper: bool) -> None:
     """Boots a guest, unless GPENERGYD_GUEST names one that is up. The settings are the defaults."""
     live = os.environ.get("GPENERGYD_GUEST")
-    with nullcontext(Guest(Path(live))) if live else booted(kernel, parts.wheels()) as guest:
+    with nullcontext(Guest(Path(live))) if live else booted(kernel) as guest:
         guest.sync() if live else guest.install()
         service = Service(guest)
         service.stop()

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from tools.guest import parts
 from tools.guest.qemu import CPUS, KERNELS, Guest, booted
 from tools.guest.service import Service
 
@@ -29,7 +28,9 @@ OFFLINING = PARKING | {
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "any_kernel: the kernel makes no difference, so one is enough")
+    config.addinivalue_line(
+        "markers", "one_kernel(version): the kernel makes no difference, so one is enough"
+    )
     config.addinivalue_line("markers", "stage(number): tests run in rising stages; the default is 0")
 
 
@@ -41,8 +42,11 @@ def pytest_collection_modifyitems(items):
     def stage(item):
         return item.get_closest_marker("stage", pytest.mark.stage(0).mark).args[0]
 
-    if not LIVE:
-        items[:] = [i for i in items if kernel(i) == KERNELS[-1] or not i.get_closest_marker("any_kernel")]
+    def is_wanted(item):
+        marker = item.get_closest_marker("one_kernel")
+        return LIVE or not marker or marker.args[0] == kernel(item)
+
+    items[:] = filter(is_wanted, items)
     items.sort(key=lambda item: (kernel(item), stage(item)))
 
 
@@ -60,19 +64,20 @@ def pytest_runtest_makereport(item, call):
     return report
 
 
-@pytest.fixture(scope="session")
-def wheel_folder():
-    return parts.wheels()
-
-
-@pytest.fixture(scope="session", params=["live"] if LIVE else KERNELS)
+# Each kernel's tests go to one worker, so the guests run side by side. They spend most of their time waiting.
+@pytest.fixture(
+    scope="session",
+    params=[
+        pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in (["live"] if LIVE else KERNELS)
+    ],
+)
 def guest(request):
     if LIVE:
         guest = Guest(Path(LIVE))
         guest.sync()
         yield guest
         return
-    with booted(request.param, request.getfixturevalue("wheel_folder")) as guest:
+    with booted(request.param) as guest:
         assert guest.run("uname -r").startswith(f"{request.param}.")
         guest.install()
         yield guest

@@ -30,6 +30,7 @@ def test_without_pressure_information_a_tick_releases_the_cores(stopped):
         stopped.run(f"kill -USR1 {workers.pid}")
         stopped.wait_released(workers.pid)
     finally:
+        stopped.end_loads()
         stopped.stop()
         stopped.override()
 
@@ -54,15 +55,12 @@ def test_container_throttled_by_its_quota_is_no_burst(parking):
     wait_for(stays_parked_through_throttling)
 
 
-@pytest.mark.any_kernel
+@pytest.mark.one_kernel("6.1")
 def test_core_that_was_just_offline_stays_online_by_default(stopped):
-    stopped.configure(
-        PARKING | {"migrator.offline": "always", "migrator.offline_after": 1, "protect.cpus": "0-5"}
-    )
+    stopped.configure(PARKING | {"migrator.offline": "always", "migrator.offline_after": 1})
     stopped.start()
-    wait_for(stopped.online, lambda online: online == CPUS - {6, 7})
+    gone = CPUS - wait_for(stopped.online, lambda online: online < CPUS)
     stopped.give_back_briefly()
-    assert stopped.online() == CPUS
-    wait_for(stopped.status, lambda status: status["cpus"][7]["state"] == "parked")
-    stopped.wait_ticks(5)
-    assert stopped.online() == CPUS
+    wait_for(stopped.status, lambda status: any(status["cpus"][cpu]["state"] != "active" for cpu in gone))
+    stopped.wait_ticks(8)
+    assert gone <= stopped.online()

@@ -9,7 +9,7 @@ from tests.vm.conftest import OFFLINING, PARKING, run_with
 from tools.guest.qemu import CPUS, wait_for
 from tools.guest.service import DROP_IN
 
-pytestmark = pytest.mark.any_kernel
+pytestmark = pytest.mark.one_kernel("6.1")
 AS_VISITOR = "setpriv --reuid visitor --regid visitor --clear-groups"
 
 

@@ -20,7 +20,7 @@ def changed(stopped):
     return stopped, before
 
 
-@pytest.mark.any_kernel
+@pytest.mark.one_kernel("6.1")
 def test_frozen_daemon_is_ended_by_the_watchdog(changed):
     service, before = changed
     assert service.end_by("STOP") == "watchdog"
@@ -43,7 +43,7 @@ def test_torn_last_record_loses_nothing(changed):
     assert service.changes_since(before) == {}
 
 
-@pytest.mark.any_kernel
+@pytest.mark.one_kernel("6.1")
 def test_killed_daemon_is_restarted_and_parks_again(parking):
     workers, daemon = parking.load(), parking.show("MainPID")
     parking.wait_parked(workers)
@@ -61,7 +61,7 @@ def small_disk(stopped):
     stopped.run("umount /run/gpenergyd")
 
 
-@pytest.mark.any_kernel
+@pytest.mark.one_kernel("6.1")
 def test_what_cannot_be_recorded_is_not_done_and_a_full_disk_stops_no_restore(stopped, small_disk):
     workers = stopped.load("workload 4")
     before = stopped.state()

@@ -130,7 +130,7 @@ def assert_no_hotplug(service, cause):
     assert service.online() == CPUS
 
 
-@pytest.mark.any_kernel
+@pytest.mark.one_kernel("6.1")
 def test_no_hotplug_once_a_kubelet_runs(offlining):
     wait_for(offlining.online, lambda online: online < CPUS)
     offlining.run("cp /usr/bin/sleep /var/tmp/kubelet")

@@ -8,7 +8,7 @@ from tests.vm.conftest import OFFLINING
 from tools.guest.parts import CHECKOUT
 from tools.guest.qemu import CPUS, PATIENCE, wait_for
 
-pytestmark = [pytest.mark.any_kernel, pytest.mark.stage(9)]
+pytestmark = [pytest.mark.one_kernel("6.12"), pytest.mark.stage(9)]
 CONFIG = "/etc/gpenergyd/gpenergyd.toml"
 EDIT = "[migrator]\nmax_blocking = 0.07\n"
 
@@ -55,9 +55,9 @@ def test_installing_again_keeps_settings_and_uninstalling_leaves_only_those(stop
     assert stopped.run(f"cat {CONFIG}") == EDIT.strip()
 
 
-def test_debian_package_installs_upgrades_and_purges(service, wheel_folder):
+def test_debian_package_installs_upgrades_and_purges(service):
     build = ["sh", "tools/packaging/deb.sh", service.guest.share / "deb"]
-    subprocess.run(["env", f"WHEELS={wheel_folder}", *build], cwd=CHECKOUT, check=True)
+    subprocess.run(["env", f"WHEELS={service.guest.share / 'wheels'}", *build], cwd=CHECKOUT, check=True)
     service.run("make -C /mnt/source uninstall; rm -rf /etc/gpenergyd /var/lib/gpenergyd")
     workers = service.load()
     before = service.state()

@@ -29,7 +29,7 @@ def main(context: click.Context, folder: Path) -> None:
 def up(guest: Guest, kernel: str) -> None:
     """Boot afresh and run `make install` there. The checkout is at /mnt/source."""
     guest.halt()
-    guest.boot(kernel, parts.wheels())
+    guest.boot(kernel)
     click.echo(guest.install())
 
 

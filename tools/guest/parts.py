@@ -6,7 +6,6 @@ import os
 import shutil
 import subprocess
 import tempfile
-import tomllib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -37,13 +36,10 @@ def image() -> Path:
     return _cached("image", recipe.read_text(), lambda path: _run("sh", recipe, path))
 
 
-def wheels() -> Path:
-    """A folder with wheels of the checkout as it is now, and of its libraries."""
-    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
-    needs = project["dependencies"] + project["optional-dependencies"]["systemd"]
-    folder = _cached("wheels", str(needs), Path.mkdir)
+def lay_out_wheels(folder: Path) -> None:
+    """Fill a folder with wheels of the checkout as it is now, and of its libraries."""
+    shutil.rmtree(folder, ignore_errors=True)
     _run("sh", "tools/packaging/wheels.sh", folder)
-    return folder
 
 
 def libraries(wheel_folder: Path) -> Path:

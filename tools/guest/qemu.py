@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import shutil
 import signal
 import subprocess
 import time
@@ -64,12 +63,11 @@ class Guest:
     def write(self, path: str, text: str) -> None:
         self.run(f"mkdir -p {Path(path).parent}; printf %s {shlex.quote(text)} >{path}")
 
-    def boot(self, kernel: str, wheel_folder: Path) -> None:
+    def boot(self, kernel: str) -> None:
         self.share.mkdir(parents=True, exist_ok=True)
-        shutil.rmtree(self.share / "wheels", ignore_errors=True)
-        shutil.copytree(wheel_folder, self.share / "wheels")
+        parts.lay_out_wheels(self.share / "wheels")
         parts.lay_out_source(self.share)
-        command = self._command(kernel, parts.image(), parts.libraries(wheel_folder))
+        command = self._command(kernel, parts.image(), parts.libraries(self.share / "wheels"))
         # About one boot in ten panics under emulation.
         if not any(self._start(command) for _ in range(BOOT_ATTEMPTS)):
             raise RuntimeError(f"the guest did not boot:\n{self.console()}")
@@ -143,12 +141,12 @@ class Guest:
 
 
 @contextmanager
-def booted(kernel: str, wheel_folder: Path) -> Iterator[Guest]:
+def booted(kernel: str) -> Iterator[Guest]:
     """A guest that lasts as long as the block."""
     with TemporaryDirectory(prefix="gpenergyd-guest-") as folder:
         guest = Guest(Path(folder))
         try:
-            guest.boot(kernel, wheel_folder)
+            guest.boot(kernel)
             yield guest
         finally:
             guest.halt()
