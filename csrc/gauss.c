@@ -22,17 +22,25 @@ struct neighbours {
     struct box ring[RING];
 };
 
+/* Interpolating a Gaussian at p Chebyshev nodes errs by less than (lengths / 4)^p / sqrt(p!). */
+static int degree_for(double lengths, double eps)
+{
+    int degree = 0;
+    for (double error = 3; error > eps;)
+        error *= lengths / 4 / sqrt(++degree);
+    return whole_lanes(degree);
+}
+
+/* Much of the cost is for each box, so they are as wide as the degree allows: from 2 to 6 lengths. */
 void gauss_boxes(struct gauss_plan *plan, double length, double eps)
 {
     int exponent;
-    frexp(length, &exponent);
+    double narrow = 2 / frexp(length, &exponent);
+    int wide = narrow < 3 && degree_for(2 * narrow, eps) <= MAX_DEGREE;
     plan->length = length;
-    plan->width = ldexp(2, exponent); /* between 2 and 4 lengths */
-    double lengths = plan->width / length, error = 3;
-    /* Interpolating a Gaussian at p Chebyshev nodes errs by less than (lengths / 4)^p / sqrt(p!). */
-    for (plan->degree = 0; (error > eps || plan->degree % LANES) && plan->degree < MAX_DEGREE;)
-        error *= lengths / 4 / sqrt(++plan->degree);
-    plan->reach = (int)ceil(sqrt(2 * log(2 / eps)) / lengths);
+    plan->width = ldexp(wide ? 4 : 2, exponent);
+    plan->degree = degree_for(plan->width / length, eps);
+    plan->reach = (int)ceil(sqrt(2 * log(2 / eps)) * length / plan->width);
 }
 
 /* out = a * b, all p by p. */
@@ -192,9 +200,9 @@ INLINE void gather(const struct gauss_plan *plan, struct neighbours *near, doubl
         sides[plan->reach + (int)(box->index - index)] = box->moments;
     }
     switch (plan->degree) { /* With a constant degree the sums stay in registers. */
-    case 20: translate(20, plan, sides, local); break;
     case 24: translate(24, plan, sides, local); break;
     case 28: translate(28, plan, sides, local); break;
+    case 32: translate(32, plan, sides, local); break;
     default: translate(plan->degree, plan, sides, local);
     }
 }

@@ -8,6 +8,10 @@
 #define MAX_BANDS 160
 #define PRECISION 1e-4 /* of the kernel, in noise variances: learning needs less than predicting */
 
+/* Noise too low to see has no likeliest value above zero, and zero makes bands far too narrow near a sample.
+ * A prior this weak keeps it within reach of what could be seen, for a fraction of a nat. */
+#define PRIOR 0.02
+
 /* The periodogram, averaged in bands. The expected power of each is linear in the covariance, so that one
  * small matrix takes the place of an FFT at every step. */
 struct bands {
@@ -111,7 +115,7 @@ enum status maximize_whittle(const double *overlap, const double *power, long n,
     fill_bands(&bands, overlap, power, n, memory);
     allow_for_centring(&bands, overlap, n, memory);
     enum status status =
-        maximize(&(struct likelihood){bands.count, bands.weights, &bands, band_powers}, search);
+        maximize(&(struct likelihood){bands.count, bands.weights, &bands, band_powers, 0}, search);
     free(memory);
     return status;
 }
@@ -136,5 +140,5 @@ static enum status innovations(void *data, const struct kernel *kernel, double *
 enum status maximize_exact(const double *times, const double *values, long n, struct search *search)
 {
     struct events events = {.count = n, .times = times, .values = values};
-    return maximize(&(struct likelihood){n, NULL, &events, innovations}, search);
+    return maximize(&(struct likelihood){n, NULL, &events, innovations, PRIOR}, search);
 }

@@ -56,6 +56,8 @@ static void evaluate(const struct scoring *s, struct point *point)
     }
     point->noise_variance = squares / s->total_weight;
     double cost = (logs + log(product) + s->total_weight * (1 + log(point->noise_variance))) / 2;
+    for (int a = 1; a < s->size; a += 2)
+        cost += s->likelihood->prior * point->theta[a] * point->theta[a] / 2;
     point->cost = isfinite(cost) ? cost : INFINITY;
 }
 
@@ -104,7 +106,9 @@ static enum status linearize(struct scoring *s)
         for (int b = 0; b <= a; b++)
             s->information[a][b] = s->information[b][a] =
                 dot(s->slopes + a * width, s->slopes + b * width, width);
-        s->information[a][a] += 1e-8 * (1 + s->information[a][a]);
+        double prior = a % 2 ? s->likelihood->prior : 0;
+        s->gradient[a] += prior * s->here.theta[a];
+        s->information[a][a] += prior + 1e-8 * (1 + s->information[a][a]);
     }
     return OK;
 }

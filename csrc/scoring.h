@@ -12,6 +12,7 @@ struct likelihood {
     const double *weights; /* NULL for ones */
     void *data;
     enum status (*residuals)(void *data, const struct kernel *kernel, double *residuals, double *variances);
+    double prior; /* the precision of a Gaussian prior, at zero, on each ln(scale / noise) */
 };
 
 /* A point is ln length and ln(scale / noise) of each term. The noise that suits it best has a closed form. */

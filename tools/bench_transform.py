@@ -70,13 +70,13 @@ def two_threads(length, rng):
 def main():
     rng = np.random.default_rng(0)
     print_head("n", "length, in steps", "ns a point", "finufft", "ratio")
-    for count, length in product((256, 1000, 10**4, 10**5, 10**6), (1, 3, 10, 1000)):
+    for count, length in product((256, 1000, 10**4, 10**5, 10**6), (1.3, 3, 10, 1000)):
         compare(count, length, rng)
     print_head("n", "unsorted: ns a point", "unsorted and clustered")
     for count in (10**4, 10**5, 10**6):
         awkward_input(count, rng)
     print_head("length, in steps", "one thread: ms", "two threads: ms", "ratio")
-    for length in (1, 3, 10, 1000):
+    for length in (3, 10, 1000):
         two_threads(length, rng)
 
 

@@ -36,6 +36,12 @@ def test_reaches_the_exact_maximum(kernel, times):
     assert log_likelihood(model.kernel_, model.noise_, t, y) > best - 0.2
 
 
+def test_noise_too_low_to_see_is_not_taken_for_none():
+    rng, t = np.random.default_rng(4), np.arange(300.0)
+    noises = [gp.FastGP(Matern()).fit(t, y).noise_ for y in draw(Matern(1.5, 5), 0.01, t, rng, series=20)]
+    assert min(noises) > 0.002
+
+
 def test_learns_the_same_in_any_units():
     rng = np.random.default_rng(2)
     t = TIMES["gappy"](300, rng)

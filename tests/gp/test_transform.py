@@ -26,10 +26,10 @@ def test_is_within_eps_of_the_direct_sum(times):
 
 
 @pytest.mark.parametrize("eps", [1e-2, 1e-5, 1e-8, 1e-11, 1e-14])
-@pytest.mark.parametrize("length", [1.0, 1.2, 1.5, 1.99])
+@pytest.mark.parametrize("length", [1.0, 1.2, 1.34, 1.5, 1.99])
 def test_holds_its_bound_when_all_the_weight_is_at_a_box_edge(length, eps):
     targets = np.linspace(-20, 20, 4001)
-    for place in (0.0, -1e-300, 3.999999, 2.0):
+    for place in (0.0, -1e-300, 3.999999, 7.999999, 2.0):
         sums = gp.gauss_transform([place], [1.0], targets, length, eps)
         assert abs(sums - np.exp(-0.5 * ((targets - place) / length) ** 2)).max() <= eps
 
