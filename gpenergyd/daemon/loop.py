@@ -72,7 +72,7 @@ class Daemon:
                 until=min(self._next_tick, self._bursts.due, self._host.due, self._notifier.due)
             )
             now = time.monotonic()
-            if now >= self._bursts.due and (demand := self._bursts.look(now)):
+            if now >= self._bursts.due and (demand := self._bursts.look(now, self._host.hotplug_threads)):
                 self._report.bursts += 1
                 self._follow(self._controller.burst(now, demand))
             if now >= self._next_tick:

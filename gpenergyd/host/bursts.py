@@ -46,9 +46,9 @@ class BurstWatch:
         if self._active and not self._suspicion:
             self.due = now
 
-    def look(self, now: float) -> float | None:
-        """The demand in CPUs, if there is a burst."""
-        runnable = int(os.pread(self._loadavg, 128, 0).split()[3].partition(b"/")[0]) - 1
+    def look(self, now: float, not_work: int = 0) -> float | None:
+        """The demand in CPUs, if there is a burst. So many runnable threads, besides ours, are `not_work`."""
+        runnable = int(os.pread(self._loadavg, 128, 0).split()[3].partition(b"/")[0]) - 1 - not_work
         suspicion, self._suspicion = self._suspicion, None
         self._rest(now)
         if runnable <= len(self._active):

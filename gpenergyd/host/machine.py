@@ -89,6 +89,11 @@ class Host:
         return self._hotplug.offlined - self._hotplug.switching
 
     @property
+    def hotplug_threads(self) -> int:
+        """While a CPU is switched, the kernel runs a thread on every CPU, beside our own worker."""
+        return len(self._online - self.offline) + 1 if self._hotplug.switching else 0
+
+    @property
     def troubles(self) -> list[str]:
         return list(self._hotplug.troubles.values())
 

@@ -71,17 +71,21 @@ def test_waiting_comes_from_schedstat_else_from_psi_else_is_unknown(tmp_path):
     assert waiting("proc/other", "", "") is None
 
 
-def look_twice(tmp_path, runnable, active_row):
+def look_twice(tmp_path, runnable, active_row, not_work=0):
     machine = (
         Counted(tmp_path).count({0: [0], 1: [0]}).write("proc/loadavg", f"0.1 0.1 0.1 {runnable + 1}/90 7")
     )
     bursts = BurstWatch(machine.root)
     bursts.watch(frozenset({0}), now=0)
-    assert bursts.look(bursts.due) is None
+    assert bursts.look(bursts.due, not_work) is None
     machine.count({0: active_row, 1: [0, 0, 0, 3]})
-    demand = bursts.look(bursts.due)
+    demand = bursts.look(bursts.due, not_work)
     bursts.close()
     return demand
+
+
+def test_threads_of_our_own_hotplug_are_no_burst(tmp_path):
+    assert look_twice(tmp_path, runnable=4, active_row=[3], not_work=3) is None
 
 
 def test_saturated_active_set_is_a_burst_though_the_machine_looks_idle(tmp_path):
