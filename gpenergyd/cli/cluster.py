@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -34,6 +35,9 @@ def connect(address: str | None) -> Iterator[Client | None]:
     from distributed.client import FutureCancelledError
     from distributed.comm.addressing import get_address_host_port
 
+    # Dask logs a traceback for a lost connection, which is reported below in one line.
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
     # Checked first, because a Client that fails on its address blocks for seconds when it is collected.
     try:
         _, port = get_address_host_port(address, strict=False)
@@ -51,4 +55,7 @@ def connect(address: str | None) -> Iterator[Client | None]:
         try:
             yield client
         except (KilledWorker, FutureCancelledError) as error:
-            raise UserError(f"the cluster at {address} could not finish the work: {error}") from None
+            cause = (
+                "the work kills its workers" if isinstance(error, KilledWorker) else "the connection was lost"
+            )
+            raise UserError(f"the cluster at {address} could not finish: {cause}") from None

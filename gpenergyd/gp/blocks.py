@@ -153,9 +153,13 @@ def grid_places(times: Array) -> Rows | None:
     return places if np.abs(times - times[0] - step * places).max() <= slack else None
 
 
+def _places_for(X: Array, kernel: Kernel) -> Rows | None:
+    return grid_places(X[:, 0]) if kernel.stationary and X.shape[1] == 1 else None
+
+
 def make_block(X: Array, y: Array, kernel: Kernel, rows: Rows) -> Block:
     """The quickest block for points that are sorted by their first dimension."""
-    places = grid_places(X[:, 0]) if kernel.stationary and X.shape[1] == 1 else None
+    places = _places_for(X, kernel)
     return Block(X, y, rows) if places is None else ToeplitzBlock(X, y, rows, places)
 
 
@@ -167,8 +171,21 @@ def split_rows(times: Array, count: int, span: float) -> list[Rows]:
     """
     contiguous = np.array_split(np.arange(len(times)), count)
     stride = max(1, math.ceil(count * span / (times[-1] - times[0] or math.inf)))
+    # Turns go by place on the grid. By row, each missing sample would knock every block off its own grid.
+    places = grid_places(times)
     blocks = []
     for members in np.array_split(np.arange(count), max(1, count // stride)):
         stretch = np.concatenate([contiguous[member] for member in members])
-        blocks += [stretch[turn :: len(members)] for turn in range(len(members))]
+        turns = stretch % len(members)
+        if places is not None and len(np.unique(places[stretch] % len(members))) == len(members):
+            turns = places[stretch] % len(members)
+        blocks += [stretch[turns == turn] for turn in range(len(members))]
     return blocks
+
+
+def block_size(X: Array, kernel: Kernel) -> int:
+    """How many of these sorted points one block can take and stay quick."""
+    places = _places_for(X, kernel)
+    if places is None:
+        return 256
+    return 2048 if len(places) >= _DURBIN_FILL * (places[-1] + 1) else 1024

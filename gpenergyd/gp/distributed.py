@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from gpenergyd.gp import admm, fusion, likelihood, seasons
-from gpenergyd.gp.blocks import Block, Rows, grid_places, make_block, split_rows
+from gpenergyd.gp.blocks import Block, Rows, block_size, make_block, split_rows
 from gpenergyd.gp.exact import MAX_POINTS
 from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.model import Model, finite, spread
@@ -18,7 +18,6 @@ from gpenergyd.gp.workers import AnyExecutor, Workers
 
 _SOLVERS = {"proximal": admm.proximal, "exact": admm.exact}
 _FUSIONS = ("variance", "mirror", "softmax", "rbcm")
-_EVEN_BLOCK, _UNEVEN_BLOCK = 2048, 256  # points an expert, unless `experts` is given
 _ODDNESS = 3.0  # the deviance by which odder periods must beat plainer ones
 _TEMPERATURE = 0.25  # an expert whose variance is this share above the least has 1/e of the weight
 _ROUGH, _FINE = 0.05, 1e-7  # tolerances, in deviance
@@ -134,15 +133,14 @@ class DistributedGP(Model):
         if len(choices) == 1:
             return choices[0]
         times, unit = self._X[:, 0], spread(self._y)
-        noise = max(0.5 * spread(np.diff(self._y)), 0.01 * unit)
+        noise = seasons.likely_noise(self._y)
         costs = [self._deviance(seasons.seasonal_kernel(periods, times, unit), noise) for periods in choices]
         return choices[int(np.argmin(costs + _ODDNESS * np.minimum(np.arange(len(costs)), 2)))]
 
     def _divide(self, order: Rows, span: float) -> None:
         X, y = self._X, self._y
         kernel, _ = self._start(X, y)
-        even = kernel.stationary and X.shape[1] == 1 and grid_places(X[:, 0]) is not None
-        experts = self.experts or math.ceil(len(y) / (_EVEN_BLOCK if even else _UNEVEN_BLOCK))
+        experts = self.experts or math.ceil(len(y) / block_size(X, kernel))
         rows = split_rows(X[:, 0], experts, span)
         self.blocks_ = [order[part] for part in rows]
         if self.overlap and np.any(np.diff(rows[-1]) > 1):
@@ -164,7 +162,9 @@ class DistributedGP(Model):
         """
         unit, none = spread(self._y), np.zeros((len(kernel.theta) + 1,) * 2)
         if self.kernel is None:
-            start, bounds = likelihood.start_and_bounds(kernel, self.noise or 0.1 * unit, unit)
+            start, bounds = likelihood.start_and_bounds(
+                kernel, self.noise or seasons.likely_noise(self._y), unit
+            )
             # Data without noise, such as a counter's, would otherwise drive the matrix to singularity.
             scales = np.equal([*kernel.names, "noise"], "scale")
             bounds[scales, 1] = start[scales] + math.log(_MOST_GROWTH)

@@ -10,6 +10,7 @@ from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import stdtrit
 
 from gpenergyd.gp import seasons
 from gpenergyd.gp.blocks import make_block
@@ -20,6 +21,8 @@ WINDOW = 840
 """The most points that one model is fitted to: five weeks of hours."""
 FEWEST_VALUES = 3
 _FEWEST_IN_WINDOW = 200  # values, where gaps leave the window emptier
+_FEW = 30  # values
+_BAND = 1.96  # standard deviations
 _CLEAR = 3.0  # standard errors
 _HISTORY_SECONDS = WINDOW * 3600.0
 
@@ -72,9 +75,12 @@ def forecast_series(times: Array, values: Array, horizon: int) -> SeriesForecast
         mean, variance, periods = _at_two_resolutions(past, np.log(y) if log else y, future, step)
         mean, variance = seasons.from_logarithms(mean, variance) if log else (mean, variance)
         sd = np.sqrt(variance)
+    if 1 < len(y) < _FEW:
+        # So few values leave their own spread uncertain.
+        sd = sd * stdtrit(len(y) - 1, 0.975) / _BAND
     # What never fell below zero is an amount, and what tops out at exactly 100 is a percentage.
     limits = 0 if np.nanmin(values) >= 0 else -np.inf, 100 if np.nanmax(values) == 100 else np.inf
-    low, mean, high = np.clip(mean + np.outer([-1.96, 0, 1.96], sd), *limits)
+    low, mean, high = np.clip(mean + np.outer([-_BAND, 0, _BAND], sd), *limits)
     return SeriesForecast(times[-1] + future, mean, sd, low, high, periods)
 
 

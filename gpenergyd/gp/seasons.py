@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.fft import irfft, next_fast_len, rfft
 
 from gpenergyd.gp.kernels import Array, Kernel, Matern, Periodic, Sum
+from gpenergyd.gp.model import spread
 
 DAY_SECONDS = 86400.0
 # A day, counted in hours, in samples of 30, 15, 10, 5 and 1 minutes, and in seconds and their fractions.
@@ -25,22 +26,28 @@ def usual_step(times: Array) -> float:
     return float(np.median(steps[steps > 0])) if steps.any() else 1.0
 
 
-def seasonal_kernel(periods: Sequence[float], times: Array, spread: float) -> Kernel:
+def seasonal_kernel(periods: Sequence[float], times: Array, unit: float) -> Kernel:
     """A trend, a wandering level, a quick disturbance, and for each period a cycle that slowly changes.
 
     A period that is a multiple of the one before modulates it instead, as the weekend does the day.
     """
     step = usual_step(times)
-    kernel: Kernel = Matern(1.5, 2 * max(times[-1] - times[0], 150 * step), 0.3 * spread)
-    kernel += Matern(0.5, 150 * step, 0.3 * spread) + Matern(1.5, 4 * step, 0.2 * spread)
+    kernel: Kernel = Matern(1.5, 2 * max(times[-1] - times[0], 150 * step), 0.3 * unit)
+    kernel += Matern(0.5, 150 * step, 0.3 * unit) + Matern(1.5, 4 * step, 0.2 * unit)
     shorter = math.inf
     for period in sorted(periods):
         if period > shorter and math.isclose(period / shorter, round(period / shorter)):
-            kernel += Periodic(shorter, 0.5, 0.4 * spread) * Periodic(period, 0.6)
+            kernel += Periodic(shorter, 0.5, 0.4 * unit) * Periodic(period, 0.6)
         else:
-            kernel += Periodic(period, 0.5, 0.7 * spread) * Matern(0.5, 40 * period)
+            kernel += Periodic(period, 0.5, 0.7 * unit) * Matern(0.5, 40 * period)
         shorter = period
     return kernel
+
+
+def likely_noise(y: Array) -> float:
+    """A start for the noise of a centred series: half its usual change from one point to the next."""
+    changes = np.diff(y)
+    return max(0.5 * math.sqrt(changes @ changes / len(y)), 0.01 * spread(y))
 
 
 def cyclic_terms(kernel: Kernel) -> Kernel:

@@ -50,6 +50,12 @@ def test_times_off_any_useful_grid_get_a_dense_block(times):
     assert type(make_block(X, Y[: len(X)], KERNEL, np.arange(len(X)))) is Block
 
 
+def test_blocks_that_take_turns_stay_toeplitz_across_a_gap():
+    times = np.delete(T, [40, 90, 91])
+    blocks = [make_block(times[rows, None], Y[rows], KERNEL, rows) for rows in split_rows(times, 4, 1000)]
+    assert all(isinstance(block, ToeplitzBlock) for block in blocks)
+
+
 @pytest.mark.parametrize("count", [1, 4, 7, 150])
 @pytest.mark.parametrize("span", [0, 50, 1000])
 def test_blocks_share_out_every_row_once_and_see_the_span(count, span):

@@ -72,6 +72,14 @@ def test_a_counter_without_noise_goes_on_counting(rows):
     assert_allclose(forecast_series(3600 * count, count, 5).mean, rows + np.arange(5), atol=1.5)
 
 
+def test_the_band_of_a_very_short_series_still_covers():
+    series = np.random.default_rng(0).normal(size=(30, 9))
+    forecasts = [forecast_series(np.arange(4.0), y[:4], 5) for y in series]
+    assert (
+        np.mean([(f.low < y[4:]) & (y[4:] < f.high) for f, y in zip(forecasts, series, strict=True)]) > 0.85
+    )
+
+
 def test_a_percentage_stays_between_0_and_100():
     rising = np.linspace(1, 100, 50)
     assert forecast_series(HOURS[:50], rising, 20).high.max() == 100
