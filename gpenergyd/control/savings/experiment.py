@@ -137,8 +137,10 @@ class Experiment:
             return
         control, treated = pair.blocks[::-1] if pair.order[0] is pair.treatment else pair.blocks
         compare(self._comparison(pair.treatment), control, treated)
-        # The cores went offline at the start of this block, at the latest.
-        least = config.migrator.offline_interval - elapsed if pair.treatment is Depth.OFFLINE else 0.0
+        # Offline cores went at the start of this block, at the latest. Pairs that test parking keep every
+        # core online, so back to back they would overrule "always".
+        spaced = pair.treatment is Depth.OFFLINE or config.migrator.offline == "always"
+        least = config.migrator.offline_interval - elapsed if spaced else 0.0
         self._rest(pair.treatment, sample.time - pair.began, least)
         self._pair = None
 

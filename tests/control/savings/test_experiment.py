@@ -138,3 +138,10 @@ def test_readings_stay_bounded_and_keep_rare_loads():
         readings.add(15, 0.5, 2, 8, count)
     assert len(evidence.readings) <= MAX_READINGS
     assert evidence.readings[0] == (7, 8, 90) and evidence.readings[-1].watts == 3 * MAX_READINGS - 1
+
+
+def test_always_offlines_while_parking_is_still_being_tested():
+    rig = Metered("offline=always")
+    plans = rig.live(1)
+    assert rig.evidence.parking.verdict == "unknown" and rig.evidence.parking.pairs >= 5
+    assert np.mean([bool(plan.offline) for plan in plans]) > 0.7
