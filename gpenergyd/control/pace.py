@@ -23,6 +23,6 @@ class Pace:
         while peaks and peaks[-1][1] <= needed:
             peaks.pop()
         peaks.append((self._now, needed))
-        while peaks[0][0] <= self._now - _HOLD_SECONDS or peaks[0][1] > ceiling:
+        while self._now - peaks[0][0] >= _HOLD_SECONDS or peaks[0][1] > ceiling:
             peaks.popleft()
         return peaks[0][1]

@@ -12,6 +12,7 @@ from gpenergyd.config import Config
 from gpenergyd.control.controller import Controller
 from gpenergyd.control.predictor import Predictor
 from gpenergyd.control.rhythm import Rhythm
+from gpenergyd.model.cpus import parse_cpus
 from gpenergyd.model.plan import Plan
 from gpenergyd.model.sample import Sample
 from gpenergyd.model.topology import Topology
@@ -41,8 +42,11 @@ def _utilization(plan: Plan, demand: float, cpus: int) -> NDArray[np.float64]:
 
 
 def _controller(cpus: int, config: Config) -> Controller:
+    # The Controller would not count the work on protected CPUs, and here every CPU shares the same work.
+    least = config.migrator.min_active + sum(cpu < cpus for cpu in parse_cpus(config.protect.cpus))
     # Replay asks what would happen, so it acts even under settings that only observe.
-    config = replace(config, migrator=replace(config.migrator, mode="manage"))
+    migrator = replace(config.migrator, mode="manage", min_active=least)
+    config = replace(config, migrator=migrator, protect=replace(config.protect, cpus=""))
     # The rhythm governs offlining alone, and with no meter here only "always" offlines.
     rhythm = Rhythm() if config.predictor.rhythm and config.migrator.offline == "always" else None
     return Controller(Topology.uniform(cpus), config, rhythm=rhythm)

@@ -40,9 +40,10 @@ def describe_forecast(replay: Replay) -> str:
     accuracy = replay.accuracy
     if np.isnan(accuracy.rmse + accuracy.last_value_rmse):
         return "There are too few rows to judge the forecast."
+    ours, last_value = round(accuracy.rmse, 6), round(accuracy.last_value_rmse, 6)
     return (
-        f"The forecast of demand is off by {accuracy.rmse:.3g} CPUs (RMSE), and repeating the last value by "
-        f"{accuracy.last_value_rmse:.3g}. Its 95% band holds {accuracy.coverage:.1%} of the rows."
+        f"The forecast of demand is off by {ours:.3g} CPUs (RMSE), and repeating the last value by "
+        f"{last_value:.3g}. Its 95% band holds {accuracy.coverage:.1%} of the rows."
     )
 
 

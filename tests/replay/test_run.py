@@ -120,3 +120,12 @@ def test_targets_hold_on_the_suites_short_traces(data_dir):
             assert result.outcomes[0].scores.blocking <= 0.105, load.name
             assert result.accuracy.rmse <= 1.1 * result.accuracy.last_value_rmse, load.name
             assert 0.93 <= result.accuracy.coverage <= 0.97, load.name
+
+
+def test_protected_cpus_stay_active_and_their_work_is_still_forecast():
+    result = play([0.5] * 60, 8, "protect.cpus=0-3,20")
+    assert (result.active[-1], result.forecast[-1]) == (5, pytest.approx(0.5))
+
+
+def test_rows_any_time_apart_replay():
+    assert play([0.6] * 40, 8, times=1e17 * np.arange(40)).active[-1] == servers_needed(0.6, 0.1)
