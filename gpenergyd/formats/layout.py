@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import chain, compress
 
 from gpenergyd.formats.files import FormatError, NoTableError, check_size, quoted
-from gpenergyd.formats.numbers import decimal_mark, is_missing, is_number, may_be_thousands
+from gpenergyd.formats.numbers import decimal_mark, is_missing, is_number, may_be_thousands, shows_thousands
 
 MAX_LINES = 10_000_000
 MAX_COLUMNS = 10_000
@@ -142,5 +142,7 @@ def find_layout(text: str) -> Layout:
     numbers = list(chain.from_iterable(compress(columns, numeric)))
     mark = decimal_mark(numbers, separator)
     doubt = separator == ";" and mark == "." and may_be_thousands(numbers)
+    if doubt and any(map(shows_thousands, compress(columns, numeric))):
+        mark, doubt = ",", False
     notes = ("points, as in 1.234, are read as decimal points and not as thousands",) if doubt else ()
     return Layout(separator, mark, names, numeric, rows, lines, notes)

@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from gpenergyd.formats.files import quoted
 
@@ -49,6 +49,12 @@ def may_be_thousands(cells: Iterable[str]) -> bool:
     """Every point in these cells might also group thousands, as in 12.794."""
     pointed = [cell for cell in cells if "." in cell]
     return bool(pointed) and all(len(_readings(cell)) > 1 for cell in pointed)
+
+
+def shows_thousands(column: Sequence[str]) -> bool:
+    """As in 950 and 1.200: a program that keeps that decimal's zeros would have written 950.000."""
+    padded = any("." in cell and _tidy(cell).endswith("0") for cell in column)
+    return padded and may_be_thousands(column) and not all("." in cell for cell in column)
 
 
 def decimal_mark(cells: Iterable[str], separator: str) -> str | None:

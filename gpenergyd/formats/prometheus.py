@@ -21,6 +21,8 @@ _COUNTED_TWICE = ("guest", "guest_nice")
 _ADVICE = "query every mode instead: rate(node_cpu_seconds_total[1m])"
 _FULL_SHARE = 1.1
 """Scrapes jitter, so the rate of one CPU can be a little over 1."""
+_PROOF_BITS = 16
+"""So many bits are all zero by chance once in 65,536 times."""
 
 
 class _Series(Struct):
@@ -82,6 +84,22 @@ def _rates(times: Floats, counters: Floats) -> Floats:
     rates = np.diff(counters, axis=0, prepend=np.nan) / np.diff(times, prepend=np.nan)[:, None]
     # A counter starts again after a reboot. iowait may also step back a little, as proc(5) warns.
     return np.where(rates < -0.05, np.nan, rates.clip(0))
+
+
+def _is_one_minus(shares: Floats) -> bool:
+    """Whether the query was 1 - rate(...), which keeps the label "idle" on what are busy shares.
+
+    Prometheus prints every bit. A small rate has bits below 2⁻⁵³, and a difference from 1 never has.
+    """
+    # Round values, such as rates over 1 or 2 seconds, lack those bits either way.
+    small = np.unique(shares[(np.abs(shares) < 0.5) & (shares * 2.0**48 % 1 > 0)])
+    return not (small * 2.0**53 % 1).any() and -int(np.frexp(small)[1].sum()) >= _PROOF_BITS
+
+
+def _idle_shares(values: Floats) -> tuple[Floats, tuple[str, ...]]:
+    if not (values > _FULL_SHARE).any() and _is_one_minus(values):
+        return 1 - values, ("the values come from 1 - rate(...), so they are taken as busy and not as idle",)
+    return values, (f"series labelled idle are taken as idle. If the query was 1 - rate(...), {_ADVICE}",)
 
 
 def _busy_percent(modes: Mapping[str, Floats]) -> Floats:
@@ -154,9 +172,10 @@ def parse_prometheus(text: str) -> Trace:
     counters = _counts_seconds(series, values)
     notes: tuple[str, ...] = ()
     if all("mode" in one.metric for one in series):
-        columns = _utilization(series, _rates(times, values) if counters else values)
+        rates = _rates(times, values) if counters else values
         if not counters and {one.metric["mode"] for one in series} == {"idle"}:
-            notes = (f"series labelled idle are taken as idle. If the query was 1 - rate(...), {_ADVICE}",)
+            rates, notes = _idle_shares(rates)
+        columns = _utilization(series, rates)
     elif counters:
         raise FormatError("counters of CPU seconds without a mode label; keep it in the query")
     else:

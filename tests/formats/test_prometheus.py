@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
@@ -46,6 +47,22 @@ def test_usual_queries_give_busy_percent(saved, series, times, percent):
     trace = read_trace(saved(answer(*series)))
     assert trace.times.tolist() == times
     assert_allclose(trace.values[:, 0], percent)
+
+
+@pytest.mark.parametrize(("least", "most"), [(0.01, 0.2), (0.3, 0.7), (0.8, 0.99)])
+@pytest.mark.parametrize("seconds", [1, 2, 45])
+def test_idle_rates_read_as_idle_whatever_the_load(saved, least, most, seconds):
+    idle = np.random.default_rng(0).uniform(least, most, 100)
+    rates = np.diff((5e5 + seconds * idle.cumsum()).round(2)) / seconds
+    trace = read_trace(saved(answer(({"cpu": "0", "mode": "idle"}, rates))))
+    assert_allclose(trace.values[:, 0], 100 * (1 - rates))
+
+
+@pytest.mark.parametrize(("least", "most"), [(0.3, 0.7), (0.8, 0.99)])
+def test_one_minus_the_idle_rate_reads_as_busy(saved, least, most):
+    busy = 1 - np.random.default_rng(0).uniform(45 * least, 45 * most, 50).round(2) / 45
+    trace = read_trace(saved(answer(({"cpu": "0", "mode": "idle"}, [*busy, "NaN"]))))
+    assert_allclose(trace.values[:, 0], 100 * busy)
 
 
 @pytest.mark.parametrize(

@@ -92,6 +92,15 @@ def test_points_that_might_group_thousands_are_remarked_on(saved):
     assert not read_table(saved("x;y\n1;12.794\n2;0.5\n")).notes
 
 
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [(("950", "1.200", "12.794"), [950, 1200, 12794]), (("950.000", "1.200", "12.794"), [950, 1.2, 12.794])],
+)
+def test_whole_numbers_beside_kept_zeros_show_that_points_group_thousands(saved, cells, values):
+    table = read_table(saved("x;y\n" + "".join(f"1;{cell}\n" for cell in cells)))
+    assert table.values[:, 1].tolist() == values
+
+
 def test_a_file_over_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "huge").open("wb") as file:
         file.truncate(files.MAX_BYTES + 1)
