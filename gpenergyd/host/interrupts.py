@@ -1,6 +1,7 @@
 """Keeping parked CPUs quiet: which interrupts and workqueues are steered away, where to, and when."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 from gpenergyd.config import ProtectConfig
 from gpenergyd.host.irqbalance import Irqbalance
 from gpenergyd.host.irqs import Irqs, Rates
-from gpenergyd.host.ledger import Ledger, Offlined
+from gpenergyd.host.ledger import Ledger, LedgerError, Offlined
 from gpenergyd.host.packets import PacketDrops
 from gpenergyd.host.steering import WORKQUEUES, Steering, irq_key, key_irq
 from gpenergyd.host.topology import read_cpus, read_nodes
@@ -26,10 +27,12 @@ class _Goal:
     """Where interrupts belong under one plan."""
 
     irqs: Irqs
+    protect: ProtectConfig
     cpus: CpuSet
     parked: CpuSet
     """Offline ones included."""
-    offline: CpuSet
+    missed: dict[int, CpuSet]
+    """For each interrupt, the CPUs that we held offline at about the time that it appeared."""
     open: CpuSet
     """Active, and neither isolated nor protected."""
     default: CpuSet
@@ -52,12 +55,12 @@ class _Goal:
     def _unpinned(self, irq: int, mask: CpuSet) -> CpuSet:
         """The mask to restore if the kernel or the driver chose this one; nothing if a person did."""
         # The kernel starts an interrupt on the default CPUs that are online, within its device's node.
-        online = self.cpus - self.offline
-        if mask & online == self.default & online:
-            return mask | (self.default & self.offline)
-        local = self.default & online & self.nodes.get(self.irqs.node(irq), NO_CPUS)
-        if local and mask & online == local:
-            return mask
+        local = self.default & self.nodes.get(self.irqs.node(irq), NO_CPUS)
+        present = mask & self.cpus
+        for chosen in (local, self.default):
+            lacking = (chosen & self.cpus) - mask
+            if present and present <= chosen and lacking <= self.missed.get(irq, NO_CPUS):
+                return mask | lacking
         return mask if mask == self.irqs.hint(irq) else NO_CPUS
 
 
@@ -77,7 +80,9 @@ class Interrupts:
         self._grounds: object = None
         self._goal: _Goal | None = None
         self._due: dict[str, None] = {}
-        self._numbers: list[int] = []
+        self._missed: dict[int, CpuSet] = {}
+        self._lately_offline = NO_CPUS
+        self._nodes: dict[int, CpuSet] = {}
         self._balanced = False
         self._banned = NO_CPUS
 
@@ -85,14 +90,19 @@ class Interrupts:
         """Work towards quiet on the `cpus` that are not `active`; call it each tick. Raises LedgerError."""
         if self._rates is None:
             self._rates, self._measure_at = Rates(self._irqs, now), now + _FIRST_RATE_SECONDS
+            # Before any CPU goes offline, which takes it out of its node's list and of new masks.
+            self._nodes = read_nodes(self._root)
+            self._list_irqs()
+        self._lately_offline |= {entry.key for entry in self._ledger.entries(Offlined)}
         if now >= self._measure_at:
             self._rates.measure(now)
-            self._numbers, self._balanced = self._irqs.numbers(), self._irqbalance.find()
+            self._list_irqs()
+            self._balanced = self._irqbalance.find()
             self._measure_at = now + _RATE_SECONDS
         elif self._goal is None:
             # Nothing moves before its rate is known.
             return
-        grounds = active, cpus, protect, self._numbers, self._rates.high, self._balanced
+        grounds = active, cpus, protect, self._missed, self._rates.high, self._balanced
         if self._goal is None or grounds != self._grounds or now >= self._review_at:
             self._goal = self._review(active, frozenset(cpus), protect, self._rates.high)
             self._grounds, self._review_at = grounds, now + _REVIEW_SECONDS
@@ -105,6 +115,8 @@ class Interrupts:
 
     def release(self) -> list[str]:
         """Undo what the ledger holds. Returns what could not be undone, which a later call tries again."""
+        if self._goal and (self._lately_offline or any(self._missed.values())):
+            self._widen_newcomers(self._goal.cpus, self._goal.protect)
         self._start_afresh()
         return self._steering.undo() + self._irqbalance.release()
 
@@ -119,8 +131,19 @@ class Interrupts:
         """Whether any were dropped since the last call."""
         return self._drops.rose()
 
+    def _list_irqs(self) -> None:
+        self._missed = {irq: self._missed.get(irq, self._lately_offline) for irq in self._irqs.numbers()}
+        self._lately_offline = frozenset(entry.key for entry in self._ledger.entries(Offlined))
+
+    def _widen_newcomers(self, cpus: CpuSet, protect: ProtectConfig) -> None:
+        """Give the CPUs that were offline to interrupts that appeared meanwhile, steered yet or not."""
+        self._list_irqs()
+        goal = self._review(cpus, cpus, protect, high=frozenset())
+        with suppress(LedgerError):
+            self._steering.move([irq_key(irq) for irq, missed in self._missed.items() if missed], goal.choose)
+
     def _review(self, active: CpuSet, cpus: CpuSet, protect: ProtectConfig, high: frozenset[int]) -> _Goal:
-        numbers = self._numbers
+        numbers = self._missed.keys()
         spared = frozenset(irq for irq in numbers if irq in high or self._irqs.matches(irq, protect.irqs))
         set_aside = read_cpus(self._root, "isolated") | read_cpus(self._root, "nohz_full")
         open_cpus = active - set_aside - parse_cpus(protect.cpus)
@@ -132,11 +155,12 @@ class Interrupts:
         self._due |= dict.fromkeys([WORKQUEUES, *map(irq_key, numbers)])
         return _Goal(
             self._irqs,
+            protect,
             cpus,
             parked=cpus - active,
-            offline=frozenset(entry.key for entry in self._ledger.entries(Offlined)),
+            missed=self._missed,
             open=open_cpus,
             default=self._irqs.default() or cpus,
-            nodes=read_nodes(self._root),
+            nodes=self._nodes,
             spared=frozenset(numbers) if self._balanced else spared,
         )

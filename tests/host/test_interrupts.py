@@ -185,12 +185,48 @@ def test_restore_that_waits_for_a_cpu_says_so_and_succeeds_later(machine, kernel
     assert machine.irq_cpus(26) == "6"
 
 
+def hold_offline(machine, active, offline):
+    machine.steer(active)
+    machine.ledger.record(*map(Offlined, offline))
+    machine.steer(active, ticks=1)
+
+
 @pytest.mark.parametrize("active", ["0-1", "0-5"])
 def test_irq_born_while_we_held_cpus_offline_gets_them_afterwards(machine, active):
-    machine.ledger.record(Offlined(6), Offlined(7))
-    machine.take_offline(6).take_offline(7).add_irq(26, "0-5").steer(active)
+    hold_offline(machine, active, [6, 7])
+    machine.add_irq(26, "0-5").steer(active, ticks=5)
     machine.restore()
     assert (machine.irq_cpus(24), machine.irq_cpus(26)) == ("0-7", "0-7")
+
+
+@pytest.mark.parametrize("ticks", [0, 5])
+def test_irq_born_just_before_the_cpus_return_gets_them_too(machine, ticks):
+    hold_offline(machine, "0-1", [6, 7])
+    machine.add_irq(26, "0-5").add_irq(27, "0-5", name="mine").add_irq(28, "3")
+    machine.steer("0-1", ProtectConfig(irqs=("mine",)), ticks=1)
+    machine.ledger.forget(Offlined(6), Offlined(7))
+    machine.steer("0-1", ProtectConfig(irqs=("mine",)), ticks=ticks)
+    assert machine.interrupts.release() == []
+    assert [machine.irq_cpus(irq) for irq in (26, 27, 28)] == ["0-7", "0-5", "3"]
+    assert not machine.ledger.path.exists()
+
+
+def test_irq_born_while_cpus_were_offline_gets_only_those_of_its_node(tmp_path):
+    machine = SteeredMachine(tmp_path, cores=2, packages=2)
+    hold_offline(machine, "0-1", [6, 7])
+    machine.write("sys/devices/system/node/node1/cpulist", "4-5")
+    machine.add_irq(30, "4-5", node=1).steer("0-1", ticks=5)
+    machine.restore()
+    assert machine.irq_cpus(30) == "4-7"
+
+
+@pytest.mark.parametrize("pin", ["0-3", "0-5"])
+def test_pin_to_the_cpus_that_stay_online_is_not_taken_for_the_default(machine, pin):
+    hold_offline(machine.add_irq(26, pin), "0-1", [4, 5, 6, 7])
+    machine.steer("0-1", ticks=70)
+    assert machine.irq_cpus(26) == pin
+    machine.interrupts.release()
+    assert machine.irq_cpus(26) == pin
 
 
 def test_mask_that_the_kernel_broke_on_hotplug_is_still_restored(machine):
