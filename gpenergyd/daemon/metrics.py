@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Protocol
 
 from gpenergyd.config import MetricsConfig
-from gpenergyd.model.errors import InputError
+from gpenergyd.model.errors import InputError, UserError
 from gpenergyd.model.status import Status
 from gpenergyd.store import write_atomically
 
@@ -52,6 +53,11 @@ class Metrics:
             wanted.append((config.address, config.port))
         outlets = {place: self._outlets[place] for place in wanted if place in self._outlets}
         with ExitStack() as on_failure:
+            for old in self._outlets.keys() - outlets.keys():
+                # A port cannot be opened on 0.0.0.0 while it is still open on 127.0.0.1.
+                if isinstance(old, tuple) and old[1] == config.port:
+                    self._outlets.pop(old).close()
+                    on_failure.callback(self._reopen, old)
             for place in (place for place in wanted if place not in outlets):
                 outlets[place] = self._open(place)
                 on_failure.callback(outlets[place].close)
@@ -62,6 +68,9 @@ class Metrics:
 
     def close(self) -> None:
         self.reconfigure(MetricsConfig())
+
+    def _reopen(self, place: tuple[str, int]) -> None:
+        self._outlets[place] = self._open(place)
 
     def _open(self, place: Path | tuple[str, int]) -> _Outlet:
         # These imports cost megabytes, which a daemon without metrics should not pay.
@@ -87,8 +96,12 @@ class _Textfile:
         self._closing = threading.Event()
         try:
             self._write()
+        except ValueError as error:
+            raise InputError(f"metrics.textfile_dir: {error}") from None
         except OSError as error:
-            raise InputError(self._complaint(error)) from None
+            # A full disk may pass, and systemd never restarts us after an InputError.
+            kind = UserError if error.errno == errno.ENOSPC else InputError
+            raise kind(self._complaint(error)) from None
         self._thread = threading.Thread(target=self._keep_fresh, name="metrics file", daemon=True)
         self._thread.start()
 
@@ -100,8 +113,13 @@ class _Textfile:
 
     def _write(self) -> None:
         write_atomically(self._path, self._render(), durable=False)
-        # node_exporter runs as another user, whatever our umask.
-        self._path.chmod(0o644)
+        # node_exporter runs as another user, whatever our umask. That user may own the folder, so the
+        # name may by now be a link to some other file.
+        descriptor = os.open(self._path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            os.fchmod(descriptor, 0o644)
+        finally:
+            os.close(descriptor)
 
     def _keep_fresh(self) -> None:
         failing = False

@@ -11,10 +11,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
+from ipaddress import ip_address
 from socketserver import BaseServer
 from typing import Any
 
-from gpenergyd.model.errors import InputError
+from gpenergyd.model.errors import InputError, UserError
 
 MAX_CLIENTS = 8
 """One more than this ends the oldest, so that silent clients cannot keep a scraper out."""
@@ -47,19 +48,23 @@ class _Scrape(BaseHTTPRequestHandler):
 
 
 def _listen(address: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in address else socket.AF_INET
     try:
-        # An empty address would mean every interface, which must be asked for by name.
-        if not address:
-            raise InputError(
-                'metrics.address is empty; it must be an address, such as "127.0.0.1" or "0.0.0.0"'
-            )
-        return socket.create_server((address, port), family=family)
-    except (OSError, TypeError) as error:
-        code = getattr(error, "errno", None)
-        cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
-        remedy = _UNIT_REMEDY if code == errno.EAFNOSUPPORT else "Change metrics.port or metrics.address"
-        raise InputError(f"metrics.port: cannot listen on {address} port {port}: {cause}. {remedy}") from None
+        # Looking a name up could hold the loop for as long as the resolver likes.
+        host = ip_address("127.0.0.1" if address == "localhost" else address)
+        family = socket.AF_INET6 if host.version == 6 else socket.AF_INET
+        return socket.create_server((str(host), port), family=family)
+    except (ValueError, TypeError):
+        raise InputError(
+            f'metrics.address is "{address}"; it must be an IP address, such as "127.0.0.1" or "0.0.0.0"'
+        ) from None
+    except OSError as error:
+        cause = str(error.strerror).partition(" (while")[0]
+        remedy = (
+            _UNIT_REMEDY if error.errno == errno.EAFNOSUPPORT else "Change metrics.port or metrics.address"
+        )
+        # At boot the address may not be assigned yet, and systemd never restarts us after an InputError.
+        kind = UserError if error.errno in (errno.EADDRNOTAVAIL, errno.EADDRINUSE) else InputError
+        raise kind(f"metrics.port: cannot listen on {address} port {port}: {cause}. {remedy}") from None
 
 
 def _interrupt(connection: socket.socket) -> None:
@@ -69,7 +74,7 @@ def _interrupt(connection: socket.socket) -> None:
 
 
 class MetricsPort(BaseServer):
-    """Its threads sleep until a client comes. Raises InputError if it cannot listen."""
+    """Its threads sleep until a client comes. Raises UserError if it cannot listen."""
 
     def __init__(self, address: str, port: int, render: Callable[[], bytes]) -> None:
         super().__init__((address, port), _Scrape)

@@ -125,8 +125,43 @@ def test_failed_reload_keeps_the_old_outlets_and_a_good_one_keeps_the_port(serve
 def test_bad_settings_are_named(tmp_path):
     with pytest.raises(UserError, match=r"metrics.textfile_dir: cannot write in .*absent: No such"):
         Metrics(MetricsConfig(textfile_dir=str(tmp_path / "absent")))
-    with pytest.raises(UserError, match=r"metrics.address is empty"):
-        Metrics(MetricsConfig(port=free_port(), address=""))
+    with pytest.raises(UserError, match=r"metrics.textfile_dir: embedded null"):
+        Metrics(MetricsConfig(textfile_dir=f"{tmp_path}/\0"))
+
+
+@pytest.mark.parametrize("address", ["", "127.0.0.1:9879", "[::1]", "metrics.invalid", "\0"])
+def test_what_is_no_ip_address_is_refused_without_a_lookup(address):
+    with pytest.raises(UserError, match=r"metrics.address is .*must be an IP address"):
+        Metrics(MetricsConfig(port=free_port(), address=address))
+
+
+def test_reload_may_change_the_address_alone_and_a_failed_one_keeps_serving(served):
+    metrics, port = served
+    metrics.reconfigure(MetricsConfig(port=port, address="localhost"))
+    assert get(port)[0] == 200
+    with pytest.raises(UserError):
+        metrics.reconfigure(MetricsConfig(port=port, address=""))
+    assert get(port)[0] == 200
+
+
+@pytest.mark.parametrize(("code", "status"), [(errno.EADDRNOTAVAIL, 1), (errno.EACCES, 2)])
+def test_failure_that_may_pass_has_the_status_that_systemd_restarts(monkeypatch, code, status):
+    def refuse(*_, **__):
+        raise OSError(code, "refused")
+
+    monkeypatch.setattr(socket, "create_server", refuse)
+    with pytest.raises(UserError) as failure:
+        Metrics(MetricsConfig(port=9999))
+    assert failure.value.exit_status == status
+
+
+def test_link_in_place_of_the_textfile_does_not_open_up_its_target(tmp_path, monkeypatch):
+    private = tmp_path / "private"
+    private.touch(0o600)
+    monkeypatch.setattr(outlets, "write_atomically", lambda path, *_, **__: path.symlink_to(private))
+    with pytest.raises(UserError):
+        Metrics(MetricsConfig(textfile_dir=str(tmp_path)))
+    assert private.stat().st_mode & 0o777 == 0o600
 
 
 def test_unit_without_network_is_explained(monkeypatch):
