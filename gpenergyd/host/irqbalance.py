@@ -11,6 +11,7 @@ import os
 import re
 import socket
 import struct
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,8 +57,10 @@ def live_sockets(root: Path) -> set[str]:
 
 def _is_bound(path: Path) -> bool:
     """Whether a process still holds the socket. A connection of the wrong type tells, without waking it."""
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
+    # Under doctor's --sysroot the path may be too long for a socket.
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe, suppress(OSError):
         return probe.connect_ex(str(path)) == errno.EPROTOTYPE
+    return False
 
 
 def _ban(path: Path, cpus: CpuSet) -> None:

@@ -97,9 +97,9 @@ class Procfs:
 
 
 def program_names(root: Path) -> frozenset[str]:
-    """The name of every process. A recording has none."""
+    """The name of every process. A copy of another machine's /proc may hold few, or only a part of one."""
     procfs, names = Procfs(root), set()
     for pid in procfs.pids() if (root / "proc").is_dir() else ():
-        with suppress(*GONE):
+        with suppress(OSError, IndexError, ValueError):
             names.add(procfs.stat(pid).name)
     return frozenset(names)

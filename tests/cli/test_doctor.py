@@ -93,6 +93,20 @@ def test_recorded_hybrid_parks_its_fast_cores_first(data_dir, tmp_path):
     assert "8 efficiency cores at 57% speed: 8-15" in run(root)
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("proc/5/task/5/stat", "5 (cut) S 1"),
+        ("proc/5/task/5/stat", "5 (odd)" + " x" * 50),
+        ("proc/5", ""),
+        (f"run/irqbalance/irqbalance{'1' * 100}.sock", ""),
+    ],
+)
+def test_odd_leftovers_in_a_copy_change_nothing(machine, name, text):
+    clean = findings(machine.root)
+    assert findings(machine.write(name, text).root) == clean
+
+
 def test_folder_that_is_no_machine_is_refused(tmp_path):
     with pytest.raises(InputError, match="sys folder"):
         run(tmp_path)
