@@ -56,7 +56,7 @@ def _meter(root: Path) -> Finding:
     if meter is None:
         advice = (
             'Savings cannot be measured, so offline = "auto" only parks. On Intel or AMD hardware, try: '
-            "sudo modprobe intel_rapl_msr"
+            "sudo modprobe intel_rapl_msr, then restart gpenergyd"
         )
         return Finding("meter", "hinders", "no RAPL, hwmon power sensor or battery", advice)
     if meter.name == "battery":
