@@ -12,8 +12,8 @@ from tools.guest.qemu import CPUS, KERNELS, Guest, booted
 from tools.guest.service import Service
 
 LIVE = os.environ.get("GPENERGYD_GUEST")
-# Under emulation even the tests' own commands are a heavy, uneven load. These settings hold the plan steady at
-# two cores through it. test_main_job.py runs on the defaults.
+# Under emulation even the tests' own commands are a heavy, uneven load. These settings hold the plan steady
+# at two cores through it. test_main_job.py runs on the defaults.
 PARKING = {
     "predictor.tick": 0.5,
     "migrator.max_blocking": 0.5,

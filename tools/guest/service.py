@@ -9,7 +9,7 @@ from typing import Any
 from gpenergyd.daemon.protocol import SOCKET_NAME
 from gpenergyd.model.cpus import CpuSet, parse_cpus
 from gpenergyd.store import RUNTIME_DIR
-from tools.guest.qemu import CPUS, Guest, wait_for
+from tools.guest.qemu import CPUS, PATIENCE, Guest, wait_for
 from tools.guest.state import LOOK, WORKQUEUE_MASK, State, changes, parse_state
 
 DROP_IN = "/etc/gpenergyd/conf.d/guest.toml"
@@ -152,7 +152,11 @@ class Service:
     def interrupt_rates(self, seconds: float) -> dict[int, float]:
         """Interrupts of every kind, a second, on each online CPU."""
         look = "cat /proc/uptime /proc/interrupts"
-        first, last = map(_interrupts, self.run(f"{look}; echo ==; sleep {seconds}; {look}").split("\n==\n"))
+        # On the first CPU, and written only at the end, so that looking wakes no parked one.
+        looks = f"sleep 0.5; {look}; echo ==; sleep {seconds}; {look}"
+        script = f"taskset -c 0 sh -c '{looks}' >/run/rates; cat /run/rates"
+        text = self.guest.agent.run(script, PATIENCE, undisturbed=seconds + 1.5).out
+        first, last = map(_interrupts, text.split("\n==\n"))
         return {cpu: (last[1][cpu] - before) / (last[0] - first[0]) for cpu, before in first[1].items()}
 
     def state(self) -> State:
