@@ -6,6 +6,7 @@ import textwrap
 import tomllib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -106,7 +107,11 @@ class MetricsConfig(Struct, frozen=True):
         str, Meta(description="node_exporter's textfile directory, to write gpenergyd.prom in. Empty is off.")
     ] = ""
     port: Annotated[int, Meta(ge=0, le=65535, description="The port that serves /metrics. 0 is off.")] = 0
-    address: Annotated[str, Meta(description="The address that the port listens on.")] = "127.0.0.1"
+    address: Annotated[str, Meta(description="The IP address that the port listens on.")] = "127.0.0.1"
+
+    def __post_init__(self) -> None:
+        if self.address != "localhost":
+            ip_address(self.address)
 
 
 class Config(Struct, frozen=True):

@@ -61,6 +61,7 @@ def test_shown_settings_load_again(tmp_path):
         ("[migratr]", "unknown key migratr"),
         ("tick = 1", "unknown key tick; allowed are predictor.tick"),
         ("[protect]\ncpus = '3-1'", "protect.cpus is '3-1'; '3-1' is not a CPU number or a rising range"),
+        ("[metrics]\naddress = 'metrics.invalid'", "metrics.address is .*not appear to be an IPv4 or IPv6"),
         ("[protect]\nprocesses = 'sshd'", "a list of strings"),
         ("[migrator]\noffline = always", "not valid TOML.*line 2.*offline = always"),
         ("[predictor]".encode("utf-16"), "not UTF-8"),

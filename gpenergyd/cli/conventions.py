@@ -65,6 +65,10 @@ def run(command: click.Command) -> None:
         failure = error
     except OSError as error:
         kind = NotPermittedError if isinstance(error, PermissionError) else InputError
-        failure = kind(f"{error.filename}: {error.strerror}") if error.filename else UserError(str(error))
+        failure = (
+            kind(f"{error.filename}: {error.strerror}")
+            if error.filename
+            else UserError(error.strerror or error)
+        )
     click.echo(f"{command.name}: {printable(str(failure))}", err=True)
     sys.exit(failure.exit_status)

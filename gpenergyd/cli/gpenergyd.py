@@ -67,7 +67,7 @@ def gpenergyd(
     if restore:
         return _restore(runtime_dir or RUNTIME_DIR)
 
-    if command and not file:
+    if (command or dry_run) and not file:
         # The installed settings' metrics are the service's.
         assignments = ("metrics.port=0", "metrics.textfile_dir=", *assignments)
     if dry_run:

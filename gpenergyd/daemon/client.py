@@ -9,6 +9,7 @@ import msgspec
 from gpenergyd.daemon.protocol import Reply, Request, socket_address
 from gpenergyd.model.errors import InputError, NotPermittedError, NotRunningError, UserError
 from gpenergyd.model.status import Status
+from gpenergyd.store import RUNTIME_DIR
 
 T = TypeVar("T")
 _READ_SECONDS = 15
@@ -29,9 +30,12 @@ def ask(runtime_dir: Path, request: Request, kind: type[T]) -> T:
             raise _ERRORS.get(reply.exit_status, UserError)(reply.error)
         return msgspec.json.decode(reply.result, type=kind)
     except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
+        other = (
+            "" if runtime_dir == RUNTIME_DIR else f", or: gpenergyd --runtime-dir {runtime_dir} -- COMMAND"
+        )
         raise NotRunningError(
             f"gpenergyd is not running (no socket answers in {runtime_dir}). "
-            "Start it with: sudo systemctl start gpenergyd"
+            f"Start it with: sudo systemctl start gpenergyd{other}"
         ) from None
     except PermissionError:
         raise NotPermittedError(f"{runtime_dir} is another user's: run this again with sudo") from None

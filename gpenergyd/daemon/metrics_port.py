@@ -53,10 +53,6 @@ def _listen(address: str, port: int) -> socket.socket:
         host = ip_address("127.0.0.1" if address == "localhost" else address)
         family = socket.AF_INET6 if host.version == 6 else socket.AF_INET
         return socket.create_server((str(host), port), family=family)
-    except (ValueError, TypeError):
-        raise InputError(
-            f'metrics.address is "{address}"; it must be an IP address, such as "127.0.0.1" or "0.0.0.0"'
-        ) from None
     except OSError as error:
         cause = str(error.strerror).partition(" (while")[0]
         remedy = (

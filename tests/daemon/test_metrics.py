@@ -129,12 +129,6 @@ def test_bad_settings_are_named(tmp_path):
         Metrics(MetricsConfig(textfile_dir=f"{tmp_path}/\0"))
 
 
-@pytest.mark.parametrize("address", ["", "127.0.0.1:9879", "[::1]", "metrics.invalid", "\0"])
-def test_what_is_no_ip_address_is_refused_without_a_lookup(address):
-    with pytest.raises(UserError, match=r"metrics.address is .*must be an IP address"):
-        Metrics(MetricsConfig(port=free_port(), address=address))
-
-
 def test_reload_may_change_the_address_alone_and_a_failed_one_keeps_serving(served):
     metrics, port = served
     metrics.reconfigure(MetricsConfig(port=port, address="localhost"))
