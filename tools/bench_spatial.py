@@ -24,6 +24,7 @@ METHODS = {"PIC": gp.PIC, "DDM": gp.DDM, "LPR": gp.LPR, "BaggedGP": gp.BaggedGP}
 PUBLISHED = {
     "PIC, halo=0": partial(gp.PIC, halo=0),
     "DDM, published=True": partial(gp.DDM, published=True),
+    "LPR, shared=False": partial(gp.LPR, shared=False),
     "BaggedGP, 40 bags from all the data": partial(gp.BaggedGP, bags=40, pool=10**9),
 }
 

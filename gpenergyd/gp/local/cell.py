@@ -67,13 +67,15 @@ class _Local:
         """
         checks = self.cell.checks
         bumps: Array = Matern(0.5, _BUMP_WIDTH * extent(np.vstack([self._X, checks]))).matrix(X, checks)
-        return _BUMP_HEIGHT * self._unexplained * bumps
+        bumps *= _BUMP_HEIGHT * self._unexplained
+        return bumps
 
     def basis(self, X: Array) -> Array:
         """φ at each point, as a row."""
         to_data, to_checks = (self.cell.kernel.matrix(X, points) for points in (self._X, self.cell.checks))
         if not self.cell.published:
-            return to_checks * (1 + self._bumps(X)) - to_data @ self._to_checks
+            covariance: Array = to_checks * (1 + self._bumps(X)) - to_data @ self._to_checks
+            return covariance
         norms = np.linalg.norm(to_checks, axis=1) * (to_data**2).sum(axis=1)
         # Far from the data both norms underflow, and there is nothing to bend.
         norms[norms <= _TINY * self.cell.kernel.diagonal(X) ** 3] = np.inf

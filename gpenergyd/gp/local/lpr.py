@@ -41,8 +41,8 @@ class LPR(LocalModel):
 
     experts: T, the number of the query's nearest training points that each centre an expert.
     neighbours: S, the points that an expert holds.
-    sites: R, the random places that learn hyper-parameters of their own; an expert uses the nearest's.
-    shared: one set of hyper-parameters instead.
+    shared: one set of hyper-parameters, or with False those of the site nearest to each expert.
+    sites: R, the most random places that learn their own.
     See `LocalModel` for the other settings.
     """
 
@@ -59,7 +59,7 @@ class LPR(LocalModel):
         experts: int = 3,
         neighbours: int = 80,
         sites: int = 64,
-        shared: bool = False,
+        shared: bool = True,
         optimize: bool = True,
         center: bool = True,
         max_iter: int = 50,

@@ -1,4 +1,7 @@
+import json
 import pickle
+import subprocess
+import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
 
@@ -113,6 +116,14 @@ def test_prediction_does_not_depend_on_the_other_queries(kind):
     np.testing.assert_allclose(model.predict(new)[:1], model.predict(new[:1]), atol=1e-10)
 
 
+@pytest.mark.parametrize("kind", [gp.LPR, gp.BaggedGP])
+def test_sites_and_bags_learn_their_own_noise(kind):
+    X, y = field(1200, d=1)
+    y += np.random.default_rng(1).normal(size=len(y)) * (X[:, 0] > np.median(X))
+    model = kind(gp.SquaredExponential(0.2), shared=False, max_iter=10).fit(X, y)
+    np.testing.assert_allclose(model.predict([0.1, 0.9], True)[1], [0.1, 1], rtol=0.4)
+
+
 def test_seed_fixes_the_random_choices():
     X, y = field(300)
     means = [gp.BaggedGP(optimize=False, seed=seed).fit(X, y).predict(X[:1]) for seed in (1, 1, 2)]
@@ -142,3 +153,14 @@ def test_long_range_is_learned_and_carried_across_a_gap():
 def test_bad_settings_are_refused_by_name(model, cause):
     with pytest.raises(ValueError, match=cause):
         model.fit(*field(20))
+
+
+def test_regress_gives_the_same_result_on_a_scheduler_and_on_processes(dask_client, tmp_path):
+    np.savetxt(tmp_path / "rows.csv", np.column_stack(field(450)), delimiter=",")
+    command = [sys.executable, "-c", "from gpenergyd.cli.gpenergyctl import main; main()", "regress"]
+    command += ["rows.csv", "--test", "rows.csv", "--max-iter", "2", "--json"]
+    on_dask, on_processes = (
+        json.loads(subprocess.check_output([*command, *where], cwd=tmp_path))["mse"]
+        for where in (["--scheduler", dask_client.scheduler.address], ["--jobs", "2"])
+    )
+    assert on_dask == pytest.approx(on_processes, rel=1e-9)
