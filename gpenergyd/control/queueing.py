@@ -49,6 +49,14 @@ def servers_needed(demand: float, max_blocking: float) -> int:
     return next(servers for servers, rate in enumerate(_rates(float(demand)), 1) if not rate > max_blocking)
 
 
+def servers_needed_rows(demand: Array, max_blocking: float, most: int) -> NDArray[np.int64]:
+    """`servers_needed` for each demand, up to `most`."""
+    needed = np.ones(len(demand), dtype=np.int64)
+    for rates in islice(_rates(demand), most - 1):
+        needed += rates > max_blocking
+    return needed
+
+
 class BlockingTable:
     """Erlang C for a machine, tabulated so that averaging it over many demands takes microseconds.
 

@@ -22,7 +22,8 @@ from gpenergyd.model.trace import Trace
 
 _MAGIC = (b"\x96\xd5", b"\xd5\x96")
 _PIECE_CHARACTERS = 1 << 22
-_HEADING_WORD = re.compile("timestamp|Timestamp|TIMESTAMP")
+_HEADING_WORDS = ("imestamp", "IMESTAMP")
+"""Sought one at a time, which is several times as fast as one pattern for both."""
 _HEADING = re.compile(
     r"^(?=.*\binterval\b)(?=.*\btimestamp\b)(?=.*\bhostname\b)", re.IGNORECASE | re.MULTILINE
 )
@@ -43,7 +44,8 @@ def is_sadf(head: str) -> bool:
 
 def _sections(text: str) -> Iterator[tuple[str, int, int]]:
     """The heading of each section of CPU utilization, and where its rows start and end."""
-    starts = [text.rfind("\n", 0, word.start()) + 1 for word in _HEADING_WORD.finditer(text)]
+    words = (found for word in _HEADING_WORDS for found in re.finditer(word, text))
+    starts = sorted(text.rfind("\n", 0, word.start()) + 1 for word in words)
     for start, end in pairwise([*(start for start in starts if _HEADING.match(text, start)), len(text)]):
         rows = text.find("\n", start, end) + 1 or end
         heading = text[start:rows].lower().replace("#", "").strip()

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gpenergyd.control.queueing import erlang_c_rows, servers_needed
+from gpenergyd.control.queueing import erlang_c_rows, servers_needed_rows
 from gpenergyd.replay.result import Accuracy, Scores
 
 WARM_UP = 64
@@ -25,7 +25,7 @@ class Judge:
         self.warm_up = int(self._rows[0])
         self.oracle = np.full(len(demand), cpus, dtype=np.int64)
         """The fewest CPUs that keep each row within `max_blocking`, or all of them."""
-        self.oracle[seen] = [min(cpus, servers_needed(load, max_blocking)) for load in demand[seen].tolist()]
+        self.oracle[seen] = servers_needed_rows(demand[seen], max_blocking, cpus)
 
     def score(self, chosen: NDArray[np.int64]) -> Scores:
         active, demand = chosen[self._rows], self._demand

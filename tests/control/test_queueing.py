@@ -3,7 +3,13 @@ import math
 import numpy as np
 import pytest
 
-from gpenergyd.control.queueing import BlockingTable, erlang_c, erlang_c_rows, servers_needed
+from gpenergyd.control.queueing import (
+    BlockingTable,
+    erlang_c,
+    erlang_c_rows,
+    servers_needed,
+    servers_needed_rows,
+)
 
 
 def textbook(servers, demand):
@@ -51,3 +57,10 @@ def test_table_finds_no_number_of_servers_for_too_much_demand():
     table = BlockingTable(8)
     assert math.ceil(table.fewest(table.curve(3.0), 0.1)) == servers_needed(3.0, 0.1)
     assert table.fewest(table.curve(7.0), 0.1) == math.inf
+
+
+@pytest.mark.parametrize("most", [1, 2, 40])
+def test_servers_needed_for_many_demands_are_those_for_each(most):
+    demands = np.linspace(0, most, 81)
+    each = [min(most, servers_needed(demand, 0.1)) for demand in demands]
+    assert servers_needed_rows(demands, 0.1, most).tolist() == each
