@@ -14,6 +14,7 @@ import msgspec
 
 from gpenergyd.control.outlook import SLOT_SECONDS, SLOTS_A_DAY, History, Outlook
 from gpenergyd.control.rhythm import Rhythm
+from gpenergyd.daemon.kept_file import KeptFile
 from gpenergyd.model.sample import Sample
 from gpenergyd.store import StateFile
 
@@ -32,9 +33,9 @@ class RhythmKeeper:
     """Owns the Rhythm that the Controller feeds. The disk and the subprocess are waited for on a thread."""
 
     def __init__(self, state_dir: Path) -> None:
-        self._file = StateFile(state_dir / "demand.json", StoredHistory, version=1)
-        self._may_save = True
-        self.rhythm = Rhythm(self._load(), refits_itself=False)
+        self._file = KeptFile(StateFile(state_dir / "demand.json", StoredHistory, version=1))
+        stored = self._file.load()
+        self.rhythm = Rhythm(stored.peaks if stored else None, refits_itself=False)
         self.rhythm.utc_offset = time.localtime().tm_gmtoff
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="rhythm")
         self._job: Future[Outlook | None] | None = None
@@ -60,25 +61,9 @@ class RhythmKeeper:
         self._thread.shutdown()
         self._save(self.rhythm.history())
 
-    def _load(self) -> dict[int, float]:
-        try:
-            stored = self._file.load()
-        except OSError as error:
-            self._may_save = False
-            log.warning(
-                "cannot read %s (%s); demand history lasts until exit", self._file.path, error.strerror
-            )
-            return {}
-        return stored.peaks if stored else {}
-
     def _save(self, history: History) -> None:
-        if not (self._may_save and history.peaks):
-            return
-        try:
-            self._file.path.parent.mkdir(parents=True, exist_ok=True)
+        if history.peaks:
             self._file.save(StoredHistory(history.peaks))
-        except OSError as error:
-            log.warning("cannot save %s: %s", self._file.path, error.strerror)
 
     def _save_and_refit(self, history: History, refit: bool) -> Outlook | None:
         self._save(history)

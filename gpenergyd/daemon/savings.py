@@ -1,6 +1,5 @@
 """Keeps the savings experiment's evidence on disk, without ever making the loop wait."""
 
-import logging
 import math
 import secrets
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,13 +8,12 @@ from pathlib import Path
 import msgspec
 
 from gpenergyd.control.savings.experiment import Experiment
+from gpenergyd.daemon.kept_file import KeptFile
 from gpenergyd.model.sample import Sample
 from gpenergyd.model.savings import VERSION, Evidence, SavingsRecord
 from gpenergyd.store import StateFile
 
 SAVE_SECONDS = 600
-
-log = logging.getLogger(__name__)
 
 
 def savings_file(state_dir: Path) -> StateFile[SavingsRecord]:
@@ -26,9 +24,8 @@ class SavingsKeeper:
     """Owns the Experiment that the Controller runs. Without a meter, `experiment` is None."""
 
     def __init__(self, state_dir: Path, meter: str | None) -> None:
-        self._file = savings_file(state_dir)
-        self._may_save = True
-        self._record = self._load()
+        self._file = KeptFile(savings_file(state_dir))
+        self._record = self._file.load() or SavingsRecord()
         self._record.meter = meter
         self.experiment: Experiment | None = None
         if meter is not None:
@@ -48,19 +45,5 @@ class SavingsKeeper:
         self._thread.shutdown()
         self._save(msgspec.json.encode(self._record))
 
-    def _load(self) -> SavingsRecord:
-        try:
-            return self._file.load() or SavingsRecord()
-        except OSError as error:
-            self._may_save = False
-            log.warning("cannot read %s (%s); savings last until exit", self._file.path, error.strerror)
-            return SavingsRecord()
-
     def _save(self, snapshot: bytes) -> None:
-        if not self._may_save:
-            return
-        try:
-            self._file.path.parent.mkdir(parents=True, exist_ok=True)
-            self._file.save(msgspec.json.decode(snapshot, type=SavingsRecord))
-        except OSError as error:
-            log.warning("cannot save %s: %s", self._file.path, error.strerror)
+        self._file.save(msgspec.json.decode(snapshot, type=SavingsRecord))
