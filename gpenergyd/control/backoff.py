@@ -13,7 +13,6 @@ from gpenergyd.model.sample import Sample
 _NEGLIGIBLE_WAITING = 0.02
 """Run-queue seconds a second, like the next."""
 _NOISY = 0.05
-_HOTPLUG_TICKS = 2
 _TRICKLE = 0.5
 """CPUs of work. Less than this on the parked CPUs still leaves them asleep most of the time."""
 _STRAY_SECONDS = 10.0
@@ -31,7 +30,6 @@ class Backoff:
         self._background = Background()
         self._blamed = math.inf
         self._stray_seconds = 0.0
-        self._online = self._hotplug_ticks = 0
         self.servers = 0.0
         self.why = ""
 
@@ -41,7 +39,7 @@ class Backoff:
             for caution in (self._queues, self._packets, self._strays):
                 caution.discount(0.0 if parking else sample.interval)
                 caution.update(sample.time, load.demand)
-        if not self._is_hotplugging(load) and sample.waiting is not None:
+        if sample.waiting is not None:
             if parking:
                 self._watch_queues(sample.time, sample.waiting, load, migrator)
             else:
@@ -59,17 +57,6 @@ class Backoff:
         self._queues.strike(time, servers, 0.0, "because a burst filled the active CPUs")
         self._blamed = math.inf
         self._settle()
-
-    def expect_hotplug(self) -> None:
-        """Hotplug stops every CPU for a moment, which shows as waiting that more cores would not cure."""
-        self._hotplug_ticks = _HOTPLUG_TICKS
-
-    def _is_hotplugging(self, load: Load) -> bool:
-        if self._online and load.online != self._online:
-            self.expect_hotplug()
-        self._online = load.online
-        self._hotplug_ticks -= 1
-        return self._hotplug_ticks >= 0
 
     def _settle(self) -> None:
         if self._strays.servers or self._packets.servers:

@@ -141,8 +141,6 @@ class Controller:
         depth = self._depth(sample, bool(observing), bool(ban))
         note = self._take_offline(sample, depth, ban)
         active, parked, offline = self._sets(depth)
-        if len(offline) != len(self.plan.offline):
-            self._backoff.expect_hotplug()
         self._count_steady(sample is not None and active is self.plan.active)
         servers = migrator.servers if depth else migrator.total
         self.plan = Plan(

@@ -17,7 +17,6 @@ class Load(NamedTuple):
     """The utilization of the idlest active CPU: all of them were busy at once for no longer than this."""
     saturated: bool
     """The active CPUs were full while others were not offered, so there may have been more work."""
-    online: int
 
 
 def measure_load(
@@ -27,10 +26,9 @@ def measure_load(
     # NaN alone differs from itself.
     loads = [load for place in active if (load := busy[place]) == load]
     on_active = sum(loads, 0.0)
-    parked = [load for place in resting if (load := busy[place]) == load]
-    on_parked, online = sum(parked, 0.0), len(loads) + len(parked)
+    on_parked = sum([load for place in resting if (load := busy[place]) == load], 0.0)
     full = bool(loads) and on_active >= FULL * len(loads)
     demand = on_active + on_parked
     if full and waiting:
         demand = min(demand + waiting, float(len(active) + len(resting)))
-    return Load(demand, on_active, on_parked, min(loads, default=0.0), full and bool(resting), online)
+    return Load(demand, on_active, on_parked, min(loads, default=0.0), full and bool(resting))

@@ -88,11 +88,11 @@ def test_pool_is_still_noticed_after_a_throttled_container_has_gone():
     assert fan_out(rig, 8, 3)[-1] == 1
 
 
-def test_waiting_caused_by_hotplug_itself_releases_nothing():
+def test_ticks_of_unknown_waiting_release_nothing_and_do_not_blind_the_next():
     rig = Rig(8, "offline=always", "offline_after=10")
     while not rig.step(0.3, waiting=0.0).offline:
         pass
-    assert all(plan.offline for plan in rig.run(2, 0.3, waiting=1.0))
+    assert all(plan.offline for plan in rig.run(2, 0.3, waiting=None))
     assert not rig.step(0.3, waiting=1.0).offline
 
 

@@ -137,3 +137,12 @@ def test_demand_that_hovers_at_the_edge_of_a_core_does_not_flap():
     rig, random = Rig(smt(4), "tick=0.5"), np.random.default_rng(3)
     counts = [len(rig.step(random.normal(1.0, 0.15)).active) for _ in range(400)]
     assert min(counts) < 8 and np.count_nonzero(np.diff(counts)) <= 20
+
+
+@pytest.mark.parametrize(("cpus", "demand"), [(2, 0.1), (8, 0.5), (8, 1.65)])
+def test_load_that_hovers_at_a_boundary_seldom_changes_the_plan(cpus, demand):
+    rig = Rig(cpus)
+    counts = [
+        len(rig.step(work).active) for work in np.random.default_rng(0).normal(demand, demand / 20, 400)
+    ]
+    assert np.count_nonzero(np.diff(counts[100:])) <= 300 / 15
