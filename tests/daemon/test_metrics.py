@@ -133,8 +133,8 @@ def test_reload_may_change_the_address_alone_and_a_failed_one_keeps_serving(serv
     metrics, port = served
     metrics.reconfigure(MetricsConfig(port=port, address="localhost"))
     assert get(port)[0] == 200
-    with pytest.raises(UserError):
-        metrics.reconfigure(MetricsConfig(port=port, address=""))
+    with socket.create_server(("127.0.0.2", port)), pytest.raises(UserError):
+        metrics.reconfigure(MetricsConfig(port=port, address="127.0.0.2"))
     assert get(port)[0] == 200
 
 
