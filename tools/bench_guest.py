@@ -52,6 +52,10 @@ def forks(service: Service, repeats: int) -> Iterator[Row]:
 
 
 def bursts(service: Service, repeats: int) -> Iterator[Row]:
+    # The emulated daemon's own load would keep two cores active, and more spinning threads than four would
+    # measure the emulator's queue.
+    service.configure({"migrator.max_blocking": 0.5})
+    service.ask("reload")
     workers = service.load("workload 4")
     times = []
     for _ in range(repeats):
@@ -69,7 +73,7 @@ def bursts(service: Service, repeats: int) -> Iterator[Row]:
 @click.option("--repeats", type=click.IntRange(1), default=7, show_default=True)
 @click.option("--paper", is_flag=True, help="Run the paper's experiments in the guest instead.")
 def main(kernel: str, repeats: int, paper: bool) -> None:
-    """Boots a guest, unless GPENERGYD_GUEST names one that is up. The settings are the defaults."""
+    """Boots a guest, unless GPENERGYD_GUEST names one that is up."""
     live = os.environ.get("GPENERGYD_GUEST")
     with nullcontext(Guest(Path(live))) if live else booted(kernel) as guest:
         guest.sync() if live else guest.install()

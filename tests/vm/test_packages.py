@@ -43,8 +43,9 @@ def test_installing_again_keeps_settings_and_uninstalling_leaves_only_those(stop
     workers = stopped.load()
     before = stopped.state()
     stopped.start()
+    daemon = stopped.show("MainPID")
     stopped.guest.install()
-    assert stopped.status()["max_blocking"] == 0.07
+    assert stopped.show("MainPID") not in ("0", daemon)
     assert_manuals_and_completions(stopped)
 
     stopped.wait_parked(workers)

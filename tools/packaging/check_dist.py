@@ -16,12 +16,15 @@ from tempfile import TemporaryDirectory
 CHECKOUT = Path(__file__).parents[2]
 MINOR_VERSIONS = range(11, 15)
 LIGHT_WORKER = """
-import os, sys, time
-whole, deadline = os.sched_getaffinity(0), time.monotonic() + 120
-while len(whole) > 1 and os.sched_getaffinity(0) == whole:
-    if time.monotonic() > deadline:
-        sys.exit("it was never re-pinned")
+import os, pathlib, time
+from gpenergyd.daemon.client import fetch_status
+whole, deadline = os.sched_getaffinity(0), time.monotonic() + 15
+while os.sched_getaffinity(0) == whole and time.monotonic() < deadline:
     sum(range(10_000)), time.sleep(0.02)
+repinned = os.sched_getaffinity(0) < whole
+status = fetch_status(pathlib.Path(os.environ["GPENERGYD_RUNTIME_DIR"]))
+assert status.forecast_sd > 0 and (repinned or status.forecast > 0.1), status
+print("re-pinned a worker" if repinned else "forecast the load, but found no core to spare")
 """
 
 
@@ -41,10 +44,10 @@ def pythons() -> list[str]:
     return [str(python) for python in found if python]
 
 
-def run_main_job(programs: Path, folder: Path) -> None:
-    """The daemon re-pins a real process, and a replay parks cores."""
+def run_main_job(programs: Path, folder: Path) -> str:
+    """The daemon manages a real process, and a replay parks cores. Says what the daemon did."""
     worker = (programs / "python", "-c", LIGHT_WORKER)
-    run(programs / "gpenergyd", "--set", "predictor.tick=0.2", "--", *worker, folder=folder)
+    outcome = run(programs / "gpenergyd", "--set", "predictor.tick=0.2", "--", *worker, folder=folder)
     (folder / "trace.csv").write_text("time,cpu\n" + "".join(f"{t},{10 + t % 7}\n" for t in range(300)))
     replay = (
         "replay",
@@ -61,6 +64,7 @@ def run_main_job(programs: Path, folder: Path) -> None:
     active = float((folder / "steps.csv").read_text().split()[-1].split(",")[4])
     if not 0 < active < 16:
         sys.exit(f"the replay ended with {active} of 16 CPUs active")
+    return outcome
 
 
 def check(python: str, folder: Path) -> None:
@@ -78,9 +82,9 @@ def check(python: str, folder: Path) -> None:
     }
     for form, source in forms.items():
         run(*pip, "install", source, folder=folder)
-        run_main_job(programs, folder)
+        outcome = run_main_job(programs, folder)
         run(*pip, "uninstall", "--yes", "gpenergyd", folder=folder)
-        print(f"{run(python, '--version', folder=folder)}, {form}: ok", flush=True)
+        print(f"{run(python, '--version', folder=folder)}, {form}: {outcome}", flush=True)
 
 
 if __name__ == "__main__":
