@@ -11,6 +11,7 @@ import math
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
+from scipy.linalg import lapack
 
 from gpenergyd.gp import likelihood
 from gpenergyd.gp.exact import Posterior
@@ -24,6 +25,7 @@ _SPARSEST = 30  # grid places a point, beyond which the grid is no help
 _DURBIN_FILL = 0.7  # the share of the grid that is filled, below which Cholesky is quicker
 # The condition numbers beyond which Durbin's inverse loses digits that Cholesky keeps.
 _WORST_FOR_VARIANCE, _WORST_FOR_DEVIANCE = 1e7, 1e12
+_STRIP = 32  # rows
 _ENTRIES = 2**19  # of the cross-covariance that are held at once
 
 
@@ -45,15 +47,15 @@ class Block:
 
     def expand(self, kernel: Kernel, noise: float) -> Expansion:
         """The deviance, around the log parameters of `likelihood.pack`."""
-        value, gradient = likelihood.deviance_and_gradient(kernel, noise, self.X, self.y)
         posterior = Posterior(kernel, noise, self.X, self.y)
-        weights = posterior.weights
-        strips = (
-            kernel.gradient(self.X[row : row + 32], self.X) @ weights for row in range(0, len(weights), 32)
-        )
-        pulls = np.vstack([np.hstack(list(strips)), 2 * noise**2 * weights])
-        white = likelihood.whiten(posterior.factor, pulls.T)
-        return Expansion(value, gradient, white.T @ white)
+        factor, weights = posterior.factor, posterior.weights
+        inverse = lapack.dpotri(factor, lower=True)[0].T
+        traces, pulls = _traces_and_pulls(kernel, self.X, inverse, weights)
+        traces = np.append(traces, 2 * noise**2 * inverse.trace())
+        pulls = np.vstack([pulls, 2 * noise**2 * weights])
+        white = likelihood.whiten(factor, pulls.T)
+        value = likelihood.factored_deviance(factor, self.y, weights)
+        return Expansion(value, traces - pulls @ weights, white.T @ white)
 
     def share(self, kernel: Kernel, noise: float, X: Array, term: Kernel) -> Array:
         """What one `term` of the kernel adds to the mean."""
@@ -64,6 +66,22 @@ class Block:
         if not len(self.y) + len(extra.y):
             return np.zeros(len(X)), kernel.diagonal(X)
         return Posterior(kernel, noise, np.vstack([self.X, extra.X]), np.append(self.y, extra.y)).predict(X)
+
+
+def _traces_and_pulls(kernel: Kernel, X: Array, inverse: Array, weights: Array) -> tuple[Array, Array]:
+    """tr(C⁻¹·∂C) and ∂C·α for each parameter, from the upper triangle of C⁻¹.
+
+    Evaluating ∂C is most of a fit's cost, so only its upper half is made, in strips that fit the cache.
+    """
+    doubled = 2 * inverse - np.diag(inverse.diagonal())
+    traces, pulls = np.zeros(len(kernel.theta)), np.zeros((len(kernel.theta), len(X)))
+    for first in range(0, len(X), _STRIP):
+        rows = slice(first, first + _STRIP)
+        slopes = kernel.gradient(X[rows], X[first:])
+        traces += np.tensordot(slopes, doubled[rows, first:])
+        pulls[:, rows] += slopes @ weights[first:]
+        pulls[:, rows.stop :] += weights[rows] @ slopes[:, :, _STRIP:]
+    return traces, pulls
 
 
 class ToeplitzBlock(Block):

@@ -23,6 +23,7 @@ _TEMPERATURE = 0.25  # an expert whose variance is this share above the least ha
 _ROUGH, _FINE = 0.05, 1e-7  # tolerances, in deviance
 _ROUGH_POINTS = 1000  # beyond these, the rough one grows with the series
 _MOST_GROWTH, _LEAST_NOISE = 20, 1e-3  # of a scale from its start, and as a share of y's spread
+_ROUNDING = 1e-6  # the least learned noise, as a share of the prior standard deviation
 _HELD_OUT = 10  # the latest points, on which mirror descent and softmax judge the experts
 _ENTRIES = 2**22  # of the experts' predictions that are held at once
 
@@ -81,7 +82,7 @@ class DistributedGP(Model):
         self.kernel_, self.noise_, self.n_iter_ = kernel, noise, 0
         if self.optimize:
             answers = [_SOLVERS[self.admm](self._workers, each) for each in self._problems(kernel, noise)]
-            fits = [likelihood.unpack(kernel, theta) for theta, _ in answers]
+            fits = [_clear_of_rounding(*likelihood.unpack(kernel, theta), X) for theta, _ in answers]
             self.kernel_, self.noise_ = (
                 min(fits, key=lambda fit: self._deviance(*fit)) if fits[1:] else fits[0]
             )
@@ -223,6 +224,11 @@ class DistributedGP(Model):
             return mean, variance
         mean, variance = seasons.from_logarithms(self._level + mean, variance)
         return mean - self.mean_, variance
+
+
+def _clear_of_rounding(kernel: Kernel, noise: float, X: Array) -> tuple[Kernel, float]:
+    """On data without noise, learning ends where a block only just factors. Predicting adds points."""
+    return kernel, max(noise, _ROUNDING * math.sqrt(kernel.diagonal(X[[0, -1]]).max()))
 
 
 def _deviance(block: Block, kernel: Kernel, noise: float) -> float:

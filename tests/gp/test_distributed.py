@@ -139,3 +139,11 @@ def test_a_fitted_model_can_be_pickled():
 def test_bad_input_is_refused_by_its_cause(settings, X, y, cause):
     with pytest.raises(ValueError, match=cause):
         gp.DistributedGP(**settings).fit(X, y)
+
+
+@pytest.mark.parametrize("experts", [2, 4])
+def test_a_cycle_without_noise_is_continued(experts):
+    hours = np.arange(210.0)
+    y = 10 + 3 * np.sin(2 * np.pi * hours / 24)
+    model = gp.DistributedGP(gp.Periodic(24), experts=experts).fit(hours[:200], y[:200])
+    assert_allclose(model.predict(hours[200:]), y[200:], atol=1e-4)
