@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import signal
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,15 +18,20 @@ from gpenergyd.cli.plots import check_plot, plot_option
 from gpenergyd.cli.progress import progress
 from gpenergyd.model.errors import InputError, UserError
 from gpenergyd.model.text import printable
+from gpenergyd.model.trace import Trace, cpu_number
 
 if TYPE_CHECKING:
     from gpenergyd.gp.forecasting import SeriesForecast
     from gpenergyd.gp.workers import AnyExecutor
-    from gpenergyd.model.trace import Trace
 
 MAX_HORIZON = 100_000
 MAX_FORECASTS = 5_000_000
 _SERIES_A_PROCESS = 16  # Starting one costs about as much as fitting this many.
+_PERCENT = re.compile(r"%|percent|pct|util|^cpu([ _-]?(usage|busy|load))?$", re.IGNORECASE)
+
+
+def _is_percent(name: str) -> bool:
+    return cpu_number(name) is not None or bool(_PERCENT.search(name))
 
 
 @contextmanager
@@ -72,7 +78,8 @@ def _forecast_all(
     from gpenergyd.gp.workers import Workers, one_blas_thread
 
     with _executor(scheduler, len(columns)) as executor, progress("Forecasting", "series") as show:
-        series = Workers(((trace.times, trace.values[:, column]) for column in columns.values()), executor)
+        parts = ((trace.times, trace.values[:, at], _is_percent(name)) for name, at in columns.items())
+        series = Workers(parts, executor)
         with one_blas_thread():
             return dict(zip(columns, series.map(forecast_or_reason, horizon, progress=show), strict=True))
 

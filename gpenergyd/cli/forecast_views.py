@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 MAX_PANELS = 48
 _UNITS = {"weeks": 604800, "days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
 _MOST_ROWS_DRAWN = 20_000
+_LAST_DATE = 2e11  # Unix seconds: matplotlib has no dates past the year 9999
 
 
 def _dates(times: Array) -> Any:
@@ -93,7 +94,8 @@ def _draw_panel(axes: Axes, trace: Trace, name: str, one: SeriesForecast, start:
     recent = trace.times >= start
     past, values = trace.times[recent], trace.values[recent, trace.names.index(name)]
     unit, seconds = _unit(one.times[-1] - start, 3)
-    x = _dates if trace.dates else lambda times: (times - trace.times[-1]) / seconds
+    dated = trace.dates and one.times[-1] < _LAST_DATE
+    x = _dates if dated else lambda times: (times - trace.times[-1]) / seconds
     axes.plot(
         x(past),
         values,
@@ -107,7 +109,7 @@ def _draw_panel(axes: Axes, trace: Trace, name: str, one: SeriesForecast, start:
     axes.plot(x(one.times), one.mean, color="C0", linewidth=1.2, marker="." if alone else "")
     axes.set_xlim(*x(np.array([start, one.times[-1] + (one.times[-1] - start) / 100])))
     axes.set_title(_describe(name[:40], one.periods), loc="left", fontsize=9)
-    if not trace.dates:
+    if not dated:
         return f"{unit} from the last row"
     locator = AutoDateLocator(minticks=2, maxticks=6)  # type: ignore[no-untyped-call]
     axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]

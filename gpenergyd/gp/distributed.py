@@ -220,10 +220,12 @@ class DistributedGP(Model):
             self._workers = Workers(self._blocks)
         parts = np.array_split(X, min(len(X), len(X) * len(self._workers) // _ENTRIES + 1))
         mean, variance = np.hstack([self._fuse(part) for part in parts])
-        if not self.log_:
-            return mean, variance
-        mean, variance = seasons.from_logarithms(self._level + mean, variance)
-        return mean - self.mean_, variance
+        if self.log_:
+            mean, variance = seasons.from_logarithms(self._level + mean, variance)
+            mean -= self.mean_
+        if not np.isfinite([mean, variance]).all():
+            raise ValueError("the predictions overflow: rescale X or y")
+        return mean, variance
 
 
 def _clear_of_rounding(kernel: Kernel, noise: float, X: Array) -> tuple[Kernel, float]:

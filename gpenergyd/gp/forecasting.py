@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from gpenergyd.gp import seasons
+from gpenergyd.gp import fusion, likelihood, seasons
 from gpenergyd.gp.blocks import make_block
 from gpenergyd.gp.distributed import DistributedGP
 from gpenergyd.gp.kernels import Array
+from gpenergyd.gp.model import spread
 
 WINDOW = 840
 """The most points that one model is fitted to: five weeks of hours."""
@@ -24,6 +25,11 @@ _FEWEST_IN_WINDOW = 200  # values, where gaps leave the window emptier
 _FEW = 30  # values
 _BAND = 1.96  # standard deviations
 _CLEAR = 3.0  # standard errors
+_JUDGED, _CONTEXT = (
+    10,
+    100,
+)  # the latest steps that compare the model with holding, and the values behind them
+_DOUBT = 20  # the steps that holding's longer record counts for
 _HISTORY_SECONDS = WINDOW * 3600.0
 
 
@@ -48,16 +54,17 @@ def trace_step(times: Array) -> float:
     return next((plain for plain in rounded if abs(plain - step) < 0.01 * step), float(f"{step:.4g}"))
 
 
-def forecast_or_reason(series: tuple[Array, Array], horizon: int) -> SeriesForecast | str:
+def forecast_or_reason(series: tuple[Array, Array, bool], horizon: int) -> SeriesForecast | str:
     """For a fleet, where one series that cannot be forecast must not cost the others their forecasts."""
+    times, values, percent = series
     try:
         with np.errstate(over="raise", invalid="raise", divide="raise"):
-            return forecast_series(*series, horizon)
+            return forecast_series(times, values, horizon, percent=percent)
     except (ValueError, ArithmeticError) as error:
         return str(error)
 
 
-def forecast_series(times: Array, values: Array, horizon: int) -> SeriesForecast:
+def forecast_series(times: Array, values: Array, horizon: int, *, percent: bool = False) -> SeriesForecast:
     """The `horizon` steps after the last of the rising times, in seconds. `values` is NaN where missing."""
     known = ~np.isnan(values)
     if known.sum() < FEWEST_VALUES:
@@ -68,20 +75,54 @@ def forecast_series(times: Array, values: Array, horizon: int) -> SeriesForecast
     recent[-WINDOW:] = True
     past, y, future = past[recent], y[recent], step * np.arange(1.0, horizon + 1, dtype=np.float64)
     if len(y) <= WINDOW:
-        model = DistributedGP().fit(past, y)
-        (mean, sd), periods = model.predict(future, return_std=True), _clear_periods(model)
+        mean, variance, periods = _continue(DistributedGP().fit(past, y), past, y, future)
     else:
         log = seasons.varies_by_factors(y)
         mean, variance, periods = _at_two_resolutions(past, np.log(y) if log else y, future, step)
         mean, variance = seasons.from_logarithms(mean, variance) if log else (mean, variance)
-        sd = np.sqrt(variance)
+    sd = np.sqrt(variance)
     if 1 < len(y) < _FEW:
         # So few values leave their own spread uncertain.
         sd = sd * stdtrit(len(y) - 1, 0.975) / _BAND
     # What never fell below zero is an amount, and what tops out at exactly 100 is a percentage.
-    limits = 0 if np.nanmin(values) >= 0 else -np.inf, 100 if np.nanmax(values) == 100 else np.inf
+    top = np.nanmax(values)
+    limits = (
+        0 if np.nanmin(values) >= 0 else -np.inf,
+        100 if top == 100 or (percent and top < 100) else np.inf,
+    )
     low, mean, high = np.clip(mean + np.outer([-_BAND, 0, _BAND], sd), *limits)
     return SeriesForecast(times[-1] + future, mean, sd, low, high, periods)
+
+
+def _continue(
+    model: DistributedGP, past: Array, y: Array, future: Array
+) -> tuple[Array, Array, tuple[float, ...]]:
+    """The mean, variance and periods from a model that was fitted to `past` and `y`."""
+    mean, sd = model.predict(future, return_std=True)
+    if periods := _clear_periods(model):
+        return mean, sd**2, _seen_to_repeat(periods, past)
+    held = _chance_of_holding(model, past, np.log(y) if model.log_ else y)
+    means = np.array([mean, np.full_like(mean, y[-1])])
+    return *fusion.mixture(means, sd**2, np.array([1 - held, held])), ()
+
+
+def _chance_of_holding(model: DistributedGP, times: Array, y: Array) -> float:
+    """How far the latest steps favour "it stays where it is" over the model.
+
+    Load moves to a new level when a job starts or ends. A stationary model expects it to move back.
+    """
+    latest = y[-_CONTEXT:] - y.mean()
+    factor = likelihood.cholesky(model.kernel_(times[-_CONTEXT:]), model.noise_)
+    misses = np.abs(likelihood.whiten(factor, latest) * factor.diagonal())[1:]
+    moves = np.abs(np.diff(latest))
+    if not len(moves):
+        return 0.0
+    # Errors count by their ratio, so that the one large move cannot outvote the calm steps after it.
+    slight = 0.1 * spread(misses)
+    odds = np.log((misses + slight) / (moves + slight))[-_JUDGED:].sum()
+    # In noise, a few like values in a row are chance. Holding's record over all the context tells.
+    doubt = _DOUBT * max(0.0, math.log(spread(moves) / spread(misses)))
+    return 1 - math.exp(min(0.0, doubt - odds))
 
 
 def _clear_periods(model: DistributedGP) -> tuple[float, ...]:
@@ -98,6 +139,12 @@ def _clear_periods(model: DistributedGP) -> tuple[float, ...]:
         if likeness[-1] > max(least, likeness[0] / 4):
             clear.append(period)
     return tuple(clear)
+
+
+def _seen_to_repeat(periods: tuple[float, ...], times: Array) -> tuple[float, ...]:
+    """Over fewer cycles, a periodic term may only be tracing a trend or a wandering level."""
+    longest = (times[-1] - times[0]) / seasons.FEWEST_CYCLES
+    return tuple(float(f"{period:.9g}") for period in periods if period <= longest)
 
 
 def _bin_means(times: Array, y: Array, width: float) -> tuple[Array, Array]:
@@ -119,12 +166,13 @@ def _at_two_resolutions(
     coarse = _Coarse(past, y, step)
     count = max(int(np.sum(past > past[-1] - WINDOW * step)), _FEWEST_IN_WINDOW)
     past, y = past[-count:], y[-count:]
-    fine = DistributedGP(log=False).fit(past, y - coarse.cycles(past))
-    mean, sd = fine.predict(future, return_std=True)
+    rest = y - coarse.cycles(past)
+    fine = DistributedGP(log=False).fit(past, rest)
+    mean, variance, periods = _continue(fine, past, rest, future)
     # The window has not seen how far the series strays in days, so the bins set a floor under the variance.
     floor = coarse.variance(future) * np.minimum(1, (future - past[-1]) / coarse.width)
-    variance = np.maximum(sd**2, floor + fine.noise_**2) + coarse.unrest(future)
-    return mean + coarse.cycles(future), variance, coarse.periods or _clear_periods(fine)
+    variance = np.maximum(variance, floor + fine.noise_**2) + coarse.unrest(future)
+    return mean + coarse.cycles(future), variance, coarse.periods or periods
 
 
 class _Coarse:
@@ -137,7 +185,7 @@ class _Coarse:
         bins, means = (part[-WINDOW:] for part in _bin_means(times - self._origin, y, width))
         self._model = model = DistributedGP(log=False).fit(bins, means)
         self._block = make_block(bins[:, None], means - model.mean_, model.kernel_, np.arange(len(bins)))
-        self.periods = _clear_periods(model)
+        self.periods = _seen_to_repeat(_clear_periods(model), bins)
         self._profiles: dict[float, Array] = {}
         self._unrest: dict[float, Array] = {}
 

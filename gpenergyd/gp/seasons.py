@@ -13,7 +13,7 @@ from gpenergyd.gp.model import spread
 DAY_SECONDS = 86400.0
 # A day, counted in hours, in samples of 30, 15, 10, 5 and 1 minutes, and in seconds and their fractions.
 _DAYS = (24.0, 48.0, 96.0, 144.0, 288.0, 1440.0, DAY_SECONDS, DAY_SECONDS * 1e3, DAY_SECONDS * 1e9)
-_FEWEST_CYCLES = 2.5
+FEWEST_CYCLES = 2.5
 _LOG_SLOPE = 0.3  # changes grow as the level to the power 0 on a plain scale, and 1 on a log scale
 _NEARLY = 0.03  # how far from a day a cycle may be, on a clock that runs fast or slow
 _PADDING = 8  # frequencies tried for each one that the series resolves
@@ -121,7 +121,7 @@ def _cycles(y: Array) -> list[float]:
     length = next_fast_len(2 * len(y), real=True)
     lags = np.arange(len(y))
     covariance = irfft(np.abs(rfft(y, length)) ** 2, length)[: len(y)] / (len(y) - lags)
-    multiples = cycle * np.arange(1, max(2, int(len(y) / _FEWEST_CYCLES / cycle) + 1))
+    multiples = cycle * np.arange(1, max(2, int(len(y) / FEWEST_CYCLES / cycle) + 1))
     likeness = np.interp(multiples, lags, covariance / covariance[0])
     best = int(np.argmax(likeness >= likeness.max() - 0.1))
     if best == 0:
@@ -143,7 +143,7 @@ def _strongest_cycle(y: Array) -> float | None:
     background = np.repeat(np.median(around, axis=1), _PADDING)[: len(power)]
     frequencies = np.arange(len(power)) / length
     stands_out = power > 2.2 * (math.log(len(y)) + 3) * background
-    stands_out &= frequencies * len(y) >= _FEWEST_CYCLES
+    stands_out &= frequencies * len(y) >= FEWEST_CYCLES
     gain = 1 + memory**2 - 2 * memory * np.cos(2 * np.pi * frequencies)
     # Undoing the whitening only ranks the peaks: it would pull each one's top towards zero.
     peaks = 1 + np.flatnonzero(stands_out[1:-1] & (power[1:-1] > np.maximum(power[:-2], power[2:])))

@@ -102,3 +102,16 @@ def test_an_absent_scheduler_says_what_to_start(monkeypatch):
         deaf.bind(("127.0.0.1", 0))
         with pytest.raises(UserError, match="dask scheduler"):
             forecast("--scheduler", f"tcp://127.0.0.1:{deaf.getsockname()[1]}")
+
+
+def test_a_rising_percentage_stops_at_100_and_another_amount_does_not():
+    save("cpu,cpu3,mem %,requests", *[np.linspace(1, 99, len(HOURS))] * 4)
+    *percentages, requests = (one["mean"][-1] for one in series().values())
+    assert percentages == [100] * 3
+    assert requests > 103
+
+
+def test_a_horizon_past_the_year_9999_is_still_drawn():
+    Path("trace.csv").write_text("time,a\n" + "".join(f"200{year}-01-01,{year % 3}\n" for year in range(9)))
+    forecast("--horizon", "9000", "--plot", "far.svg")
+    assert "weeks from the last row" in Path("far.svg").read_text()

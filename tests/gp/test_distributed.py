@@ -147,3 +147,10 @@ def test_a_cycle_without_noise_is_continued(experts):
     y = 10 + 3 * np.sin(2 * np.pi * hours / 24)
     model = gp.DistributedGP(gp.Periodic(24), experts=experts).fit(hours[:200], y[:200])
     assert_allclose(model.predict(hours[200:]), y[200:], atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_a_variance_too_large_to_hold_is_an_error():
+    model = gp.DistributedGP(log=True).fit(T, 1e200 * np.exp(Y))
+    with pytest.raises(ValueError, match="overflow"):
+        model.predict(TARGETS, return_std=True)

@@ -84,3 +84,23 @@ def test_a_percentage_stays_between_0_and_100():
     rising = np.linspace(1, 100, 50)
     assert forecast_series(HOURS[:50], rising, 20).high.max() == 100
     assert forecast_series(HOURS[:50], rising[::-1], 20).low.min() == 0
+
+
+@pytest.mark.parametrize("rows", [100, 3000])
+def test_a_new_level_is_expected_to_last(rows):
+    y = noisy(np.where(np.arange(rows) < rows - 5, 90.0, 5.0), 0.2)
+    assert forecast_series(np.arange(float(rows)), y, 12).mean.max() < 15
+
+
+def test_a_lone_spike_is_not_a_new_level():
+    y = noisy(np.append(np.full(99, 5.0), 90), 0.5)
+    assert forecast_series(np.arange(100.0), y, 12).mean.max() < 15
+
+
+def test_two_days_of_a_trend_are_not_called_daily():
+    assert forecast_series(60.0 * np.arange(3000), noisy(np.linspace(10, 90, 3000)), 1).periods == ()
+
+
+def test_a_few_like_values_in_noise_are_not_a_new_level():
+    y = np.append(np.random.default_rng(0).uniform(0, 50, 100), [8, 9, 6, 31, 5, 6])
+    assert forecast_series(np.arange(106.0), y, 12).mean[-1] > 20
