@@ -165,6 +165,8 @@ def regress(
             result, mean, sd = _run(choice.method, model, split)
         except ValueError as error:
             raise InputError(f"--method {choice.method}: {error}") from None
+        except OverflowError:
+            raise InputError("the targets, --scale or --noise are too large to square") from None
     if predictions:
         names = [f"{name} (given)" if name in ("mean", "sd") else name for name in split.names]
         write_table(predictions, [*names, "mean", "sd"], [*split.test.T, mean, sd])

@@ -35,7 +35,8 @@ def _test_columns(train: Table, test: Table, path: Path) -> NDArray[np.float64]:
     padded = np.column_stack([test.values, np.full(len(test.values), np.nan)])
     if train.has_header and test.has_header:
         columns = [_column(test, name) for name in train.names]
-        needed = width if len(test.names) >= width else width - 1
+        # A last column that is no input is meant as the target, so another name for it is a mistake.
+        needed = width if len(test.names) >= width and len(test.names) - 1 not in columns else width - 1
         if -1 in columns[:needed]:
             absent = quoted(train.names[columns.index(-1)])
             raise InputError(f"{path}: no column of numbers is named {absent}, as in the training set")
@@ -60,16 +61,19 @@ def _whole_rows(path: Path, table: Table, values: NDArray[np.float64], notes: li
 def read_split(train_path: Path, test_path: Path) -> Split:
     """Raises InputError with the file and the cause."""
     train, test = read_table(train_path), read_table(test_path)
+    text = ", ".join(map(quoted, train.text))
     if len(train.names) < 2:
         raise InputError(
             f"{train_path}: expected two or more columns of numbers: the inputs, then the target"
+            + (f"; found text or dates in {text}" if text else "")
         )
     notes = [
         f"{path}: {note}" for path, table in ((train_path, train), (test_path, test)) for note in table.notes
     ]
-    if train.text:
-        text, target = ", ".join(map(quoted, train.text)), quoted(train.names[-1])
-        notes.append(f"{train_path}: left out the text in {text}; the target is {target}")
+    if text:
+        notes.append(f"{train_path}: left out the text in {text}; the target is {quoted(train.names[-1])}")
+    if others := ", ".join(quoted(name) for name in test.text if name not in train.text):
+        notes.append(f"{test_path}: left out the text in {others}")
     whole = _whole_rows(train_path, train, train.values, notes)
     test_values = _test_columns(train, test, test_path)
     _whole_rows(test_path, test, test_values[:, :-1], notes)

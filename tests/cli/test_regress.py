@@ -63,6 +63,28 @@ def test_rows_with_missing_values_are_named_and_keep_their_place(tmp_path):
     assert [line.endswith(",,") for line in (tmp_path / "out.csv").read_text().splitlines()[1:]] == [0, 1, 0]
 
 
+def test_test_set_without_targets_may_hold_other_columns(tmp_path):
+    (tmp_path / "plain.csv").write_text("a,b\n0.1,0.2\n")
+    (tmp_path / "numbered.csv").write_text("id,b,a\n7,0.2,0.1\n")
+    for name in ("plain", "numbered"):
+        run(*FIXED, "--predictions", f"{name}.out", test=f"{name}.csv")
+    assert (tmp_path / "numbered.out").read_text() == (tmp_path / "plain.out").read_text()
+
+
+def test_columns_of_text_are_named(tmp_path):
+    (tmp_path / "units.csv").write_text("a,b,y\n0.1,0.2,3 W\n0.3,0.4,5 W\n")
+    assert "left out the text in 'y'" in run(*FIXED, test="units.csv").stderr
+    (tmp_path / "dates.csv").write_text("day,y\n2024-01-01,3\n2024-01-02,5\n")
+    with pytest.raises(InputError, match="text or dates in 'day'"):
+        run(train="dates.csv", test="dates.csv")
+
+
+@pytest.mark.parametrize("option", ["--noise", "--scale"])
+def test_value_that_overflows_is_refused(option):
+    with pytest.raises(InputError, match="too large"):
+        run("--fixed", option, "1e200")
+
+
 @pytest.mark.parametrize("header", ["$t^$,=y", "$a^$,b,=y"])
 def test_names_stay_text_in_the_plot_and_the_predictions(header, tmp_path):
     np.savetxt(
