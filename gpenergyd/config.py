@@ -201,7 +201,7 @@ def _read(path: Path) -> Iterator[tuple[str, object]]:
         raise InputError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
         line = re.search(r"at line (\d+)", str(error))
         quote = ": " + text.split("\n")[int(line[1]) - 1].strip()[:80] if line else ""
         raise InputError(f"{path}: not valid TOML: {error}{quote}") from None
@@ -223,7 +223,7 @@ def _assignment(text: str) -> tuple[str, object]:
         return name, value
     try:
         return name, tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError:
+    except (tomllib.TOMLDecodeError, RecursionError):
         return name, value
 
 

@@ -59,7 +59,7 @@ class StateFile(Generic[T]):
             return msgspec.json.decode(envelope.data, type=self.kind)
         except FileNotFoundError:
             return None
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise InputError(f"{self.path} is damaged: {error}") from None
 
     def load(self) -> T | None:

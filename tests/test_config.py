@@ -65,6 +65,7 @@ def test_shown_settings_load_again(tmp_path):
         ("[protect]\nprocesses = 'sshd'", "a list of strings"),
         ("[migrator]\noffline = always", "not valid TOML.*line 2.*offline = always"),
         ("[predictor]".encode("utf-16"), "not UTF-8"),
+        pytest.param("a = " + "[" * 5000, "not valid TOML", id="nested"),
         pytest.param("#" * 2**21, "limit of 1 MiB", id="oversized"),
     ],
 )
