@@ -88,7 +88,6 @@ class ExactGP(Model):
         with _threads(len(X)):
             self.kernel_, self.noise_ = self._learn(X, y) if learns else self._start(X, y)
             self._posterior = posterior = Posterior(self.kernel_, self.noise_, X.copy(), y)
-        self.widening_ = likelihood.overfit(self.kernel_, len(X)) if learns else 1.0
         deviance = likelihood.factored_deviance(posterior.factor, y, posterior.weights)
         self.log_likelihood_ = -0.5 * (deviance + len(y) * math.log(2 * math.pi))
 
@@ -104,4 +103,4 @@ class ExactGP(Model):
             if not with_variance:
                 return self._posterior.mean(X), None
             mean, latent = self._posterior.predict(X)
-        return mean, self.widening_ * (latent + self.noise_**2)
+        return mean, latent + self.noise_**2

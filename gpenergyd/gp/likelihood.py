@@ -21,7 +21,6 @@ Objective = Callable[[Kernel, float], tuple[float, Array]]
 TOLERANCE = 1e-8  # learning stops at a step that gains less deviance than this, a point
 _REACH = math.log(1e4)  # how far a parameter may move from its start
 _LEAST_NOISE = 1e-4  # of the targets' spread: repeated points would otherwise drive it to zero
-_FEW_POINTS = 50
 _ROWS = 2**20  # entries of a gradient matrix that are held at once
 
 
@@ -119,12 +118,6 @@ def start_and_bounds(kernel: Kernel, noise: float, spread: float) -> tuple[Array
     bounds = np.column_stack([start - _REACH, start + _REACH])
     bounds[-1, 0] = math.log(_LEAST_NOISE * spread)
     return start, bounds
-
-
-def overfit(kernel: Kernel, count: int) -> float:
-    """The factor by which variances fall short when learned from few points: Akaike's (n + p) / (n − p)."""
-    learned = len(kernel.theta) + 2  # with the noise and the mean
-    return (count + learned) / max(count - learned, 1) if count < _FEW_POINTS else 1.0
 
 
 def learn(

@@ -47,22 +47,12 @@ def test_learning_survives_a_start_in_the_wrong_units():
     assert scaled.noise_ == pytest.approx(1e10 * plain.noise_, rel=0.01)
 
 
-def test_bands_learned_from_a_handful_of_points_hold():
-    inside = []
-    for seed in range(20):
-        X, y = sample(58, d=2, seed=seed)
-        mean, sd = gp.ExactGP().fit(X[:8], y[:8]).predict(X[8:], return_std=True)
-        inside.append(np.abs(y[8:] - mean) < 1.96 * sd)
-    assert np.mean(inside) > 0.9
-
-
 @pytest.mark.parametrize("kind", [gp.ExactGP, gp.DDM, gp.PIC, gp.LPR])
-@pytest.mark.parametrize(("n", "widening"), [(12, 2), (50, 1)])
-def test_only_values_learned_from_few_points_widen_the_band(kind, n, widening):
-    X, y = sample(n)
+def test_prediction_follows_from_the_learned_values_alone(kind):
+    X, y = sample(12)
     learned = kind(gp.Matern()).fit(X, y)
     given = gp.ExactGP(learned.kernel_, learned.noise_, optimize=False).fit(X, y)
-    assert learned.predict([5], True)[1] ** 2 == pytest.approx(widening * given.predict([5], True)[1] ** 2)
+    assert learned.predict([5], True)[1] == pytest.approx(given.predict([5], True)[1])
 
 
 @pytest.mark.parametrize("kind", [gp.ExactGP, gp.PIC])

@@ -86,9 +86,7 @@ class LocalModel(Model):
         if not 0 < fraction <= 1:
             raise ValueError(f"learn_fraction must be above 0 and at most 1, not {fraction!r}")
         self.kernel_, self.noise_ = self._start(X, y)
-        self.widening_ = 1.0
         if self.optimize and len(X) > 1:
-            self.widening_ = likelihood.overfit(self.kernel_, len(X))
             points = max(round(fraction * len(X)), min(len(X), learning.BLOCK_POINTS))
             self._maximise([(X[rows], y[rows]) for rows in learning.learning_blocks(X, points, rng)], X, y)
 
@@ -161,8 +159,7 @@ class LocalModel(Model):
 
     def _predict(self, X: Array, with_variance: bool) -> tuple[Array, Array | None]:
         with one_blas_thread():
-            mean, variance = self._moments(X)
-        return mean, self.widening_ * variance
+            return self._moments(X)
 
     @abstractmethod
     def _check(self, X: Array) -> None:
