@@ -22,6 +22,8 @@ def spread(milliseconds: list[float]) -> str:
 
 
 def interrupts(service: Service) -> Iterator[Row]:
+    # Emulation's own delays would otherwise change the plan while interrupts are counted.
+    service.configure({"migrator.min_active": 2, "migrator.max_blocking": 0.5})
     workers = service.load("workload 12 20 100")
     before = service.interrupt_rates(8)
     service.start()
@@ -79,7 +81,6 @@ def main(kernel: str, repeats: int, paper: bool) -> None:
         guest.sync() if live else guest.install()
         service = Service(guest)
         service.stop()
-        service.configure({})
         if paper:
             tool = f"tools.paper_experiments --whole-machine --rounds {repeats}"
             print(guest.run(f"{MODULE} {tool}", timeout=7200))

@@ -3,10 +3,12 @@
 import math
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
 from gpenergyd.config import ProtectConfig
+from gpenergyd.host.housekeepers import find_housekeepers, is_housekeeper
 from gpenergyd.host.irqbalance import Irqbalance
 from gpenergyd.host.irqs import Irqs, Rates
 from gpenergyd.host.ledger import Ledger, LedgerError, Offlined
@@ -43,6 +45,8 @@ class _Goal:
     def choose(self, key: str, original: CpuSet, steered: bool) -> tuple[CpuSet, CpuSet]:
         if key == WORKQUEUES:
             return original, self._narrowed(original, NO_CPUS)
+        if is_housekeeper(key):
+            return original, self._narrowed(original, NO_CPUS) if original >= self.cpus else original
         irq = key_irq(key)
         if irq in self.spared:
             return original, original
@@ -131,6 +135,10 @@ class Interrupts:
         """Whether any were dropped since the last call."""
         return self._drops.rose()
 
+    @cached_property
+    def _housekeepers(self) -> list[str]:
+        return find_housekeepers(self._root)
+
     def _list_irqs(self) -> None:
         self._missed = {irq: self._missed.get(irq, self._lately_offline) for irq in self._irqs.numbers()}
         self._lately_offline = frozenset(entry.key for entry in self._ledger.entries(Offlined))
@@ -153,6 +161,9 @@ class Interrupts:
             self._banned = cpus - active - hosts if open_cpus else NO_CPUS
         # Those still waiting keep their turn, however often the plan changes.
         self._due |= dict.fromkeys([WORKQUEUES, *map(irq_key, numbers)])
+        # Linux 6.1 could not give a thread back a CPU that someone else holds offline.
+        if read_cpus(self._root, "present") <= cpus:
+            self._due |= dict.fromkeys(self._housekeepers)
         return _Goal(
             self._irqs,
             protect,

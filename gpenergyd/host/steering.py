@@ -1,14 +1,16 @@
-"""Changing the CPUs of interrupts and unbound workqueues, so that each change can be undone.
+"""Changing the CPUs of interrupts, unbound workqueues and housekeepers, so that each change can be undone.
 
 A change is in the ledger before it is made, and a mask that someone set after ours is never overwritten.
 """
 
 import errno
+import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
+from gpenergyd.host.housekeepers import housekeeper_id, housekeeper_mask, is_housekeeper
 from gpenergyd.host.irqs import Irqs
 from gpenergyd.host.ledger import Ledger, LedgerError, Steered
 from gpenergyd.host.sysfs import format_mask, parse_mask, read_value, write_value
@@ -75,7 +77,7 @@ class Steering:
         """Restore every mask that is still ours. Returns what failed, which stays in the ledger."""
         failures, undone = [], []
         for key in [entry.key for entry in self._ledger.entries(Steered)]:
-            if key != WORKQUEUES and not key.startswith(_IRQ_PREFIX):
+            if not (key == WORKQUEUES or key.startswith(_IRQ_PREFIX) or is_housekeeper(key)):
                 continue
             mask, entry = self._inspect(key)
             if entry is None:
@@ -116,7 +118,7 @@ class Steering:
 
     def _kernel_overwrote(self, entry: Steered, mask: CpuSet) -> bool:
         """When the last CPU of an interrupt goes offline, the kernel gives it the CPUs still online."""
-        if entry.key == WORKQUEUES or not any(mask.isdisjoint(ours) for ours in entry.applied):
+        if not entry.key.startswith(_IRQ_PREFIX) or not any(mask.isdisjoint(ours) for ours in entry.applied):
             return False
         online, suspends = read_cpus(self._root, "online"), self._count_suspends()
         if self._suspends.get(entry.key, suspends) != suspends:
@@ -128,6 +130,8 @@ class Steering:
         return read_value(f"{self._root}/sys/power/suspend_stats/success")
 
     def _read(self, key: str) -> CpuSet:
+        if is_housekeeper(key):
+            return housekeeper_mask(self._root, key)
         if key != WORKQUEUES:
             return self._irqs.affinity(key_irq(key))
         # Since Linux 6.8, cpumask shows what was asked for less the CPUs of isolated partitions.
@@ -136,5 +140,9 @@ class Steering:
     def _write(self, key: str, mask: CpuSet) -> None:
         if key == WORKQUEUES:
             write_value(self._workqueues, format_mask(mask))
+        elif is_housekeeper(key):
+            # psimon ends soon after its daemon, and so may go between a restore's look and its write.
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(housekeeper_id(key), mask)
         else:
             write_value(self._irqs.affinity_file(key_irq(key)), _format_cpus(mask))

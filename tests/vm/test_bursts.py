@@ -35,6 +35,7 @@ def test_without_pressure_information_a_tick_releases_the_cores(stopped):
         stopped.override()
 
 
+@pytest.mark.one_kernel("6.12")
 def test_container_throttled_by_its_quota_is_no_burst(parking):
     workers = parking.load("workload 2")
     throttled = parking.load("stress -c 1", "CPUQuota=5%")

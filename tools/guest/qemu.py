@@ -26,6 +26,12 @@ KERNEL_ARGUMENTS = (
     # The agent logs every question to /dev/log, which would keep journald busy.
     "systemd.mask=systemd-journald-dev-log.socket"
 )
+FINISH_BOOT = """
+systemctl is-system-running --wait || true
+mount -t 9p -o trans=virtio,ro,msize=512000 share /mnt
+mount /dev/vdb /usr/local
+install /mnt/bin/* /usr/bin
+"""
 SITE_PACKAGES = "/usr/local/lib/gpenergyd/lib/python3*/site-packages"
 MODULE = "cd /mnt/source; /usr/local/lib/gpenergyd/bin/python -m"
 """Runs a module of the checkout with the service's own Python."""
@@ -68,15 +74,9 @@ class Guest:
         parts.lay_out_wheels(self.share / "wheels")
         parts.lay_out_source(self.share)
         command = self._command(kernel, parts.image(), parts.libraries(self.share / "wheels"))
-        # About one boot in ten panics under emulation.
+        # QEMU 7.2 can run stale code while the kernel patches itself, so about one boot in ten panics.
         if not any(self._start(command) for _ in range(BOOT_ATTEMPTS)):
             raise RuntimeError(f"the guest did not boot:\n{self.console()}")
-        self.run(
-            "systemctl is-system-running --wait || true\n"
-            "mount -t 9p -o trans=virtio,ro,msize=512000 share /mnt\n"
-            "mount /dev/vdb /usr/local\n"
-            "install /mnt/bin/* /usr/bin"
-        )
 
     def install(self) -> str:
         return self.run("make -s -C /mnt/source install WHEELS=/mnt/wheels", timeout=5 * PATIENCE)
@@ -110,7 +110,10 @@ class Guest:
         deadline = time.monotonic() + PATIENCE
         while qemu.poll() is None and time.monotonic() < deadline:
             if self.agent.answers(timeout=3):
-                return True
+                with suppress(OSError):
+                    self.run(FINISH_BOOT)
+                    return True
+                break
             time.sleep(0.5)
         qemu.kill()
         qemu.wait()
