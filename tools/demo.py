@@ -24,7 +24,8 @@ from gpenergyd.model.status import Status
 from gpenergyd.store import write_atomically
 
 PROGRAMS = Path(sys.executable).parent
-TICK_SECONDS = 0.25
+# A faster clock; and on two CPUs the default limit would park a core only below 10% of one CPU.
+SETTINGS = ("predictor.tick=0.25", "migrator.max_blocking=0.3")
 BAR_WIDTH = 16
 REPLAY_CPUS = 32
 
@@ -66,7 +67,7 @@ class Run:
         self.set_share(PHASES[0].share)
         daemon = [PROGRAMS / "gpenergyd", "--runtime-dir", self.folder, "--config", os.devnull]
         load = [sys.executable, "-m", "tools.demo_load", self.share_file, str(os.getpid())]
-        command = [*daemon, "--set", f"predictor.tick={TICK_SECONDS}", "--", *load]
+        command = [*daemon, *(f"--set={setting}" for setting in SETTINGS), "--", *load]
         log = self.folder / "log"
         with (
             log.open("w") as errors,
@@ -118,6 +119,7 @@ def live(folder: Path) -> None:
         f"gpenergyd manages {len(run.cpus)} workers of its own, and nothing else. Each line shows the "
         "demand, the CPUs (● active, ○ parked), and the affinity mask that the kernel reports for a worker."
     )
+    out.print(f"To keep it short: --set {' --set '.join(SETTINGS)}", style="dim")
     with run.started():
         shown = all(run.show(phase) for phase in PHASES)
     if shown:

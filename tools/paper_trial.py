@@ -23,7 +23,7 @@ from gpenergyd.host.meters import find_meter
 GZIPS_A_BATCH = 10
 FILE_BYTES = 256 * 1024
 COMPRESSORS = 2
-COMPRESSOR_SHARE = 0.08
+COMPRESSOR_SHARE = min(0.01 * len(os.sched_getaffinity(0)), 0.2)
 """Of a CPU, each: light enough for cores to be parked even on two CPUs."""
 PATIENCE_SECONDS = 60.0
 
