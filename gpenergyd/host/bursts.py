@@ -10,8 +10,9 @@ from gpenergyd.host.counters import Counters, Reading, elapsed_ticks
 from gpenergyd.model.cpus import NO_CPUS, CpuSet
 
 _WINDOW_SECONDS = 0.5
-_TRIGGER = b"some 40000 %d\0" % (_WINDOW_SECONDS * 1e6)
+_TRIGGER = b"some 20000 %d\0" % (_WINDOW_SECONDS * 1e6)
 _POLL_SECONDS = 0.1
+_POLL_AFTER_TRIGGER_SECONDS = 0.05
 _CONFIRM_SECONDS = 0.03
 _IDLE_SHARE = 0.15
 
@@ -66,7 +67,8 @@ class BurstWatch:
             os.close(self.trigger)
 
     def _rest(self, now: float) -> None:
-        self.due = now + _POLL_SECONDS if self._active and now < self._poll_until else math.inf
+        pause = _POLL_SECONDS if self.trigger is None else _POLL_AFTER_TRIGGER_SECONDS
+        self.due = now + pause if self._active and now < self._poll_until else math.inf
 
 
 def _arm(root: Path) -> int | None:
