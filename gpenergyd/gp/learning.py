@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.search import Point, Search, kernel_at
 from gpenergyd.gp.terms import as_terms
-from gpenergyd.gp.whittle import LEAST_SAMPLES, spectrum_at
+from gpenergyd.gp.whittle import LEAST_SAMPLES, SPARSEST, spectrum_at
 
 _SPECTRUM = 512  # samples
 _SAMPLE = (2048, 32768)  # the fewest and most samples that a long series is judged by
@@ -41,17 +41,26 @@ def learn(times: Array, values: Array, kernel: Kernel, noise: float, max_iter: i
     starts = [search.off_plateaus(search.given())] if len(terms) > 1 else []
     for view in _views(len(times)):
         starts += _whittle_starts(search, times[view], y[view])
-    point, noise = _climb(search, times[chosen], y[chosen], starts, max_iter)
+    doubtful = len(terms) > 1 or _is_clustered(times[-_SPECTRUM:], spacing)
+    point, noise = _climb(search, times[chosen], y[chosen], starts, max_iter, doubtful)
     if not isinstance(chosen, slice):
         point, noise = _confirm(search, times, y, point, noise, max_iter)
     return kernel_at(kernel, point, noise * unit), noise * unit
 
 
-def _climb(search: Search, t: Array, y: Array, starts: list[Point], max_iter: int) -> tuple[Point, float]:
+def _climb(
+    search: Search, t: Array, y: Array, starts: list[Point], max_iter: int, doubtful: bool
+) -> tuple[Point, float]:
+    """Descend from the likeliest start and, if the best optimum may lie elsewhere, from others."""
     point, noise = search.exact(t, y, starts, 1, max_iter)
-    if _finds_little(point, search.spacing):
+    if doubtful or _finds_little(point, search.spacing):
         return search.exact(t, y, [point, *search.starts()], _SECOND_DESCENTS, max_iter)
     return point, noise
+
+
+def _is_clustered(times: Array, spacing: float) -> bool:
+    """Whether gaps make the spectrum's grid too coarse to show what happens inside a cluster."""
+    return bool(times[-1] - times[0] > SPARSEST * len(times) * spacing)
 
 
 def _confirm(
@@ -61,7 +70,7 @@ def _confirm(
     _, overall = search.exact(t, y, [point], 1, 0)
     if abs(overall / noise - 1) < _ALIKE:
         return point, overall
-    return _climb(search, t, y, [search.off_plateaus(point), *search.starts()], max_iter)
+    return _climb(search, t, y, [search.off_plateaus(point), *search.starts()], max_iter, False)
 
 
 def _finds_little(point: Point, spacing: float) -> bool:

@@ -15,7 +15,7 @@ from gpenergyd.gp.terms import as_terms
 
 LEAST_SAMPLES = 4
 _TAPERED = 0.05  # of the span, at each end
-_SPARSEST = 4  # cells a sample: times on a finer grid than that are treated as off it
+SPARSEST = 4  # cells a sample: times on a finer grid than that are treated as off it
 
 
 class Spectrum(NamedTuple):
@@ -70,7 +70,7 @@ def pooled_spectrum(rows: Array) -> Spectrum | None:
 def spectrum_at(times: Array, values: Array, spacing: float) -> Spectrum:
     """The spectrum of centred values at sorted times that are typically `spacing` apart."""
     span = float(times[-1] - times[0])
-    steps = round(min(span / spacing, _SPARSEST * len(times)))
+    steps = round(min(span / spacing, SPARSEST * len(times)))
     places = (times - times[0]) * (steps / span)
     cells = np.rint(places)
     if np.abs(places - cells).max() < 0.1:

@@ -36,6 +36,25 @@ def test_reaches_the_exact_maximum(kernel, times):
     assert log_likelihood(model.kernel_, model.noise_, t, y) > best - 0.2
 
 
+def shortfall(truth, start, t, rng):
+    """By how many nats the truth is likelier than what is learned."""
+    y = draw(truth, 0.03, t, rng)
+    model = gp.FastGP(start).fit(t, y)
+    return log_likelihood(truth, 0.03, t, y) - log_likelihood(model.kernel_, model.noise_, t, y)
+
+
+def test_sees_inside_bursts_of_samples():
+    rng, index = np.random.default_rng(5), np.arange(240)
+    t = index // 30 * 300.0 + index % 30
+    assert max(shortfall(SquaredExponential(1.7), None, t[rng.random(240) < 0.8], rng) for _ in range(30)) < 1
+
+
+def test_gives_each_term_of_a_sum_its_own_part():
+    rng = np.random.default_rng(6)
+    truth, start = SquaredExponential(4) + Matern(2.5, 40), SquaredExponential(500) + Matern(2.5, 0.1)
+    assert max(shortfall(truth, start, TIMES["uneven"](200, rng), rng) for _ in range(20)) < 1
+
+
 def test_noise_too_low_to_see_is_not_taken_for_none():
     rng, t = np.random.default_rng(4), np.arange(300.0)
     noises = [gp.FastGP(Matern()).fit(t, y).noise_ for y in draw(Matern(1.5, 5), 0.01, t, rng, series=20)]
