@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -26,6 +28,8 @@ def forecast_weights(kernel: Kernel, noise: float, count: int, ahead: float = 1.
 
     The forecast is weights·y, for centred y. Neither result depends on y.
     """
+    if not math.isfinite(ahead):
+        raise ValueError(f"ahead must be a finite number of steps, not {ahead!r}")
     weights, variance = _weights(as_terms(kernel, noise), np.arange(1.0 - count, 1.0), ahead)
     return weights, variance * noise**2
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from contextlib import suppress
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from numbers import Integral
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from gpenergyd.gp.workers import AnyExecutor, Workers
 
 _SOLVERS = {"cg": cg.predict, "smoother": _native.smooth}
 _CG_RATIO = 300  # of a scale to the noise, past which CG takes many steps
+_NOISES = (1e-150, 1e150)  # whose squares are ordinary floats
 _PART = 2**14  # samples
 _HALOS = 16  # the least width of a part, so that little work is done twice
 
@@ -53,11 +55,17 @@ class FastGP(Model):
         self.solver = solver
         self.executor = executor
 
+    def __getstate__(self) -> dict[str, Any]:
+        # An executor does not outlive its process, and a fitted model should.
+        return self.__dict__ | {"executor": None}
+
     def _fit(self, X: Array, y: Array) -> None:
         if X.shape[1] != 1:
             raise ValueError(f"FastGP is for one dimension, not {X.shape[1]}: use ExactGP, DDM or PIC")
         if self.solver != "auto" and self.solver not in _SOLVERS:
             raise ValueError(f'solver must be "auto", "cg" or "smoother", not {self.solver!r}')
+        if not isinstance(self.max_iter, Integral) or not 1 <= self.max_iter < 2**31:
+            raise ValueError(f"max_iter must be a whole number from 1 to 2**31 - 1, not {self.max_iter!r}")
         if not math.isfinite(self.mean_):
             raise ValueError("y is too large to centre")
         times, order = ascending(line("X", X))
@@ -65,6 +73,8 @@ class FastGP(Model):
         kernel, noise = self._start(X, y)
         if self.optimize:
             kernel, noise = learning.learn(self._times, self._values, kernel, noise, self.max_iter)
+        if not _NOISES[0] < noise < _NOISES[1]:
+            raise ValueError(f"the variance of a noise of {noise:.3g} is out of range: rescale y")
         self.kernel_, self.noise_ = kernel, noise
         self._terms = as_terms(kernel, noise)
         self._halo = _native.halo(self._terms, len(y))
@@ -85,10 +95,11 @@ class FastGP(Model):
 
     def _solve(self, whole: _Window, solver: str, with_variance: bool) -> Array:
         settings = solver, self._terms, self._halo, with_variance
+        executor = self.executor if self.executor is not None and Workers([], self.executor).usable else None
         # Windows keep CG's preconditioner small. The smoother finds its own.
-        if self.executor is None and solver == "smoother":
+        if executor is None and solver == "smoother":
             return _posterior(whole, *settings)
-        return np.hstack(Workers(self._divide(whole), self.executor).map(_posterior, *settings))
+        return np.hstack(Workers(self._divide(whole), executor).map(_posterior, *settings))
 
     def _divide(self, whole: _Window) -> list[_Window]:
         times, values, targets = whole

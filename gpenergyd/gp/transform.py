@@ -41,6 +41,7 @@ def gauss_transform(
 
     Sorted points take linear time. On an executor the result is the same to the last bit.
     """
+    length = float(length)  # numpy's scalars would overflow in the checks.
     if not 1e-300 < length < 1e300:
         raise ValueError(f"length must be a positive, finite number, not {length!r}")
     if not LEAST_EPS <= eps < 1:

@@ -38,3 +38,8 @@ def test_solves_each_row(kernel):
 def test_bad_input_names_its_cause(times, b, cause):
     with pytest.raises(ValueError, match=cause):
         cg.solve(Matern(), 0.1, times, b)
+
+
+def test_refuses_to_forecast_for_no_time():
+    with pytest.raises(ValueError, match="ahead must be"):
+        cg.forecast_weights(Matern(), 0.1, 8, ahead=np.nan)

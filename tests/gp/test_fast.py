@@ -142,6 +142,15 @@ def test_a_fitted_model_keeps_its_own_copy_and_pickles():
     assert pickle.loads(pickle.dumps(model)).predict([50.0]) == before
 
 
+def test_a_fitted_model_outlives_its_executor():
+    t = np.arange(50.0)
+    with ThreadPoolExecutor(1) as pool:
+        model = gp.FastGP(executor=pool).fit(t, np.sin(t / 4))
+        before = model.predict([50.0])
+    assert model.predict([50.0]) == before
+    assert pickle.loads(pickle.dumps(model)).predict([50.0]) == before
+
+
 def test_needs_neither_scipy_nor_finufft_on_a_grid():
     script = """if True:
         import sys
@@ -184,6 +193,9 @@ def test_refuses_other_kernels_by_name(kernel, cause, optimize):
         ({}, [0, 1], [1], "differ in length"),
         ({}, np.ones((3, 2)), [1, 2, 3], "one dimension"),
         ({"solver": "magic"}, [0], [1], "solver must be"),
+        ({"max_iter": -1}, [0], [1], "max_iter must be"),
+        ({"max_iter": None}, [0], [1], "max_iter must be"),
+        ({}, range(5), [0, 1e-170, 0, 3e-170, 0], "rescale y"),
     ],
 )
 def test_bad_input_names_its_cause(options, t, y, cause):

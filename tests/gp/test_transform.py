@@ -42,6 +42,12 @@ def test_tiny_and_huge_lengths_far_from_zero(length):
     assert sums == pytest.approx(direct(points, weights, points, length), abs=1e-11 * abs(weights).sum())
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("length", [np.float32(3), np.float64(1e10), np.int64(3)])
+def test_takes_numpy_scalars_as_lengths(length):
+    assert gp.gauss_transform([0], [1], [length], length) == pytest.approx([np.exp(-0.5)])
+
+
 def test_takes_lists_integers_columns_and_strided_views():
     grid = np.arange(40.0)
     expected = direct(grid[::2], np.ones(20), grid[::-1], 3.0)
