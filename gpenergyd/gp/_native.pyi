@@ -53,11 +53,11 @@ def maximize(
     descents: int,
     max_steps: int,
     /,
-) -> float:
+) -> tuple[float, float]:
     """Maximise Whittle's likelihood of an overlap and a periodogram or, if `step` is 0, the exact one.
 
     That is of times and values. A row of `bounds` or `starts` holds each term's ln length and
-    ln(scale/noise). The best point replaces the first start, and its noise is returned.
+    ln(scale/noise). The best point replaces the first start, and its noise and cost are returned.
     """
 
 def durbin(column: _Array, first: _Array, scratch: _Array, /) -> float:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpenergyd.gp.kernels import Array, Kernel
-from gpenergyd.gp.search import Point, Search, kernel_at
+from gpenergyd.gp.search import Optimum, Point, Search, kernel_at
 from gpenergyd.gp.terms import as_terms
 from gpenergyd.gp.whittle import LEAST_SAMPLES, SPARSEST, spectrum_at
 
@@ -20,6 +20,8 @@ _SAMPLE = (2048, 32768)  # the fewest and most samples that a long series is jud
 _STRETCHES = 8
 _ALIKE = 0.06  # how far the noise may differ between a sample and the whole: four standard errors
 _SECOND_DESCENTS = 4
+_NEIGHBOURS = ((-1.3, 0.0), (-0.6, 0.3), (1.3, -0.5))  # steps in ln length and ln ratio
+_CLOSE = 0.08  # nats a sample: a neighbour that is less likely by more seldom leads anywhere better
 _FAINT_RATIO, _MODEST_RATIO = math.log(0.35), math.log(2)  # of a scale to the noise
 _CONSTANT = 1e-4  # what is left of the starting scale and noise when the series never varies
 
@@ -42,20 +44,29 @@ def learn(times: Array, values: Array, kernel: Kernel, noise: float, max_iter: i
     for view in _views(len(times)):
         starts += _whittle_starts(search, times[view], y[view])
     doubtful = len(terms) > 1 or _is_clustered(times[-_SPECTRUM:], spacing)
-    point, noise = _climb(search, times[chosen], y[chosen], starts, max_iter, doubtful)
+    best = _climb(search, times[chosen], y[chosen], starts, max_iter, doubtful)
     if not isinstance(chosen, slice):
-        point, noise = _confirm(search, times, y, point, noise, max_iter)
-    return kernel_at(kernel, point, noise * unit), noise * unit
+        best = _confirm(search, times, y, best, max_iter)
+    return kernel_at(kernel, best.point, best.noise * unit), best.noise * unit
 
 
-def _climb(
-    search: Search, t: Array, y: Array, starts: list[Point], max_iter: int, doubtful: bool
-) -> tuple[Point, float]:
+def _climb(search: Search, t: Array, y: Array, starts: list[Point], max_iter: int, doubtful: bool) -> Optimum:
     """Descend from the likeliest start and, if the best optimum may lie elsewhere, from others."""
-    point, noise = search.exact(t, y, starts, 1, max_iter)
-    if doubtful or _finds_little(point, search.spacing):
-        return search.exact(t, y, [point, *search.starts()], _SECOND_DESCENTS, max_iter)
-    return point, noise
+    best = search.exact(t, y, starts, 1, max_iter)
+    if doubtful or _finds_little(best.point, search.spacing):
+        best = search.exact(t, y, [best.point, *search.starts()], _SECOND_DESCENTS, max_iter)
+    if [order for order, _, _ in search.terms] == [0]:
+        return _try_neighbours(search, t, y, best, max_iter)
+    return best
+
+
+def _try_neighbours(search: Search, t: Array, y: Array, best: Optimum, max_iter: int) -> Optimum:
+    """A lone squared exponential follows one time scale, and real series have several."""
+    starts = [search.off_plateaus(np.add(best.point, step).tolist()) for step in _NEIGHBOURS]
+    rival = search.exact(t, y, starts, 1, 0)
+    if rival.cost < best.cost + _CLOSE * len(t):
+        rival = search.exact(t, y, [rival.point], 1, max_iter)
+    return rival if rival.cost < best.cost else best
 
 
 def _is_clustered(times: Array, spacing: float) -> bool:
@@ -63,14 +74,12 @@ def _is_clustered(times: Array, spacing: float) -> bool:
     return bool(times[-1] - times[0] > SPARSEST * len(times) * spacing)
 
 
-def _confirm(
-    search: Search, t: Array, y: Array, point: Point, noise: float, max_iter: int
-) -> tuple[Point, float]:
+def _confirm(search: Search, t: Array, y: Array, sampled: Optimum, max_iter: int) -> Optimum:
     """One pass over the whole series shows whether the sample was like it, or missed jumps and spikes."""
-    _, overall = search.exact(t, y, [point], 1, 0)
-    if abs(overall / noise - 1) < _ALIKE:
-        return point, overall
-    return _climb(search, t, y, [search.off_plateaus(point), *search.starts()], max_iter, False)
+    overall = search.exact(t, y, [sampled.point], 1, 0)
+    if abs(overall.noise / sampled.noise - 1) < _ALIKE:
+        return overall
+    return _climb(search, t, y, [search.off_plateaus(sampled.point), *search.starts()], max_iter, False)
 
 
 def _finds_little(point: Point, spacing: float) -> bool:
@@ -110,7 +119,7 @@ def _whittle_starts(search: Search, times: Array, values: Array) -> list[Point]:
         return search.starts()
     own = Search(search.terms, spacing, float(times[-1] - times[0]))
     spectrum = spectrum_at(times, centred, spacing)
-    point, _ = own.whittle(spectrum, own.starts(), 2 * len(own.terms), 20)
+    point = own.whittle(spectrum, own.starts(), 2 * len(own.terms), 20).point
     # Where Whittle's likelihood cannot see the noise, there may yet be plenty.
     excess = max(point[1::2]) - _MODEST_RATIO
     noisier = [value - index % 2 * excess for index, value in enumerate(point)]

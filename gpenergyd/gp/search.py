@@ -26,6 +26,13 @@ _GUESSES = (
 )  # shares of the range of ln length, and ln ratios
 
 
+class Optimum(NamedTuple):
+    point: Point
+    noise: float
+    cost: float
+    """Minus the log likelihood, up to a constant."""
+
+
 class Search(NamedTuple):
     """The search for the terms of a series whose samples are typically `spacing` apart, over `span`."""
 
@@ -59,13 +66,11 @@ class Search(NamedTuple):
 
     def whittle(
         self, spectrum: tuple[Array, Array, float], starts: list[Point], descents: int, max_iter: int
-    ) -> tuple[Point, float]:
-        """The best point by Whittle's likelihood, and its noise, descending from the likeliest starts."""
+    ) -> Optimum:
+        """The best point by Whittle's likelihood, descending from the likeliest starts."""
         return self._run(*spectrum, starts, descents, max_iter)
 
-    def exact(
-        self, t: Array, y: Array, starts: list[Point], descents: int, max_iter: int
-    ) -> tuple[Point, float]:
+    def exact(self, t: Array, y: Array, starts: list[Point], descents: int, max_iter: int) -> Optimum:
         """The same by the exact likelihood of centred values at sorted times."""
         return self._run(t, y, 0.0, starts, descents, max_iter)
 
@@ -77,17 +82,17 @@ class Search(NamedTuple):
         starts: list[Point],
         descents: int,
         max_iter: int,
-    ) -> tuple[Point, float]:
+    ) -> Optimum:
         lower = [math.log(_SHORTEST * self.spacing), -_MOST_RATIO] * len(self.terms)
         upper = [math.log(_LONGEST * self.span), _MOST_RATIO] * len(self.terms)
         points = np.array(starts)
         try:
-            noise = _native.maximize(
+            noise, cost = _native.maximize(
                 first, second, step, self.terms, np.array([lower, upper]), points, descents, max_iter
             )
         except ArithmeticError:
             raise ConvergenceError("the likelihood is not finite at any start: check the size of y") from None
-        return points[0].tolist(), noise
+        return Optimum(points[0].tolist(), noise, cost)
 
 
 def kernel_at(kernel: Kernel, point: Point, noise: float) -> Kernel:

@@ -44,7 +44,7 @@ def learn(
         return kernel, noise
     search = Search(terms, 1.0, rows.shape[1])
     starts = [search.given()] if warm else search.starts()
-    point, noise = search.whittle(spectrum, starts, len(starts) // 2 + 1, max_iter)
+    point, noise, _ = search.whittle(spectrum, starts, len(starts) // 2 + 1, max_iter)
     return kernel_at(kernel, point, noise), noise
 
 

@@ -55,6 +55,16 @@ def test_gives_each_term_of_a_sum_its_own_part():
     assert max(shortfall(truth, start, TIMES["uneven"](200, rng), rng) for _ in range(20)) < 1
 
 
+def test_one_smooth_term_takes_the_likelier_of_two_lengths():
+    rng, kernel = np.random.default_rng(7), SquaredExponential(3, 0.3) + SquaredExponential(30)
+    for _ in range(20):
+        t = TIMES["gappy"](200, rng)
+        y = draw(kernel, 0.4, t, rng)
+        model = gp.FastGP().fit(t, y)
+        best = max(gp.ExactGP(term, 0.4).fit(t, y).log_likelihood_ for term in kernel.terms)
+        assert log_likelihood(model.kernel_, model.noise_, t, y) > best - 0.5
+
+
 def test_noise_too_low_to_see_is_not_taken_for_none():
     rng, t = np.random.default_rng(4), np.arange(300.0)
     noises = [gp.FastGP(Matern()).fit(t, y).noise_ for y in draw(Matern(1.5, 5), 0.01, t, rng, series=20)]
