@@ -39,6 +39,11 @@ class FastGP(Model):
     is faster at each call. An `executor` divides a long series' predictions between its workers.
     """
 
+    _times: Array
+    _values: Array
+    _terms: Terms
+    _halo: float
+
     def __init__(
         self,
         kernel: Kernel | None = None,
