@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from numbers import Integral
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from gpenergyd.gp import admm, fusion, likelihood, seasons
 from gpenergyd.gp.blocks import Block, Rows, block_size, make_block, split_rows
 from gpenergyd.gp.exact import MAX_POINTS
 from gpenergyd.gp.kernels import Array, Kernel
-from gpenergyd.gp.model import Model, finite, spread
+from gpenergyd.gp.model import Model, finite, spread, whole
 from gpenergyd.gp.workers import AnyExecutor, Workers
 
 _SOLVERS = {"proximal": admm.proximal, "exact": admm.exact}
@@ -89,18 +88,17 @@ class DistributedGP(Model):
             self.n_iter_ = sum(rounds for _, rounds in answers)
         self.weights_ = self._judge_experts() if self.fusion in ("mirror", "softmax") else None
 
+    def __getstate__(self) -> dict[str, Any]:
+        in_process = {"_workers": Workers(self._blocks)} if hasattr(self, "_workers") else {}
+        return super().__getstate__() | in_process
+
     def _check_settings(self, X: Array) -> None:
         for name, allowed in (("admm", tuple(_SOLVERS)), ("fusion", _FUSIONS)):
             if getattr(self, name) not in allowed:
                 raise ValueError(f"{name} must be one of {', '.join(allowed)}, not {getattr(self, name)!r}")
-        experts = 1 if self.experts is None else self.experts
-        for name, value, least in (
-            ("experts", experts, 1),
-            ("overlap", self.overlap, 0),
-            ("max_iter", self.max_iter, 1),
-        ):
-            if not isinstance(value, Integral) or value < least:
-                raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+        experts = 1 if self.experts is None else whole("experts", self.experts)
+        whole("overlap", self.overlap, least=0)
+        whole("max_iter", self.max_iter)
         if experts > len(X):
             raise ValueError(f"{experts} experts cannot share {len(X)} points")
         if self.periods is not None:

@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 from contextlib import suppress
 from itertools import pairwise
-from numbers import Integral
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from gpenergyd.gp import _native, cg, learning
 from gpenergyd.gp.kernels import Array, Kernel
-from gpenergyd.gp.model import ConvergenceError, Model
+from gpenergyd.gp.model import ConvergenceError, Model, whole
 from gpenergyd.gp.terms import Terms, as_terms, unsolved
 from gpenergyd.gp.transform import ascending, line, unsorted
 from gpenergyd.gp.workers import AnyExecutor, Workers
@@ -60,17 +59,12 @@ class FastGP(Model):
         self.solver = solver
         self.executor = executor
 
-    def __getstate__(self) -> dict[str, Any]:
-        # An executor does not outlive its process, and a fitted model should.
-        return self.__dict__ | {"executor": None}
-
     def _fit(self, X: Array, y: Array) -> None:
         if X.shape[1] != 1:
             raise ValueError(f"FastGP is for one dimension, not {X.shape[1]}: use ExactGP, DDM or PIC")
         if self.solver != "auto" and self.solver not in _SOLVERS:
             raise ValueError(f'solver must be "auto", "cg" or "smoother", not {self.solver!r}')
-        if not isinstance(self.max_iter, Integral) or not 1 <= self.max_iter < 2**31:
-            raise ValueError(f"max_iter must be a whole number from 1 to 2**31 - 1, not {self.max_iter!r}")
+        whole("max_iter", self.max_iter)
         if not math.isfinite(self.mean_):
             raise ValueError("y is too large to centre")
         times, order = ascending(line("X", X))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from abc import ABC, abstractmethod
+from numbers import Integral
 from typing import Any, Literal, Self, overload
 
 import numpy as np
@@ -25,9 +26,13 @@ def finite(name: str, values: ArrayLike) -> Array:
     """`values` as floats, refusing NaN and infinity."""
     try:
         array = np.asarray(values)
+        if array is not values and isinstance(values, np.ndarray) and np.ma.is_masked(values):
+            raise TypeError("some are masked")
         if array.dtype != np.float64:
             if array.dtype.kind == "c":
                 raise TypeError("they must be real, not complex")
+            if array.dtype.kind in "mM":
+                raise TypeError("a length would have no unit; use (t - t[0]) / np.timedelta64(1, 's')")
             array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be an array of numbers: {error}") from None
@@ -35,6 +40,13 @@ def finite(name: str, values: ArrayLike) -> Array:
         row = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0, 0]
         raise ValueError(f"{name} holds NaN or infinity, first in row {row}")
     return array
+
+
+def whole(name: str, value: Any, least: int = 1) -> int:
+    """A setting that counts something."""
+    if not isinstance(value, Integral) or not least <= int(value) < 2**31:
+        raise ValueError(f"{name} must be a whole number, at least {least} and below 2**31, not {value!r}")
+    return int(value)
 
 
 def spread(y: Array) -> float:
@@ -155,6 +167,10 @@ class Model(ABC):
             )
         self.__dict__.update(params)
         return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        # An executor or a progress bar does not outlive its process, and a fitted model should.
+        return self.__dict__ | dict.fromkeys(self.__dict__.keys() & {"executor", "progress"})
 
     def __repr__(self) -> str:
         defaults = inspect.signature(type(self)).parameters

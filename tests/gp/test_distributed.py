@@ -154,3 +154,9 @@ def test_a_variance_too_large_to_hold_is_an_error():
     model = gp.DistributedGP(log=True).fit(T, 1e200 * np.exp(Y))
     with pytest.raises(ValueError, match="overflow"):
         model.predict(TARGETS, return_std=True)
+
+
+def test_model_fitted_on_an_executor_can_be_pickled():
+    with ThreadPoolExecutor(2) as executor:
+        model = gp.DistributedGP(KERNEL, NOISE, optimize=False, experts=2, executor=executor).fit(T, Y)
+        assert_allclose(pickle.loads(pickle.dumps(model)).predict(TARGETS), model.predict(TARGETS))

@@ -114,3 +114,12 @@ def test_singular_covariance_is_an_error():
 def test_models_work_in_scikit_learns_searches():
     search = GridSearchCV(gp.ExactGP(optimize=False), {"noise": [0.2, 20]}, cv=2).fit(*sample())
     assert search.best_params_ == {"noise": 0.2}
+
+
+@pytest.mark.parametrize(
+    ("X", "cause"),
+    [(np.array(["2026-01-01", "NaT"], "M8[s]"), "no unit"), (np.ma.masked_equal([0.0, 1.0], 1), "masked")],
+)
+def test_dates_and_masked_values_are_refused(X, cause):
+    with pytest.raises(ValueError, match=cause):
+        gp.ExactGP().fit(X, [1, 2])

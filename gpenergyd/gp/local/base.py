@@ -7,7 +7,6 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import count, pairwise
-from numbers import Integral
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,7 +16,7 @@ from gpenergyd.gp.kernels import Array, Kernel, Matern, Radial
 from gpenergyd.gp.local import learning
 from gpenergyd.gp.local.partition import Indices
 from gpenergyd.gp.local.tilted import TiltedMatern
-from gpenergyd.gp.model import Model, extent, spread
+from gpenergyd.gp.model import Model, extent, spread, whole
 from gpenergyd.gp.workers import AnyExecutor, Workers, one_blas_thread
 
 Item = TypeVar("Item")
@@ -29,13 +28,6 @@ LEARNING_POINTS = 5000
 # Work is cut up by its size alone, never by the executor's, so that sums are rounded alike everywhere.
 _TASKS = 64
 _LEARNING_BLOCKS_A_TASK = 10
-
-
-def whole(name: str, value: Any, least: int = 1) -> int:
-    """A setting that counts something."""
-    if not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number, at least {least}, not {value!r}")
-    return int(value)
 
 
 def batches(items: Sequence[Item], most: int = _TASKS) -> list[Sequence[Item]]:
@@ -67,10 +59,6 @@ class LocalModel(Model):
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's `locals()`. scikit-learn needs each argument spelled out in its signature."""
         self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Neither outlives its process, and a fitted model should.
-        return self.__dict__ | {"executor": None, "progress": None}
 
     def _default_kernel(self, X: Array, y: Array) -> Kernel:
         """A short range, of a few times the points' spacing, and a long one that carries across gaps."""

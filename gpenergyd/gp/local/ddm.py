@@ -9,9 +9,10 @@ import numpy as np
 
 from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.local import cell
-from gpenergyd.gp.local.base import LocalModel, StageProgress, scattered, whole
+from gpenergyd.gp.local.base import LocalModel, StageProgress, scattered
 from gpenergyd.gp.local.mesh import BalancedMesh, Interface, Mesh
 from gpenergyd.gp.local.partition import Indices, Neighbours, by_label
+from gpenergyd.gp.model import whole
 from gpenergyd.gp.workers import AnyExecutor
 
 

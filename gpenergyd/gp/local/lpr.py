@@ -9,8 +9,9 @@ import numpy as np
 from gpenergyd.gp import fusion
 from gpenergyd.gp.exact import Posterior
 from gpenergyd.gp.kernels import Array, Kernel
-from gpenergyd.gp.local.base import LocalModel, StageProgress, batches, scattered, whole
+from gpenergyd.gp.local.base import LocalModel, StageProgress, batches, scattered
 from gpenergyd.gp.local.partition import Indices, Neighbours, bisect, by_label, leaves
+from gpenergyd.gp.model import whole
 from gpenergyd.gp.workers import AnyExecutor
 
 _QUERIES = 50_000  # predicted at once: their experts' neighbour lists are held together
