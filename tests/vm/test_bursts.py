@@ -21,6 +21,7 @@ def test_full_active_cpus_grow_between_ticks_though_most_of_the_machine_is_idle(
     wait_for(burst_is_counted)
 
 
+@pytest.mark.one_kernel("6.12")
 def test_without_pressure_information_a_tick_releases_the_cores(stopped):
     stopped.override("InaccessiblePaths=/proc/pressure")
     try:

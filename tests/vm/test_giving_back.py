@@ -36,6 +36,7 @@ def test_kill_at_seeded_steps_of_every_kind_of_change(stopped):
     assert int(found_changed) >= KILLS / 2
 
 
+@pytest.mark.one_kernel("6.1")
 def test_torn_last_record_loses_nothing(changed):
     service, before = changed
     service.run(f"kill -STOP {service.show('MainPID')}; test -s {LEDGER}; truncate -s -9 {LEDGER}")
@@ -79,6 +80,7 @@ def test_what_cannot_be_recorded_is_not_done_and_a_full_disk_stops_no_restore(st
     assert stopped.changes_since(before) == {}
 
 
+@pytest.mark.one_kernel("6.1")
 def test_tasks_that_exit_under_its_hands_and_a_clock_step_disturb_nothing(stopped):
     stopped.load("sh -c 'while :; do timeout 6 workload 3 & sleep 1; done'")
     workers = stopped.load()

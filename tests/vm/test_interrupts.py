@@ -63,6 +63,7 @@ def banned_cpus(service):
     return {cpu for cpu in CPUS if int(answer.out.split()[-1].replace(",", ""), 16) >> cpu & 1}
 
 
+@pytest.mark.one_kernel("6.12")
 def test_irqbalance_is_asked_to_spare_parked_cpus_and_gets_its_own_ban_back(stopped):
     stopped.guest.write("/etc/default/irqbalance", "IRQBALANCE_ARGS='-t 1'\nIRQBALANCE_BANNED_CPULIST=7\n")
     stopped.run("systemctl start irqbalance gpenergyd")

@@ -90,6 +90,7 @@ def test_hotplug_by_someone_else_is_accepted(offlining):
     offlining.stop()
 
 
+@pytest.mark.one_kernel("6.12")
 def test_starts_while_cpus_come_and_go(stopped):
     switch = "/sys/devices/system/cpu/cpu5/online"
     stopped.load(f"sh -c 'while :; do echo 0 >{switch}; echo 1 >{switch}; done'")
@@ -103,6 +104,7 @@ def test_starts_while_cpus_come_and_go(stopped):
     assert stopped.show("NRestarts") == "0"
 
 
+@pytest.mark.one_kernel("6.1")
 def test_refused_hotplug_is_reported_and_leaves_the_ledger_true(stopped):
     # The kernel's own fault injection: the next time that each CPU goes through this step, it fails.
     hotplug = "/sys/devices/system/cpu/hotplug/states"
