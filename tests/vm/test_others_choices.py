@@ -140,10 +140,10 @@ def test_no_hotplug_once_a_kubelet_runs(offlining):
     assert_no_hotplug(offlining, "kubelet")
 
 
+# Debian builds 6.12 without them.
+@pytest.mark.one_kernel("6.1")
 @pytest.mark.stage(1)
 def test_no_hotplug_beside_cgroup_v1_cpusets(stopped):
-    if "cpuset" not in stopped.run("cat /proc/cgroups"):
-        pytest.skip("this kernel has no cgroup v1 cpusets")
     # The controller can move only once the last v2 group that used it is gone.
     mount = "mkdir -p /run/v1; mount -t cgroup -o cpuset none /run/v1"
     stopped.run("echo -cpuset >/sys/fs/cgroup/cgroup.subtree_control")
