@@ -30,6 +30,11 @@ rm -rf "$venv"/lib/python*/site-packages/gpenergyd "$venv"/lib/python*/site-pack
 mkdir -p "$DESTDIR$PREFIX/bin" "$(dirname "$DESTDIR$unit")" "$DESTDIR/etc/gpenergyd/conf.d"
 for program in gpenergyd gpenergyctl; do
     ln -sf "../lib/gpenergyd/bin/$program" "$DESTDIR$PREFIX/bin/$program"
+    # Unlike bash and zsh, fish does not look under /usr/local.
+    if [ "$PREFIX" != /usr ] && [ -d "$DESTDIR/etc/fish" ]; then
+        mkdir -p "$DESTDIR/etc/fish/completions"
+        ln -sf "$PREFIX/share/fish/vendor_completions.d/$program.fish" "$DESTDIR/etc/fish/completions/"
+    fi
 done
 sed "s|=/usr/bin/|=$PREFIX/bin/|" systemd/gpenergyd.service >"$DESTDIR$unit"
 install -D -m 644 -t "$DESTDIR$PREFIX/share/gpenergyd" etc/gpenergyd.toml etc/prometheus/* etc/grafana/*

@@ -21,7 +21,8 @@ rm -rf "$DESTDIR$home" "$DESTDIR$unit" "$top/share/gpenergyd" "$top"/share/man/m
     "$top/share/man/man5/gpenergyd.toml.5" "$top/share/man/man8/gpenergyd.8"
 for program in gpenergyd gpenergyctl; do
     rm -f "$top/bin/$program" "$top/share/bash-completion/completions/$program" \
-        "$top/share/zsh/site-functions/_$program" "$top/share/fish/vendor_completions.d/$program.fish"
+        "$top/share/zsh/site-functions/_$program" "$top/share/fish/vendor_completions.d/$program.fish" \
+        "$DESTDIR/etc/fish/completions/$program.fish"
 done
 if manages_service; then
     systemctl daemon-reload
