@@ -42,9 +42,10 @@ def cpu_shares(pids: list[int], seconds: float) -> list[float]:
     return [((cpu_seconds(pid) or 0) - start) / seconds for pid, start in zip(pids, before, strict=True)]
 
 
-def many(count: int, command: str) -> list[str]:
+def many(copies: dict[str, int]) -> list[str]:
     """Prints each copy's id."""
-    return ["sh", "-c", f"for i in $(seq {count}); do {command} & echo $!; done; wait"]
+    loops = (f"for i in $(seq {count}); do {command} & echo $!; done; " for command, count in copies.items())
+    return ["sh", "-c", f"{''.join(loops)}wait"]
 
 
 def numbers(daemon: Managed) -> list[float]:
@@ -52,9 +53,11 @@ def numbers(daemon: Managed) -> list[float]:
     return [float(word) for word in daemon.process.stdout.readline().split() if word[0].isdigit()]
 
 
-def steady(workload: str, seconds: int) -> Rows:
-    with managed(many(500, f"{workload} 1 100 100"), EAGER) as daemon:
-        daemon.wait_for(lambda status: status.repinned_threads >= 500)
+def steady(workload: str, seconds: int, running: int = 50, work_us: int = 300) -> Rows:
+    """Of 500 processes, those that do not run ten times a second wake every five."""
+    load = many({f"{workload} 1 5000 20": 500 - running, f"{workload} 1 100 {work_us}": running})
+    with managed(load, EAGER) as daemon:
+        daemon.wait_for(lambda status: status.repinned_threads >= running)
         time.sleep(10)
         with subprocess.Popen(["top", "-b", "-d", "1"], stdout=subprocess.DEVNULL) as top:
             time.sleep(2)
@@ -71,6 +74,14 @@ def steady(workload: str, seconds: int) -> Rows:
             f"{last.ticks - first.ticks}, {last.changes - first.changes}",
         )
         yield "resident memory", f"{resident_mb(daemon.process.pid):.1f} MB"
+
+
+def crowded(workload: str, seconds: int) -> Rows:
+    """All 500 run. That nearly fills the one active CPU of two, so the plan may change meanwhile."""
+    return steady(workload, seconds, running=500, work_us=100)
+
+
+def status(*_: object) -> Rows:
     with managed(["sleep", "60"]) as daemon:
         daemon.wait_for(lambda status: status.ticks)
         command = [
@@ -88,7 +99,7 @@ def steady(workload: str, seconds: int) -> Rows:
 
 
 def forks(workload: str, _: int) -> Rows:
-    with managed(many(21, f"{workload} 1 100 300"), EAGER) as daemon:
+    with managed(many({f"{workload} 1 100 300": 21}), EAGER) as daemon:
         stormer, *parents = (int(numbers(daemon)[0]) for _ in range(21))
         daemon.wait_for(lambda status: status.repinned_threads == 21)
         times = []
@@ -116,12 +127,12 @@ def forks(workload: str, _: int) -> Rows:
 
 
 def bursts(workload: str, _: int) -> Rows:
-    times = []
+    times, count = [], 2 * len(os.sched_getaffinity(0))
     # After a burst the daemon is wary for a long time, so each gets a daemon of its own.
-    for _ in range(7):
-        with managed(many(1, f"{workload} {2 * len(os.sched_getaffinity(0))}")) as daemon:
+    for _ in range(5):
+        with managed(many({f"{workload} {count} 100 1000": 1})) as daemon:
             pid = int(numbers(daemon)[0])
-            daemon.wait_for(lambda status: status.repinned_threads)
+            daemon.wait_for(lambda status: status.repinned_threads == count)
             time.sleep(1 + random.random())
             os.kill(pid, signal.SIGUSR1)
             times.append(numbers(daemon)[0])
@@ -134,7 +145,7 @@ def threads(workload: str, _: int) -> Rows:
             tasks = Tasks(
                 Path("/"), Procfs(), Ledger(Path(folder, "ledger"), ""), ProtectConfig(), tree_only=True
             )
-            load = [subprocess.Popen([workload, "100", "1000", "100"]) for _ in range(count // 100)]
+            load = [subprocess.Popen([workload, "100", "1000", "20"]) for _ in range(count // 100)]
             try:
                 yield f"CPU time with {count:,} threads", thread_costs(tasks, len(load))
             finally:
@@ -152,14 +163,14 @@ def thread_costs(tasks: Tasks, processes: int) -> str:
         return (time.process_time() - start) * 1e3
 
     last = frozenset({max(os.sched_getaffinity(0))})
-    # Of a process's threads, only those with a clock tick to their name are re-pinned.
-    while (
-        sum(len(each.audit.movable) for each in tasks.table.in_scope.values() if each.movable)
-        < 99 * processes
-    ):
-        time.sleep(3)
+    table = tasks.table.in_scope.values()
+    while sum(each.movable for each in table) < processes:
+        time.sleep(2)
         milliseconds(NO_CPUS, thorough=True)
     costs = {"survey": milliseconds(NO_CPUS, False), "full audit": milliseconds(NO_CPUS, True)}
+    for process in table:
+        # So many threads would take minutes to earn the clock tick that makes each movable.
+        process.audit.movable.update(dict.fromkeys(process.audit.thread_ticks, (0.0, 0)))
     costs |= {"narrowing": milliseconds(last), "widening": milliseconds(NO_CPUS)}
     return ", ".join(f"{name} {cost:.1f} ms" for name, cost in costs.items())
 
@@ -213,7 +224,7 @@ def week(*_: object) -> Rows:
     yield "memory growth from day 1 to day 7 of a simulated week", f"{days[-1] - days[0]:+.2f} MB"
 
 
-PARTS = {part.__name__: part for part in (steady, forks, bursts, threads, large, week)}
+PARTS = {part.__name__: part for part in (steady, crowded, status, forks, bursts, threads, large, week)}
 
 
 @click.command()

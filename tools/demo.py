@@ -43,9 +43,9 @@ class Phase:
 
 
 PHASES = (
-    Phase("Light load", 0.02, parks=True, longest_seconds=22),
+    Phase("Light load", 0.02, parks=True, longest_seconds=18),
     Phase("The load rises", 1.0, parks=False, longest_seconds=6),
-    Phase("The load falls", 0.02, parks=True, longest_seconds=24),
+    Phase("The load falls", 0.02, parks=True, longest_seconds=32),
 )
 
 
