@@ -20,7 +20,7 @@ from gpenergyd.model.sample import Sample, Surroundings, Workload
 from gpenergyd.model.topology import Topology
 
 _MAX_TICKS = 4
-_STEADY_STEPS = 20
+_STEADY_STEPS = 10
 """Each run of this many samples without a change puts one more tick between the next ones."""
 
 
