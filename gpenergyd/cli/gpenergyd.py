@@ -13,7 +13,7 @@ from gpenergyd.cli.conventions import check_command, require_extra, run, set_opt
 from gpenergyd.config import DEFAULT_FILE, Config, config_files, load_config
 from gpenergyd.daemon import systemd
 from gpenergyd.daemon.runtime import LEDGER_NAME, ROOT, locked, open_ledger
-from gpenergyd.model.errors import NotPermittedError, UserError
+from gpenergyd.model.errors import NotGivenBackError, NotPermittedError
 from gpenergyd.store import RUNTIME_DIR
 
 log = logging.getLogger(__name__)
@@ -106,7 +106,7 @@ def _restore(runtime_dir: Path) -> None:
 
     with locked(runtime_dir):
         if problems := restore(ROOT, Procfs(), open_ledger(runtime_dir)):
-            raise UserError("could not give everything back: " + "; ".join(problems))
+            raise NotGivenBackError(problems)
     log.info("gave back what the ledger held")
 
 

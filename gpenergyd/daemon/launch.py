@@ -24,7 +24,7 @@ from gpenergyd.host.bursts import BurstWatch
 from gpenergyd.host.machine import Host
 from gpenergyd.host.procfs import Procfs
 from gpenergyd.host.restore import restore
-from gpenergyd.model.errors import UserError
+from gpenergyd.model.errors import NotGivenBackError, UserError
 from gpenergyd.store import RUNTIME_DIR, STATE_DIR
 
 log = logging.getLogger(__name__)
@@ -145,4 +145,4 @@ def _release(host: Host, events: Events) -> None:
     for descriptor in host.handlers():
         events.unwatch(descriptor)
     if problems := host.release():
-        raise UserError("could not give everything back: " + "; ".join(problems))
+        raise NotGivenBackError(problems)

@@ -1,6 +1,7 @@
 """Finds the processes that were born with one of our masks, and widens them."""
 
 import logging
+import math
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -31,11 +32,15 @@ class Heirs:
         self._repinner = repinner
         self._ledger = ledger
         self.forks: ForkWatch | None = None
-        self.follow_ups: list[float] = []
+        self._follow_ups: list[float] = []
         """Monotonic times at which to `sweep`, latest first."""
         self._heard: list[tuple[int, Repinned]] = []
         """When a re-pinned process was heard to fork, in clock ticks after boot."""
         self._lost = False
+
+    @property
+    def sweep_due(self) -> float:
+        return min(self._follow_ups, default=math.inf)
 
     def listen(self) -> None:
         try:
@@ -66,7 +71,7 @@ class Heirs:
                 process.start_over()
             self._release(process)
         if heard or lost:
-            self.follow_ups = [time.monotonic() + delay for delay in _FOLLOW_UP_SECONDS]
+            self._follow_ups = [time.monotonic() + delay for delay in _FOLLOW_UP_SECONDS]
             self.watch()
         return bool(heard) or lost
 
@@ -83,7 +88,7 @@ class Heirs:
 
     def sweep(self) -> None:
         """Widen every heir, and those that they forked meanwhile."""
-        self.follow_ups = [due for due in self.follow_ups if due > time.monotonic()]
+        self._follow_ups = [due for due in self._follow_ups if due > time.monotonic()]
         for _ in range(_MAX_ROUNDS if len(self._ledger) else 0):
             writes = self._repinner.writes
             for _ in self.meet_newcomers():

@@ -1,7 +1,6 @@
 """The machine as the daemon sees it: it gives samples, and is brought into line with plans."""
 
 import logging
-import math
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -61,7 +60,7 @@ class Host:
 
     @property
     def due(self) -> float:
-        return 0.0 if self._has_work else min(self.tasks.heirs.follow_ups, default=math.inf)
+        return 0.0 if self._has_work else self.tasks.heirs.sweep_due
 
     def handlers(self) -> dict[int, Callable[[], float | None]]:
         """Descriptors to watch, and what to call when each is readable. It may return seconds to rest."""
@@ -139,7 +138,7 @@ class Host:
     def work(self) -> None:
         """Do the most urgent slice of what is left to do."""
         now = time.monotonic()
-        if now >= min(self.tasks.heirs.follow_ups, default=math.inf):
+        if now >= self.tasks.heirs.sweep_due:
             self.tasks.heirs.sweep()
         try:
             self._has_work = self._advance(now, now + _SLICE_SECONDS)

@@ -31,6 +31,13 @@ class MissingExtraError(UserError):
     exit_status = 5
 
 
+class NotGivenBackError(UserError):
+    """Some changes to the machine could not be undone."""
+
+    def __init__(self, problems: list[str]) -> None:
+        super().__init__("could not give everything back: " + "; ".join(problems))
+
+
 class CannotExecuteError(UserError):
     """A command could not be started. The exit status is a shell's."""
 
