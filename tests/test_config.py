@@ -2,7 +2,7 @@ import pytest
 
 from gpenergyd.config import Config, config_files, load_config, to_toml
 from gpenergyd.model.errors import InputError
-from tools.generate_config import CHECKOUT, generated
+from tools.packaging.generate_config import CHECKOUT, generated
 
 
 def load(tmp_path, content, *assignments):

@@ -18,7 +18,7 @@ from gpenergyd.model.cpus import format_cpus
 from gpenergyd.model.text import printable
 
 if TYPE_CHECKING:
-    from gpenergyd.host.diagnosis import Finding
+    from gpenergyd.host.doctor.diagnosis import Finding
     from gpenergyd.model.topology import Core, Topology
 
 _COLOURS = {"helps": "green", "note": "yellow", "hinders": "red"}
@@ -37,9 +37,9 @@ _MAX_WIDTH = 100
 def doctor(sysroot: Path, as_json: bool) -> None:
     """Show the topology, the parking order, and what helps or hinders here."""
     from gpenergyd.control.park_order import park_order
-    from gpenergyd.host.diagnosis import diagnose
-    from gpenergyd.host.procfs import program_names
-    from gpenergyd.host.topology import read_topology
+    from gpenergyd.host.doctor.diagnosis import diagnose
+    from gpenergyd.host.kernel.procfs import program_names
+    from gpenergyd.host.kernel.topology import read_topology
 
     topology = read_topology(sysroot)
     order = park_order(topology)

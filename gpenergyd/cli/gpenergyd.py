@@ -101,7 +101,7 @@ def gpenergyd(
 def _restore(runtime_dir: Path) -> None:
     if not (runtime_dir / LEDGER_NAME).exists():
         return
-    from gpenergyd.host.procfs import Procfs
+    from gpenergyd.host.kernel.procfs import Procfs
     from gpenergyd.host.restore import restore
 
     with locked(runtime_dir):

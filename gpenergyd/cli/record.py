@@ -30,7 +30,7 @@ def samples(
     root: Path, cpus: Sequence[int], interval: float, seconds: float
 ) -> Iterator[tuple[float, NDArray[np.float64]]]:
     """The Unix time and each CPU's utilization. Times rise even if the clock is set back meanwhile."""
-    from gpenergyd.host.counters import Counters, utilization
+    from gpenergyd.host.sensors.counters import Counters, utilization
 
     counters = Counters(root)
     before, start = counters.read(), time.monotonic()
@@ -57,7 +57,7 @@ def record(path: Path, seconds: float | None, count: int | None, interval: float
     replaces a file.
     """
     from gpenergyd.formats.recording import Recording
-    from gpenergyd.host.topology import read_cpus
+    from gpenergyd.host.kernel.topology import read_cpus
 
     if not _MIN_INTERVAL <= interval <= (seconds or math.inf):
         raise InputError(f"--interval must be at least {_MIN_INTERVAL} s, and no longer than --for")

@@ -66,7 +66,7 @@ def savings(runtime_dir: Path, state_dir: Path | None, plot: Path | None, as_jso
 
 def _read(state_dir: Path) -> tuple[str | None, Evidence]:
     from gpenergyd.daemon.savings import savings_file
-    from gpenergyd.host.meters import find_meter
+    from gpenergyd.host.sensors.meters import find_meter
 
     record = savings_file(state_dir).read()
     if record is None:

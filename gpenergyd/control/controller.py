@@ -16,7 +16,7 @@ from gpenergyd.control.sizing import WARM_UP, Sizer
 from gpenergyd.model.cpus import NO_CPUS, CpuSet, parse_cpus
 from gpenergyd.model.forecast import Forecast
 from gpenergyd.model.plan import Plan
-from gpenergyd.model.sample import Sample, Surroundings, Workload
+from gpenergyd.model.sample import Constraints, Sample, Workload
 from gpenergyd.model.topology import Topology
 
 _MAX_TICKS = 4
@@ -44,7 +44,7 @@ class Controller:
         self._sizer = Sizer(config.migrator.max_blocking)
         self._backoff = Backoff(config)
         self._offlining = Offlining(config, rhythm, metered=experiment is not None)
-        self._workload, self._surroundings = Workload(), Surroundings()
+        self._workload, self._constraints = Workload(), Constraints()
         self._forecast: Forecast | None = None
         self._given_back: str | None = None
         self._time, self._demand = -math.inf, 0.0
@@ -56,7 +56,7 @@ class Controller:
     def step(self, sample: Sample) -> Plan:
         """Take in the tick that has ended, and plan the next."""
         reserved_before = self._workload.reserved
-        self._time, self._workload, self._surroundings = sample.time, sample.workload, sample.surroundings
+        self._time, self._workload, self._constraints = sample.time, sample.workload, sample.constraints
         if sample.workload.reserved != reserved_before:
             self._lay_out(self._topology, self._config, self._migrator.resting)
         migrator, parking = self._migrator, self._is_parking()
@@ -136,8 +136,8 @@ class Controller:
             servers, why = self._backoff.servers, self._backoff.why
         migrator.fit(servers, self._needs.current, self._forecast, self._offlining.cpus)
         self._offlining.follow(self._time, migrator.resting)
-        observing = reasons.observing_clause(self._config.migrator, self._surroundings)
-        ban = reasons.offline_ban(self._config.migrator, self._surroundings)
+        observing = reasons.observing_clause(self._config.migrator, self._constraints)
+        ban = reasons.offline_ban(self._config.migrator, self._constraints)
         depth = self._depth(sample, bool(observing), bool(ban))
         note = self._take_offline(sample, depth, ban)
         active, parked, offline = self._sets(depth)

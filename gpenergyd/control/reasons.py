@@ -2,7 +2,7 @@
 
 from gpenergyd.config import MigratorConfig
 from gpenergyd.model.forecast import Forecast
-from gpenergyd.model.sample import Surroundings
+from gpenergyd.model.sample import Constraints
 from gpenergyd.model.savings import Evidence
 
 TESTING = "for a short while, to measure what parking saves (savings.experiments)"
@@ -27,19 +27,19 @@ def forecast_clause(forecast: Forecast | None, some_parked: bool, max_blocking: 
     return f"because {demand}, with a margin for its recent swings, leaves no core to spare"
 
 
-def observing_clause(config: MigratorConfig, surroundings: Surroundings) -> str:
+def observing_clause(config: MigratorConfig, constraints: Constraints) -> str:
     """Why nothing may be changed, or empty."""
-    return 'migrator.mode is "observe"' if config.mode == "observe" else surroundings.observe_only
+    return 'migrator.mode is "observe"' if config.mode == "observe" else constraints.observe_only
 
 
-def offline_ban(config: MigratorConfig, surroundings: Surroundings) -> str:
+def offline_ban(config: MigratorConfig, constraints: Constraints) -> str:
     """Why no core may go offline, not even for an experiment; or empty."""
     if config.offline == "never":
         return 'No core goes offline, because migrator.offline is "never".'
-    if surroundings.no_hotplug:
-        return f"No core goes offline, whatever migrator.offline says, because {surroundings.no_hotplug}."
-    if config.offline == "auto" and surroundings.guests:
-        return _held_back(surroundings.guests)
+    if constraints.no_hotplug:
+        return f"No core goes offline, whatever migrator.offline says, because {constraints.no_hotplug}."
+    if config.offline == "auto" and constraints.guests:
+        return _held_back(constraints.guests)
     return ""
 
 

@@ -20,10 +20,10 @@ from gpenergyd.daemon.runtime import LEDGER_NAME, ROOT, locked, open_ledger
 from gpenergyd.daemon.savings import SavingsKeeper
 from gpenergyd.daemon.server import Server
 from gpenergyd.daemon.systemd import Notifier
-from gpenergyd.host.bursts import BurstWatch
+from gpenergyd.host.kernel.procfs import Procfs
 from gpenergyd.host.machine import Host
-from gpenergyd.host.procfs import Procfs
 from gpenergyd.host.restore import restore
+from gpenergyd.host.sensors.bursts import BurstWatch
 from gpenergyd.model.errors import NotGivenBackError, UserError
 from gpenergyd.store import RUNTIME_DIR, STATE_DIR
 

@@ -15,8 +15,8 @@ from gpenergyd.daemon.protocol import Request
 from gpenergyd.daemon.report import Report
 from gpenergyd.daemon.server import Client
 from gpenergyd.daemon.systemd import Notifier
-from gpenergyd.host.bursts import BurstWatch
 from gpenergyd.host.machine import Host
+from gpenergyd.host.sensors.bursts import BurstWatch
 from gpenergyd.model.cpus import NO_CPUS
 from gpenergyd.model.errors import UserError
 from gpenergyd.model.plan import Plan

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from gpenergyd.daemon.events import Events
-from gpenergyd.host.procfs import GONE, Procfs
+from gpenergyd.host.kernel.procfs import GONE, Procfs
 from gpenergyd.model.errors import UserError
 from gpenergyd.model.text import printable
 from gpenergyd.store import StateFile

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from gpenergyd.host.kernel.procfs import Procfs
 from gpenergyd.host.ledger import Ledger
-from gpenergyd.host.procfs import Procfs
 from gpenergyd.model.errors import UserError
 
 ROOT = Path("/")

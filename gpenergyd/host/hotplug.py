@@ -7,9 +7,9 @@ import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
+from gpenergyd.host.kernel.sysfs import write_value
+from gpenergyd.host.kernel.topology import CPU_FOLDER, read_cpus
 from gpenergyd.host.ledger import Ledger, Offlined
-from gpenergyd.host.sysfs import write_value
-from gpenergyd.host.topology import CPU_FOLDER, read_cpus
 from gpenergyd.model.cpus import CpuSet
 
 _RETRY_ONLINE_SECONDS = 5.0

@@ -12,15 +12,15 @@ import numpy as np
 
 from gpenergyd.config import Config
 from gpenergyd.host.hotplug import Hotplug
-from gpenergyd.host.interrupts import Interrupts
+from gpenergyd.host.irq.interrupts import Interrupts
+from gpenergyd.host.kernel.procfs import Procfs
+from gpenergyd.host.kernel.topology import read_topology
 from gpenergyd.host.ledger import Ledger, LedgerError
-from gpenergyd.host.meters import find_meter
-from gpenergyd.host.procfs import Procfs
 from gpenergyd.host.restore import give_back
-from gpenergyd.host.sampler import Sampler
-from gpenergyd.host.survey import Survey
-from gpenergyd.host.tasks import Tasks
-from gpenergyd.host.topology import read_topology
+from gpenergyd.host.sensors.meters import find_meter
+from gpenergyd.host.sensors.sampler import Sampler
+from gpenergyd.host.threads.process_scan import Survey
+from gpenergyd.host.threads.tasks import Tasks
 from gpenergyd.model.cpus import NO_CPUS, CpuSet
 from gpenergyd.model.plan import Plan
 from gpenergyd.model.sample import Sample, Workload
@@ -44,7 +44,7 @@ class Host:
         self._own_mask = frozenset(os.sched_getaffinity(0))
         self.meter = find_meter(root)
         self.tasks = Tasks(root, procfs, ledger, config.protect, tree_only)
-        self.tasks.heirs.listen()
+        self.tasks.inheritance.listen()
         self._hotplug = Hotplug(root, ledger)
         self._interrupts = Interrupts(root, ledger)
         self._sampler = Sampler(root, self.meter)
@@ -60,13 +60,13 @@ class Host:
 
     @property
     def due(self) -> float:
-        return 0.0 if self._has_work else self.tasks.heirs.sweep_due
+        return 0.0 if self._has_work else self.tasks.inheritance.sweep_due
 
     def handlers(self) -> dict[int, Callable[[], float | None]]:
         """Descriptors to watch, and what to call when each is readable. It may return seconds to rest."""
         handlers: dict[int, Callable[[], float | None]] = {self._hotplug.fileno(): self._on_hotplug}
-        if self.tasks.heirs.forks:
-            handlers[self.tasks.heirs.forks.fileno()] = self._on_fork
+        if self.tasks.inheritance.forks:
+            handlers[self.tasks.inheritance.forks.fileno()] = self._on_fork
         return handlers
 
     @property
@@ -106,7 +106,7 @@ class Host:
         """The interval since the last call, or None if it cannot be trusted. It may renew `topology`."""
         dropping = not self._tree_only and self._interrupts.dropping_packets()
         before, topology = self._sampler.reading, self.topology
-        sample = self._sampler.sample(topology.cpus, self._workload(), self._survey.surroundings, dropping)
+        sample = self._sampler.sample(topology.cpus, self._workload(), self._survey.constraints, dropping)
         if sample and (self._hotplugged or self._hotplug.switching):
             sample = replace(sample, waiting=None)  # Hotplug stops every CPU for a moment.
         self._hotplugged = False
@@ -114,8 +114,8 @@ class Host:
         self._follow_cpus(now)
         if now > self._ledger_failure[0]:
             self._ledger_failure = 0.0, ""
-        if not self.tasks.heirs.forks and reading.forks != before.forks:
-            self.tasks.heirs.sweep()
+        if not self.tasks.inheritance.forks and reading.forks != before.forks:
+            self.tasks.inheritance.sweep()
         load = float(np.fmax(sample.utilization, 0).sum()) if sample else 0.0
         if not self._surveying and self._survey.is_due(now, reading.forks, load):
             self._start_survey(thorough=False)
@@ -138,8 +138,8 @@ class Host:
     def work(self) -> None:
         """Do the most urgent slice of what is left to do."""
         now = time.monotonic()
-        if now >= self.tasks.heirs.sweep_due:
-            self.tasks.heirs.sweep()
+        if now >= self.tasks.inheritance.sweep_due:
+            self.tasks.inheritance.sweep()
         try:
             self._has_work = self._advance(now, now + _SLICE_SECONDS)
         except LedgerError as error:
@@ -151,8 +151,8 @@ class Host:
         """Give everything back for good, blocking until it is done. Lists what could not be undone."""
         os.sched_setaffinity(0, self._own_mask)
         problems = give_back(self._ledger, self._hotplug, self.tasks, self._interrupts)
-        if self.tasks.heirs.forks:
-            self.tasks.heirs.forks.close()
+        if self.tasks.inheritance.forks:
+            self.tasks.inheritance.forks.close()
         return problems
 
     def _advance(self, now: float, deadline: float) -> bool:
@@ -185,7 +185,7 @@ class Host:
 
     def _take_offline(self, wanted: CpuSet, now: float) -> bool:
         """Offlining destroys a pin for good, so every thread is audited just beforehand."""
-        if self._survey.surroundings.no_hotplug or wanted & self._workload().keep_online:
+        if self._survey.constraints.no_hotplug or wanted & self._workload().keep_online:
             return False  # The next plan will have heard of it.
         cleared, until = self._cleared
         if not wanted <= cleared or now > until:
@@ -238,4 +238,4 @@ class Host:
         self._steer_due = self._has_work = self._hotplugged = True
 
     def _on_fork(self) -> float:
-        return 0.0 if self.tasks.heirs.hear() else _FORK_BATCH_SECONDS
+        return 0.0 if self.tasks.inheritance.hear() else _FORK_BATCH_SECONDS

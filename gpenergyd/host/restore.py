@@ -4,11 +4,11 @@ from pathlib import Path
 
 from gpenergyd.config import ProtectConfig
 from gpenergyd.host.hotplug import Hotplug
-from gpenergyd.host.interrupts import Interrupts
+from gpenergyd.host.irq.interrupts import Interrupts
+from gpenergyd.host.kernel.procfs import Procfs
+from gpenergyd.host.kernel.topology import read_cpus
 from gpenergyd.host.ledger import Ledger, Offlined
-from gpenergyd.host.procfs import Procfs
-from gpenergyd.host.tasks import Tasks
-from gpenergyd.host.topology import read_cpus
+from gpenergyd.host.threads.tasks import Tasks
 from gpenergyd.model.cpus import format_cpus
 
 

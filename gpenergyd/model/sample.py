@@ -33,7 +33,7 @@ class Workload:
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class Constraints:
     """Other software that limits what the daemon may do. Each field is a cause, as a clause, or empty."""
 
     observe_only: str = ""
@@ -62,4 +62,4 @@ class Sample:
     """Measured power, where there is a meter."""
     dropping_packets: bool = False
     workload: Workload = Workload()
-    surroundings: Surroundings = Surroundings()
+    constraints: Constraints = Constraints()

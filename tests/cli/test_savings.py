@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from gpenergyd.cli.gpenergyctl import gpenergyctl
 from gpenergyd.daemon.savings import SavingsKeeper
 from gpenergyd.model.errors import InputError
-from tools.simulated_meter import NOISES, Machine, run_alone
+from tools.bench.simulated_meter import NOISES, Machine, run_alone
 
 
 def keep(folder, meter, seconds=0):

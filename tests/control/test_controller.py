@@ -6,7 +6,7 @@ import pytest
 from gpenergyd.config import load_config
 from gpenergyd.control.queueing import erlang_c
 from gpenergyd.control.sizing import Sizer
-from gpenergyd.model.sample import Surroundings, Workload
+from gpenergyd.model.sample import Constraints, Workload
 from gpenergyd.model.topology import Core, Topology
 from tests.control.rig import Rig, hybrid, smt
 
@@ -85,7 +85,7 @@ def test_sparse_cpu_numbers_keep_their_own_loads():
     ("settings", "cause"), [(["mode=observe"], ""), ([], "intel-lpmd is running")], ids=["set", "beside"]
 )
 def test_observing_reports_the_plan_but_does_not_enforce_it(settings, cause):
-    plans = Rig(16, *settings).run(80, 2.0, surroundings=Surroundings(observe_only=cause))
+    plans = Rig(16, *settings).run(80, 2.0, constraints=Constraints(observe_only=cause))
     assert not any(plan.enforce for plan in plans)
     assert all(len(plan.parked) >= 8 for plan in plans[30:])
     assert (cause or "migrator.mode") in plans[-1].reason

@@ -1,6 +1,6 @@
 import pytest
 
-from gpenergyd.model.sample import Surroundings, Workload
+from gpenergyd.model.sample import Constraints, Workload
 from tests.control.rig import Rig, hybrid, smt
 
 EAGER = ("offline=always", "offline_after=0")
@@ -68,16 +68,16 @@ def test_cores_come_online_ahead_of_an_expected_rise():
 
 
 @pytest.mark.parametrize(
-    ("setting", "surroundings", "cause"),
+    ("setting", "constraints", "cause"),
     [
-        ("never", Surroundings(), '"never"'),
-        ("auto", Surroundings(), "no energy meter"),
-        ("auto", Surroundings(guests="containers are running"), "containers"),
-        ("always", Surroundings(no_hotplug="a kubelet is running"), "kubelet"),
+        ("never", Constraints(), '"never"'),
+        ("auto", Constraints(), "no energy meter"),
+        ("auto", Constraints(guests="containers are running"), "containers"),
+        ("always", Constraints(no_hotplug="a kubelet is running"), "kubelet"),
     ],
 )
-def test_note_names_the_setting_and_the_cause_when_nothing_goes_offline(setting, surroundings, cause):
-    plan = Rig(8, f"offline={setting}", "offline_after=0").settle(0.1, surroundings=surroundings)
+def test_note_names_the_setting_and_the_cause_when_nothing_goes_offline(setting, constraints, cause):
+    plan = Rig(8, f"offline={setting}", "offline_after=0").settle(0.1, constraints=constraints)
     assert not plan.offline
     assert "migrator.offline" in plan.offline_note and cause in plan.offline_note
 
@@ -85,4 +85,4 @@ def test_note_names_the_setting_and_the_cause_when_nothing_goes_offline(setting,
 def test_offline_cores_return_when_hotplug_becomes_unsafe():
     rig = Rig(8, *EAGER)
     assert rig.settle(0.1).offline
-    assert not rig.step(0.1, surroundings=Surroundings(no_hotplug="a kubelet is running")).offline
+    assert not rig.step(0.1, constraints=Constraints(no_hotplug="a kubelet is running")).offline

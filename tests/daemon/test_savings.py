@@ -3,7 +3,7 @@ import numpy as np
 from gpenergyd.control.savings.experiment import Depth
 from gpenergyd.daemon.savings import SavingsKeeper, savings_file
 from gpenergyd.model.sample import Sample
-from tools.simulated_meter import CONFIG, NOISES, Machine, run_alone
+from tools.bench.simulated_meter import CONFIG, NOISES, Machine, run_alone
 
 VERSION_1 = """{"version": 1, "data": {"meter": "RAPL", "by_meter": {"RAPL": {"seconds": 7200.0, "cpus": 8,
 "parking": {"verdict": "costs", "pairs": 108, "control_watts": 50.0, "demand": 1.0,

@@ -7,7 +7,7 @@ from tests.host.rig import ALL, Rig
 def rig(tmp_path, monkeypatch):
     if len(ALL) < 2:
         pytest.skip("parking needs two CPUs")
-    monkeypatch.setattr("gpenergyd.host.processes.MIN_AGE_SECONDS", 0)
+    monkeypatch.setattr("gpenergyd.host.threads.processes.MIN_AGE_SECONDS", 0)
     rig = Rig(tmp_path)
     yield rig
     rig.close()

@@ -10,8 +10,9 @@ import sys
 import traceback
 from pathlib import Path
 
-from gpenergyd.host import interrupts, processes
-from gpenergyd.host.sysfs import parse_mask
+from gpenergyd.host.irq import interrupts
+from gpenergyd.host.kernel.sysfs import parse_mask
+from gpenergyd.host.threads import processes
 from tests.host import tripwire
 from tests.host.rig import ALL, OFFLINE, PARKED, REST, WHOLE, Rig, mask
 from tests.host.sysroot import WORKQUEUES

@@ -10,9 +10,9 @@ import time
 from pathlib import Path
 
 from gpenergyd.config import Config
+from gpenergyd.host.kernel.procfs import Procfs
 from gpenergyd.host.ledger import Ledger
 from gpenergyd.host.machine import Host
-from gpenergyd.host.procfs import Procfs
 from gpenergyd.host.restore import restore
 from gpenergyd.model.cpus import NO_CPUS, format_cpus
 from gpenergyd.model.plan import Plan

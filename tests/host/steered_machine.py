@@ -1,7 +1,7 @@
 """A built machine of eight CPUs whose interrupts are steered tick by tick."""
 
 from gpenergyd.config import ProtectConfig
-from gpenergyd.host.interrupts import Interrupts
+from gpenergyd.host.irq.interrupts import Interrupts
 from gpenergyd.host.ledger import Ledger
 from gpenergyd.model.cpus import parse_cpus
 from tests.host.sysroot import Sysroot, build_machine

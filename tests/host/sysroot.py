@@ -5,7 +5,7 @@ import shutil
 import tarfile
 from pathlib import Path
 
-from gpenergyd.host.sysfs import format_mask
+from gpenergyd.host.kernel.sysfs import format_mask
 from gpenergyd.model.cpus import format_cpus, parse_cpus
 
 CPU = "sys/devices/system/cpu"

@@ -1,7 +1,7 @@
 import pytest
 
-from gpenergyd.host.cpusets import Cpusets
-from gpenergyd.host.procfs import Procfs
+from gpenergyd.host.kernel.cpusets import Cpusets
+from gpenergyd.host.kernel.procfs import Procfs
 from gpenergyd.model.cpus import parse_cpus as cpus
 from tests.host.sysroot import CPU, build_machine
 
@@ -22,8 +22,8 @@ def cpusets_of(machine, offlined=""):
     return cpusets
 
 
-def test_home_is_the_nearest_cpuset_and_release_names_every_possible_cpu(machine):
-    web, box = map(cpusets_of(machine).home, (1, 2))
+def test_default_affinity_is_the_nearest_cpuset_and_release_names_every_possible_cpu(machine):
+    web, box = map(cpusets_of(machine).default_affinity, (1, 2))
     assert (web.cgroup, web.cpus, web.confined) == ("system.slice/web.service", cpus("0-7"), False)
     assert (box.cpus, box.release, box.confined) == (cpus("4-7"), cpus("0-15"), True)
 
@@ -31,23 +31,23 @@ def test_home_is_the_nearest_cpuset_and_release_names_every_possible_cpu(machine
 def test_v1_cpuset_is_found(machine):
     machine.write("proc/3/cgroup", "3:cpuset:/docker/a\n1:name=systemd:/docker/a\n0::/")
     machine.write("sys/fs/cgroup/cpuset/docker/a/cpuset.effective_cpus", "2-3")
-    home = cpusets_of(machine).home(3)
-    assert (home.cgroup, home.cpus, home.confined) == ("docker/a", cpus("2-3"), True)
+    default = cpusets_of(machine).default_affinity(3)
+    assert (default.cgroup, default.cpus, default.confined) == ("docker/a", cpus("2-3"), True)
 
 
-def test_home_keeps_its_own_cpus_that_we_took_offline(machine):
+def test_default_affinity_keeps_its_own_cpus_that_we_took_offline(machine):
     machine.write("sys/fs/cgroup/cpuset.cpus.effective", "0-2,4-5").write(
         "sys/fs/cgroup/box/cpuset.cpus.effective", "4-5"
     )
     cpusets = cpusets_of(machine, offlined="3,6-7")
-    assert (cpusets.home(1).cpus, cpusets.home(2).cpus) == (cpus("0-7"), cpus("4-7"))
+    assert (cpusets.default_affinity(1).cpus, cpusets.default_affinity(2).cpus) == (cpus("0-7"), cpus("4-7"))
 
 
 def test_pin_to_all_that_is_left_online_is_still_a_pin(machine):
     machine.write("sys/fs/cgroup/cpuset.cpus.effective", "0-3")
     cpusets = cpusets_of(machine, offlined="4-7")
-    assert cpusets.is_default(cpus("0-15"), cpusets.home(1))
-    assert not cpusets.is_default(cpus("0-3"), cpusets.home(1))
+    assert cpusets.is_default(cpus("0-15"), cpusets.default_affinity(1))
+    assert not cpusets.is_default(cpus("0-3"), cpusets.default_affinity(1))
 
 
 @pytest.mark.parametrize(
@@ -55,4 +55,4 @@ def test_pin_to_all_that_is_left_online_is_still_a_pin(machine):
 )
 def test_our_mask_is_recognised_after_a_move_into_a_cpuset(machine, written, stored, ours):
     cpusets = cpusets_of(machine)
-    assert cpusets.comes_from(cpus(stored), cpus(written), cpusets.home(2)) == ours
+    assert cpusets.comes_from(cpus(stored), cpus(written), cpusets.default_affinity(2)) == ours

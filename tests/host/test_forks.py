@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from gpenergyd.host.forks import ForkWatch
+from gpenergyd.host.threads.forks import ForkWatch
 
 
 @pytest.fixture

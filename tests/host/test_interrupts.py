@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from gpenergyd.config import ProtectConfig
-from gpenergyd.host import steering
-from gpenergyd.host.interrupts import Interrupts
-from gpenergyd.host.irqs import Irqs
+from gpenergyd.host.irq import steering
+from gpenergyd.host.irq.interrupts import Interrupts
+from gpenergyd.host.irq.irqs import Irqs
 from gpenergyd.host.ledger import Ledger, LedgerError, Offlined
 from gpenergyd.model.cpus import parse_cpus
 from tests.host.steered_machine import SteeredMachine

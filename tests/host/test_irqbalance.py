@@ -5,9 +5,9 @@ import threading
 import pytest
 
 from gpenergyd.config import ProtectConfig
-from gpenergyd.host import irqbalance
+from gpenergyd.host.irq import irqbalance
+from gpenergyd.host.kernel.sysfs import format_mask
 from gpenergyd.host.ledger import LedgerError
-from gpenergyd.host.sysfs import format_mask
 from gpenergyd.model.cpus import format_cpus, parse_cpus
 from tests.host.steered_machine import SteeredMachine
 from tests.host.sysroot import WORKQUEUES

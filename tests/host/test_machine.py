@@ -11,7 +11,7 @@ import pytest
 from gpenergyd.config import Config, ProtectConfig
 from gpenergyd.host import hotplug
 from gpenergyd.host.ledger import Ledger, Offlined
-from gpenergyd.host.sampler import Clocks
+from gpenergyd.host.sensors.sampler import Clocks
 from gpenergyd.model.cpus import parse_cpus
 from tests.host.rig import ALL, LAST, OFFLINE, PARKED, REST, WHOLE, mask
 from tests.host.sysroot import CPU
@@ -89,7 +89,7 @@ def test_waiting_during_our_own_hotplug_is_not_reported(rig):
 
 
 def test_managing_one_command_touches_neither_cpus_nor_interrupts(rig, monkeypatch):
-    monkeypatch.setattr("gpenergyd.host.interrupts._FIRST_RATE_SECONDS", 0)
+    monkeypatch.setattr("gpenergyd.host.irq.interrupts._FIRST_RATE_SECONDS", 0)
     host = rig.start(tree_only=True)
     for name in "abc":
         rig.follow(OFFLINE)

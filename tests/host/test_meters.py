@@ -3,8 +3,8 @@ import threading
 
 import pytest
 
-from gpenergyd.host import meters
-from gpenergyd.host.meters import PowerMeter, find_meter
+from gpenergyd.host.sensors import meters
+from gpenergyd.host.sensors.meters import PowerMeter, find_meter
 from tests.host.sysroot import Sysroot, unpack_machine
 
 RANGE = 262_143_328_850

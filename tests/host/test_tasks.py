@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from gpenergyd.config import Config, ProtectConfig
-from gpenergyd.host.audit import is_protected
-from gpenergyd.host.forks import ForkWatch
 from gpenergyd.host.ledger import Repinned
+from gpenergyd.host.threads.forks import ForkWatch
+from gpenergyd.host.threads.thread_scan import is_protected
 from tests.host.rig import ALL, LAST, OFFLINE, PARKED, REST, WHOLE, mask, wait_for
 from tests.host.sysroot import CPU
 
@@ -56,7 +56,7 @@ def test_launcher_and_idle_process_keep_the_whole_machine(rig):
 
 
 def test_young_process_is_left_alone(rig, monkeypatch):
-    monkeypatch.setattr("gpenergyd.host.processes.MIN_AGE_SECONDS", 3600)
+    monkeypatch.setattr("gpenergyd.host.threads.processes.MIN_AGE_SECONDS", 3600)
     worker = rig.worker()
     table = rig.start().tasks.table.in_scope
     rig.follow(PARKED)
@@ -65,7 +65,7 @@ def test_young_process_is_left_alone(rig, monkeypatch):
 
 
 def test_process_that_falls_idle_is_widened(rig, parked, monkeypatch):
-    monkeypatch.setattr("gpenergyd.host.processes.IDLE_AFTER_SECONDS", 0.05)
+    monkeypatch.setattr("gpenergyd.host.threads.processes.IDLE_AFTER_SECONDS", 0.05)
     wait_for(lambda: rig.survey() or rig.host.tasks.table.in_scope[parked.pid].streak)
     os.kill(parked.pid, signal.SIGSTOP)
     wait_for(lambda: rig.survey() or mask(parked.pid) == ALL)
@@ -102,7 +102,7 @@ def test_first_fork_widens_the_child_and_makes_a_launcher(rig, parked, order):
 
 
 def needs_connector(rig):
-    if not rig.host.tasks.heirs.forks:
+    if not rig.host.tasks.inheritance.forks:
         pytest.skip("the proc connector is closed to this user")
 
 
@@ -116,7 +116,7 @@ def test_orphan_under_a_subreaper_is_widened_even_if_a_sweep_comes_before_the_re
     rig.follow(PARKED)
     orphan = worker.do(order)
     wait_for(lambda: rig.family.stat(orphan).parent == worker.shell.pid)
-    rig.host.tasks.heirs.sweep()
+    rig.host.tasks.inheritance.sweep()
     assert (mask(worker.pid), mask(orphan)) == (ALL, ALL)
 
 
@@ -256,7 +256,7 @@ def test_pinned_vcpu_reserves_its_cpu(rig):
     rig.start()
     sample = rig.tick()
     assert sample.workload.reserved == LAST
-    assert sample.surroundings.guests == "KVM guests are running"
+    assert sample.constraints.guests == "KVM guests are running"
 
 
 def test_protection_added_by_a_reload_widens_the_process(rig, parked):
@@ -277,8 +277,8 @@ def test_hostile_name_does_not_confuse_the_scan(rig):
 
 def test_release_does_not_hand_out_isolated_cpus(rig):
     rig.machine.write(f"{CPU}/isolated", max(ALL))
-    home = rig.start().tasks.cpusets.home(rig.worker().pid)
-    assert (home.cpus, home.release) == (REST, REST)
+    default = rig.start().tasks.cpusets.default_affinity(rig.worker().pid)
+    assert (default.cpus, default.release) == (REST, REST)
     assert rig.tick().workload.reserved == LAST
 
 

@@ -2,9 +2,9 @@ import csv
 
 import pytest
 
-from gpenergyd.host import topology as discovery
-from gpenergyd.host.sysfs import format_mask, parse_mask
-from gpenergyd.host.topology import read_cpus, read_topology
+from gpenergyd.host.kernel import topology as discovery
+from gpenergyd.host.kernel.sysfs import format_mask, parse_mask
+from gpenergyd.host.kernel.topology import read_cpus, read_topology
 from gpenergyd.model.cpus import format_cpus
 from gpenergyd.model.errors import InputError
 from tests.host.sysroot import CPU, Sysroot, build_machine, unpack_machine

@@ -7,7 +7,7 @@ from gpenergyd.model.errors import InputError
 from gpenergyd.replay.peers import Bui, IntelLpmd, ScxLavd, Threshold
 from gpenergyd.replay.run import replay, total_demand
 from gpenergyd.replay.scores import Judge
-from tools import replay_traces
+from tools.bench import replay_traces
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -17,8 +17,8 @@ from pathlib import Path
 
 from gpenergyd.config import Config
 from gpenergyd.daemon.runtime import ROOT, open_ledger
+from gpenergyd.host.kernel.procfs import Procfs
 from gpenergyd.host.machine import Host
-from gpenergyd.host.procfs import Procfs
 from gpenergyd.host.restore import restore
 from gpenergyd.model.cpus import NO_CPUS
 from gpenergyd.model.plan import Plan

@@ -6,10 +6,10 @@ import pytest
 from gpenergyd.control.savings.experiment import PATIENCE_SECONDS, Experiment
 from gpenergyd.control.savings.interval import interval
 from gpenergyd.control.savings.readings import MAX_READINGS, Readings
-from gpenergyd.model.sample import Surroundings
+from gpenergyd.model.sample import Constraints
 from gpenergyd.model.savings import Comparison, Evidence
 from tests.control.rig import Rig, smt
-from tools.simulated_meter import DAY, NOISES, Machine, Noise, run_alone
+from tools.bench.simulated_meter import DAY, NOISES, Machine, Noise, run_alone
 
 
 def alone(machine, seconds, seed=0):
@@ -89,7 +89,7 @@ def proven():
 
 @pytest.mark.parametrize("evidence", [Evidence, proven])
 def test_auto_never_offlines_beside_containers(evidence):
-    plans = Metered(evidence=evidence()).live(0.5, surroundings=Surroundings(guests="containers are running"))
+    plans = Metered(evidence=evidence()).live(0.5, constraints=Constraints(guests="containers are running"))
     assert not any(plan.offline for plan in plans)
 
 

@@ -1,0 +1,1 @@
+"""What helps or hinders saving energy on a machine."""

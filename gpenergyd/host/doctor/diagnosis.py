@@ -1,0 +1,186 @@
+"""What on a machine helps or hinders the daemon, and what to do about it."""
+
+import re
+from collections.abc import Iterator, Set
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from gpenergyd.host.irq.irqbalance import live_sockets
+from gpenergyd.host.kernel import constraints
+from gpenergyd.host.kernel.sysfs import numbered, read_value
+from gpenergyd.host.kernel.topology import CPU_FOLDER, read_cpus
+from gpenergyd.host.sensors.meters import find_meter, rapl_zones
+from gpenergyd.model.cpus import format_cpus
+from gpenergyd.model.topology import Topology
+
+Verdict = Literal["helps", "note", "hinders"]
+
+_POWER_DAEMONS = {
+    "auto-cpufreq": "auto-cpufreq",
+    "cpufreqd": "cpufreqd",
+    "power-profiles-": "power-profiles-daemon",
+    "system76-power": "system76-power",
+    "thermald": "thermald",
+    "tuned": "TuneD",
+}
+"""By process name. They set frequencies and limits, which the daemon never touches."""
+_TUNED_AWAKE = re.compile(r"latency|realtime|cpu-partitioning|hpc-compute|accelerator-performance")
+"""TuneD's profiles that forbid deep idle states."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    topic: str
+    verdict: Verdict
+    summary: str
+    advice: str = ""
+
+
+def diagnose(root: Path, topology: Topology, programs: Set[str]) -> list[Finding]:
+    return [
+        _meter(root),
+        _idle_states(root, topology),
+        *_kernel(root),
+        *_cpus(root, topology),
+        *_limits(root, programs),
+        *_neighbours(root, programs),
+    ]
+
+
+def _meter(root: Path) -> Finding:
+    meter = find_meter(root)
+    if rapl_zones(root) and (meter is None or meter.name != "RAPL"):
+        advice = "The service runs as root and will use it. To make sure: sudo gpenergyctl doctor"
+        return Finding("meter", "note", "RAPL is there, but this user cannot read it", advice)
+    if meter is None:
+        advice = (
+            'Savings cannot be measured, so offline = "auto" only parks. On Intel or AMD hardware, try: '
+            "sudo modprobe intel_rapl_msr, then restart gpenergyd"
+        )
+        return Finding("meter", "hinders", "no RAPL, hwmon power sensor or battery", advice)
+    if meter.name == "battery":
+        return Finding(
+            "meter", "note", "the battery", "Savings are measured only while the machine is unplugged."
+        )
+    return Finding("meter", "helps", f"{meter.name} measures what is saved")
+
+
+def _idle_states(root: Path, topology: Topology) -> Finding:
+    folder = root / CPU_FOLDER
+    if "idle=poll" in read_value(root / "proc/cmdline").split():
+        advice = "Remove idle=poll from the kernel's command line, or parking saves nothing."
+        return Finding("idle states", "hinders", "idle CPUs spin instead of sleeping", advice)
+    if re.search(r"^flags\s*:.* hypervisor\b", read_value(root / "proc/cpuinfo"), re.MULTILINE):
+        advice = "Its host decides how deeply a CPU sleeps, and gets any saving. Run gpenergyd there instead."
+        return Finding("idle states", "hinders", "this is a virtual machine", advice)
+    idle = folder / f"cpu{topology.cpus[-1]}/cpuidle"
+    states = [idle / f"state{number}" for number in numbered(idle, "state")]
+    if not states:
+        advice = "A parked core saves only if it can sleep. Check that the firmware enables C-states."
+        return Finding("idle states", "hinders", "the kernel lists none", advice)
+    deepest = read_value(states[-1] / "name")
+    if read_value(states[-1] / "disable") == "1":
+        advice = "Unless that is meant, enable it: sudo cpupower idle-set --enable-all"
+        return Finding("idle states", "hinders", f"the deepest, {deepest}, is disabled", advice)
+    return Finding("idle states", "helps", f"a parked core can sleep down to {deepest}")
+
+
+def _kernel(root: Path) -> Iterator[Finding]:
+    if read_value(root / "proc/pressure/cpu"):
+        yield Finding("PSI", "helps", "a burst wakes the daemon between ticks")
+    else:
+        advice = "Add psi=1 to the kernel's command line; the kernel needs CONFIG_PSI."
+        yield Finding("PSI", "hinders", "missing, so a burst waits for the next tick", advice)
+    if read_value(root / "proc/schedstat"):
+        yield Finding("run queues", "helps", "/proc/schedstat shows how long threads wait")
+    else:
+        advice = "A kernel built with CONFIG_SCHEDSTATS shows short waits more exactly."
+        yield Finding("run queues", "note", "there is no /proc/schedstat", advice)
+    if cause := constraints.v1_cpusets(root):
+        advice = (
+            "They never get a CPU back, so cores are parked but never go offline. For cgroup v2, boot with "
+            "systemd.unified_cgroup_hierarchy=1."
+        )
+        yield Finding("cgroups", "hinders", cause, advice)
+    elif (root / "sys/fs/cgroup/cgroup.controllers").exists():
+        yield Finding("cgroups", "helps", "cgroup v2, whose cpusets get a CPU back when it returns")
+    else:
+        yield Finding("cgroups", "note", "neither cgroup v2 nor v1 cpusets were found")
+
+
+def _cpus(root: Path, topology: Topology) -> Iterator[Finding]:
+    removable = sum(core.removable for core in topology.cores)
+    if len(topology.cores) == 1:
+        yield Finding(
+            "hotplug", "hinders", "there is only one core", "There is little or nothing to save here."
+        )
+    elif removable:
+        yield Finding("hotplug", "helps", f"{removable} of {len(topology.cores)} cores can be taken offline")
+    else:
+        advice = "Cores are only parked. Offlining needs a kernel built with CONFIG_HOTPLUG_CPU."
+        yield Finding("hotplug", "note", "no core can be taken offline", advice)
+    if offline := read_cpus(root, "present").difference(topology.cpus):
+        advice = "Those that gpenergyd did not take offline stay as they are."
+        yield Finding("offline CPUs", "note", format_cpus(offline), advice)
+    if isolated := read_cpus(root, "isolated") | read_cpus(root, "nohz_full"):
+        advice = "They are never parked, and do not count as spare capacity."
+        yield Finding("isolated CPUs", "note", format_cpus(isolated), advice)
+
+
+def _limits(root: Path, programs: Set[str]) -> Iterator[Finding]:
+    """Each cause in `Constraints` but the cpusets, in the words that status uses."""
+    checks = [
+        (
+            "kubelet",
+            constraints.kubelet(root, programs),
+            "Cores are parked but never go offline, since a kubelet counts them. Nothing needs doing.",
+        ),
+        (
+            "container",
+            constraints.container(root),
+            "It sees only this container's processes, and takes no core offline. Install it on the host.",
+        ),
+        (
+            "guests",
+            constraints.guests(root, programs),
+            'offline = "auto" only parks, since a guest started meanwhile would count fewer CPUs. '
+            'If that does not matter, set offline = "always".',
+        ),
+        (
+            "power profile",
+            constraints.performance_profile(root, programs),
+            "The daemon only observes until you choose another: powerprofilesctl set balanced",
+        ),
+        (
+            "scheduler",
+            constraints.rival_scheduler(root, programs),
+            "It too decides which CPUs work, so the daemon only observes. Run one or the other.",
+        ),
+    ]
+    yield from (Finding(topic, "hinders", cause, advice) for topic, cause, advice in checks if cause)
+    if not any(cause for _, cause, _ in checks):
+        summary = "no kubelet, container, guest, performance profile, intel-lpmd or sched_ext scheduler"
+        yield Finding("constraints", "helps", summary)
+
+
+def _neighbours(root: Path, programs: Set[str]) -> Iterator[Finding]:
+    if live_sockets(root):
+        yield Finding("irqbalance", "helps", "it is asked to keep interrupts off parked CPUs")
+    elif "irqbalance" in programs:
+        advice = (
+            "Run doctor as root to be sure. Without its socket in /run/irqbalance it cannot be told of "
+            "parked CPUs, and its choices stand."
+        )
+        yield Finding("irqbalance", "note", "it runs, but its socket is out of reach", advice)
+    profile = read_value(root / "etc/tuned/active_profile") if "tuned" in programs else ""
+    names = [name for program, name in _POWER_DAEMONS.items() if program in programs]
+    names += ["TLP"] if (root / "run/tlp").is_dir() else []
+    if _TUNED_AWAKE.search(profile):
+        advice = "Parking saves little under it. Unless that is meant: sudo tuned-adm profile balanced"
+        yield Finding("power daemons", "hinders", f"TuneD's profile {profile} keeps idle CPUs awake", advice)
+    elif names:
+        advice = "These set frequencies and limits, which gpenergyd leaves alone. Keep them."
+        yield Finding("power daemons", "note", ", ".join(names), advice)
+    else:
+        yield Finding("power daemons", "helps", "none that sets frequencies is running")

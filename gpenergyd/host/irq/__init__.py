@@ -1,0 +1,1 @@
+"""Steers interrupts and the kernel's own work away from parked CPUs."""

@@ -1,0 +1,1 @@
+"""Measurements of load, delay, sleep and power."""

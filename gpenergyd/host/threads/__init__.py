@@ -1,0 +1,1 @@
+"""Finds the threads that may be re-pinned, and sets their masks."""

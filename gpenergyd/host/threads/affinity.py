@@ -1,0 +1,241 @@
+"""Narrows and widens the masks of threads, and never one that someone else chose."""
+
+import errno
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from msgspec.structs import replace
+
+from gpenergyd.host.kernel.cpusets import Cpusets, DefaultAffinity
+from gpenergyd.host.kernel.procfs import GONE, REAL_TIME_POLICIES, Procfs, boot_ticks
+from gpenergyd.host.ledger import Foreign, Ledger, LedgerError, Mask, Repinned
+from gpenergyd.host.threads.processes import Process
+from gpenergyd.model.cpus import NO_CPUS, CpuSet
+
+
+class Owner(Enum):
+    """Who chose a thread's mask."""
+
+    NOBODY = auto()
+    US = auto()
+    OTHERS = auto()
+
+
+_Threads = dict[int, tuple[Owner, CpuSet]]
+
+
+@dataclass(slots=True)
+class Tracked:
+    """A process in the ledger."""
+
+    process: Process
+    entry: Repinned
+    masks: set[CpuSet] = field(default_factory=set)
+    """What a thread or child that we have not seen yet may have inherited."""
+    given: dict[int, CpuSet] = field(default_factory=dict)
+    """Each thread seen, with the mask that it has from us; empty if it has none."""
+    fresh: bool = True
+    """Changed so lately that a fork or clone may still be under way with the old mask."""
+
+
+class Repinner:
+    def __init__(self, procfs: Procfs, cpusets: Cpusets, ledger: Ledger) -> None:
+        self._procfs = procfs
+        self._cpusets = cpusets
+        self._ledger = ledger
+        self.tracked: dict[tuple[int, int], Tracked] = {}
+        self.writes = 0
+        self.last_chance = False
+        """No widening can be put off until offline CPUs return."""
+        self.failures: dict[int, str] = {}
+        """Threads that could not be widened, with the cause."""
+
+    def owner(self, process: Process, tid: int, default: DefaultAffinity) -> tuple[Owner, CpuSet]:
+        """Who chose the mask of a thread, and that mask."""
+        tracked = self.tracked.get(process.key)
+        given = tracked.given.get(tid) if tracked else NO_CPUS
+        mask = _mask(tid)
+        if mask == given:
+            return Owner.US, mask
+        if mask != default.cpus or self._cpusets.absent:
+            mask = self._procfs.stored_mask(process.pid, tid)
+        if tracked and tid not in tracked.entry.others:
+            candidates = tracked.masks if given is None else [given] if given else []
+            if any(self._cpusets.comes_from(mask, written, default) for written in candidates):
+                return Owner.US, mask
+        if not self._cpusets.is_default(mask, default):
+            return Owner.OTHERS, mask
+        # Outside the root cpuset it may be the kernel that reset our mask.
+        if given and not default.confined:
+            process.chosen.add(tid)
+        return Owner.OTHERS if tid in process.chosen else Owner.NOBODY, mask
+
+    def apply(self, process: Process, avoid: CpuSet) -> None:
+        """Keep the movable threads of a process off `avoid`, and give the others their default mask.
+
+        Raises LedgerError, having narrowed nothing.
+        """
+        if process.key in self.tracked or (avoid and process.movable):
+            with suppress(*GONE):
+                self._apply(process, avoid)
+
+    def adopt(self, process: Process, entry: Repinned, masks: set[CpuSet]) -> None:
+        """Widen whichever threads of a process have one of `masks`."""
+        tracked = self.tracked[process.key] = Tracked(process, entry, set(masks))
+        self.apply(process, NO_CPUS)
+        if not tracked.given and not self._ledger.get(Repinned, process.key):
+            del self.tracked[process.key]
+
+    def note_foreign(self, process: Process) -> None:
+        if self.tracked and process.key not in self.tracked:
+            with suppress(LedgerError):
+                self._ledger.record(Foreign(process.key))
+
+    def settle(self, alive: dict[int, Process]) -> list[Process]:
+        """Forget what no thread can have any more, and return the processes with threads yet to be seen.
+
+        Every new process must have been offered for adoption first.
+        """
+        unseen = []
+        for tracked in list(self.tracked.values()):
+            process = tracked.process
+            if alive.get(process.pid) is not process:
+                self._forget(tracked)
+            elif tracked.fresh:
+                tracked.fresh = False
+                with suppress(*GONE):
+                    if tracked.given.keys() != set(self._procfs.tids(process.pid)):
+                        unseen.append(process)
+            elif len(tracked.masks) > 1 or not process.movable or not any(tracked.given.values()):
+                tracked.masks = set(tracked.given.values()) - {NO_CPUS}
+                if not tracked.masks:
+                    self._forget(tracked)
+        in_use = set().union(*(tracked.masks for tracked in self.tracked.values()))
+        self._ledger.forget(
+            *(mask for mask in self._ledger.entries(Mask) if mask.key not in in_use),
+            *(other for other in self._ledger.entries(Foreign) if not in_use or other.key[0] not in alive),
+        )
+        return unseen
+
+    def _forget(self, tracked: Tracked) -> None:
+        del self.tracked[tracked.entry.key]
+        self._ledger.forget(tracked.entry)
+
+    def _apply(self, process: Process, avoid: CpuSet) -> None:
+        default, threads = self._threads(process)
+        targets = self._targets(process, default, threads, avoid)
+        tracked = self.tracked.get(process.key)
+        if not targets and not (tracked and self._ledger.get(Repinned, process.key)):
+            return
+        tracked = tracked or Tracked(process, self._entry(process, default))
+        others = frozenset(tid for tid, (owner, _) in threads.items() if owner is Owner.OTHERS)
+        tracked.entry = replace(tracked.entry, others=others)
+        # Linux 6.1 drops offline CPUs from a mask, so a release in their absence leaves a mask of ours too.
+        masks = {target - self._cpusets.absent for target in set(targets.values())} - {default.release}
+        try:
+            self._ledger.record(*map(Mask, masks), tracked.entry)
+        except LedgerError:
+            if set(targets.values()) - {default.release}:
+                raise
+        self.tracked[process.key] = tracked
+        tracked.masks |= masks
+        tracked.given = {
+            tid: mask if owner is Owner.US else NO_CPUS for tid, (owner, mask) in threads.items()
+        }
+        for tid, target in targets.items():
+            if target != default.release:
+                done = tracked.given[tid] == target
+            else:
+                done = not self.last_chance and self._cpusets.is_widest_for_now(tracked.given[tid], default)
+            if not done:
+                tracked.given[tid] = self._write(tracked, tid, target, default)
+        with suppress(*GONE):
+            process.last_mask = _mask(process.pid)
+
+    def _targets(
+        self, process: Process, default: DefaultAffinity, threads: _Threads, avoid: CpuSet
+    ) -> dict[int, CpuSet]:
+        """The mask that each thread should have, leaving out those that are not ours to set."""
+        targets = {tid: default.release for tid, (owner, _) in threads.items() if owner is Owner.US}
+        audit, narrow = process.audit, default.cpus - avoid - self._cpusets.absent
+        if not (audit and process.movable and narrow and default.cpus & avoid):
+            return targets
+        if default.cgroup != audit.default.cgroup:
+            process.audit = None  # Its new cgroup may be protected.
+            return targets
+        for tid, (owner, _) in threads.items():
+            # A thread born narrow since the audit stays so, like the one that started it.
+            wanted = (
+                tid not in audit.spared
+                if owner is Owner.US
+                else owner is Owner.NOBODY and tid in audit.movable
+            )
+            if wanted and not _is_real_time(tid):
+                targets[tid] = narrow
+        return targets
+
+    def _threads(self, process: Process) -> tuple[DefaultAffinity, _Threads]:
+        tids = self._procfs.tids(process.pid)
+        tracked = self.tracked.get(process.key)
+        with suppress(*GONE):
+            if tracked and process.audit and all(_mask(tid) == tracked.given.get(tid) for tid in tids):
+                return process.audit.default, {tid: (Owner.US, tracked.given[tid]) for tid in tids}
+        stat = self._procfs.stat(process.pid)
+        if stat.start != process.stat.start:
+            raise ProcessLookupError(process.pid)
+        if stat.has_reaped:
+            process.mark_launcher()
+        default, threads = self._cpusets.default_affinity(process.pid), {}
+        for tid in tids:
+            with suppress(*GONE):
+                threads[tid] = self.owner(process, tid, default)
+        return default, threads
+
+    def _entry(self, process: Process, default: DefaultAffinity) -> Repinned:
+        session = self._procfs.stat(process.pid).session
+        excluded = self._cpusets.excluded
+        cgroup = default.cgroup if excluded is None else None
+        return Repinned(process.key, boot_ticks(), session, cgroup, excluded=excluded)
+
+    def _write(self, tracked: Tracked, tid: int, target: CpuSet, default: DefaultAffinity) -> CpuSet:
+        """Set a mask, and return what the thread now has from us."""
+        tracked.fresh = True
+        self.writes += 1
+        try:
+            os.sched_setaffinity(tid, target)
+        except OSError as error:
+            # EPERM: another user's, by setuid. EBUSY: it became SCHED_DEADLINE. EINVAL: its CPUs just left.
+            if error.errno not in (errno.ESRCH, errno.EPERM, errno.EBUSY, errno.EINVAL):
+                raise
+            if target == default.release and error.errno != errno.ESRCH:
+                self.failures[tid] = (
+                    f"cannot widen thread {tid} of {tracked.process.stat.name}: {error.strerror}"
+                )
+            return tracked.given[tid]
+        if target != default.release:
+            return target
+        return self._truncated(tracked, tid, default) if self._cpusets.absent else NO_CPUS
+
+    def _truncated(self, tracked: Tracked, tid: int, default: DefaultAffinity) -> CpuSet:
+        """The mask of a thread just released, if the kernel dropped offline CPUs from it."""
+        with suppress(*GONE):
+            stored = self._procfs.stored_mask(tracked.process.pid, tid)
+            if not default.confined and not self._cpusets.absent & default.release <= stored:
+                tracked.masks.add(stored)
+                with suppress(LedgerError):
+                    self._ledger.record(Mask(stored))
+                return stored
+        return NO_CPUS
+
+
+def _mask(tid: int) -> CpuSet:
+    return frozenset(os.sched_getaffinity(tid))
+
+
+def _is_real_time(tid: int) -> bool:
+    try:
+        return os.sched_getscheduler(tid) & ~os.SCHED_RESET_ON_FORK in REAL_TIME_POLICIES
+    except ProcessLookupError:
+        return False

@@ -1,0 +1,46 @@
+"""Sums the audits of all processes up into what the Controller needs to know."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from gpenergyd.host.threads.processes import Process
+from gpenergyd.model.cpus import CpuSet
+from gpenergyd.model.sample import HEAVY_SHARE, Workload
+
+
+def summarize(processes: Iterable[Process], cpus: CpuSet, reserved: CpuSet) -> Workload:
+    """The workload of `cpus`, of which `reserved` are out of bounds whatever runs."""
+    pinned: dict[CpuSet, float] = defaultdict(float)
+    cpusets: dict[CpuSet, float] = defaultdict(float)
+    keep_online: set[int] = set()
+    heavy: list[int] = []
+    for process in processes:
+        if not (audit := process.audit):
+            continue
+        cpusets[audit.default.cpus] += process.share
+        if audit.keep_online:
+            keep_online |= audit.keep_online
+            reserved |= audit.reserved
+            for mask, load in audit.pins.items():
+                pinned[mask] += load * process.share
+        if process.share > HEAVY_SHARE and not process.launcher:
+            heavy += [cpu for load, cpu in audit.movable.values() if load * process.share > HEAVY_SHARE]
+    return Workload(
+        reserved=reserved & cpus,
+        keep_online=cpus.intersection(keep_online),
+        pinned={mask: load for mask, load in _within(pinned, cpus).items() if load},
+        cpusets={
+            default: load
+            for default, load in _within(cpusets, cpus).items()
+            if not default >= cpus - reserved
+        },
+        heavy=tuple(sorted(cpu for cpu in heavy if cpu in cpus)),
+    )
+
+
+def _within(loads: dict[CpuSet, float], cpus: CpuSet) -> dict[CpuSet, float]:
+    """Rounded, so that noise does not make every workload a new one."""
+    merged: dict[CpuSet, float] = defaultdict(float)
+    for mask, load in loads.items():
+        merged[mask & cpus] += load
+    return {mask: round(load * 20) / 20 for mask, load in merged.items() if mask}

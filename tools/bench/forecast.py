@@ -1,0 +1,69 @@
+"""`gpenergyctl forecast` on traces: its time, and its error on their last rows. Needs GPENERGYD_DATA."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from tools.bench_seasonal import print_header, print_row
+
+from gpenergyd.formats.table import write_table
+from gpenergyd.formats.trace import read_trace
+
+HORIZON = 12
+TRACES = (
+    "traces/planetlab/20110303.csv",
+    "traces/bitbrains/rnd-2013-08.csv",
+    "traffic/milan-internet-hourly.csv",
+    "traces/pcp/12cpu-60s.csv",
+    "traces/hpc-mpstat-1s/node-c-32cpu-mpi.csv",
+    "traces/short-percore/linkedin-app-24cpu-1s.csv",
+    "traces/cluster-averages/alibaba2018-10s.csv",
+)
+
+
+def forecast(trace, folder):
+    """The command's seconds, means and sds, for the trace without its last rows."""
+    path = folder / "trace.csv"
+    write_table(path, ("time", *trace.names), (trace.times[:-HORIZON], *trace.values[:-HORIZON].T))
+    command = [
+        Path(sys.executable).with_name("gpenergyctl"),
+        "forecast",
+        path,
+        f"--horizon={HORIZON}",
+        "--json",
+    ]
+    start = time.perf_counter()
+    series = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["series"]
+    seconds = time.perf_counter() - start
+    return seconds, *(np.array([series[name][key] for name in trace.names]).T for key in ("mean", "sd"))
+
+
+def main():
+    print_header(["trace", "rows", "series", "time", "RMSE", "last value", "recent mean", "95% band covers"])
+    for name in TRACES:
+        trace = read_trace(Path(os.environ["GPENERGYD_DATA"]) / name)
+        with tempfile.TemporaryDirectory() as folder:
+            seconds, mean, sd = forecast(trace, Path(folder))
+        past, actual = trace.values[:-HORIZON], trace.values[-HORIZON:]
+        guesses = mean, past[-1], np.nanmean(past[-5 * HORIZON :], axis=0)
+        errors = (f"{np.sqrt(np.nanmean((guess - actual) ** 2)):.3g}" for guess in guesses)
+        covered = np.mean(np.abs(mean - actual)[~np.isnan(actual)] <= 1.96 * sd[~np.isnan(actual)])
+        size = f"{len(past):,}", len(trace.names)
+        print_row(
+            [
+                name.removeprefix("traces/").removesuffix(".csv"),
+                *size,
+                f"{seconds:.1f} s",
+                *errors,
+                f"{covered:.0%}",
+            ]
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,243 @@
+"""What the daemon costs, and how fast it reacts, on this machine's own kernel."""
+
+import os
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+
+import click
+import numpy as np
+
+from gpenergyd.config import Config, ProtectConfig
+from gpenergyd.control.controller import Controller
+from gpenergyd.control.rhythm import Rhythm
+from gpenergyd.daemon.report import Report
+from gpenergyd.host.kernel.procfs import Procfs, cpu_seconds
+from gpenergyd.host.ledger import Ledger
+from gpenergyd.host.sensors.sampler import Sampler
+from gpenergyd.host.threads.tasks import Tasks
+from gpenergyd.model.cpus import NO_CPUS
+from gpenergyd.model.sample import Constraints, Sample, Workload
+from gpenergyd.model.topology import Topology
+from tools.bench.managed import Managed, compiled, managed
+
+Rows = Iterator[tuple[str, str]]
+EAGER = "max_blocking=0.9"
+"""So that two CPUs park one under these loads. Unparked, the daemon would have less to do."""
+
+
+def resident_mb(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
+def cpu_shares(pids: list[int], seconds: float) -> list[float]:
+    before = [cpu_seconds(pid) or 0 for pid in pids]
+    time.sleep(seconds)
+    return [((cpu_seconds(pid) or 0) - start) / seconds for pid, start in zip(pids, before, strict=True)]
+
+
+def many(copies: dict[str, int]) -> list[str]:
+    """Prints each copy's id."""
+    loops = (f"for i in $(seq {count}); do {command} & echo $!; done; " for command, count in copies.items())
+    return ["sh", "-c", f"{''.join(loops)}wait"]
+
+
+def numbers(daemon: Managed) -> list[float]:
+    assert daemon.process.stdout
+    return [float(word) for word in daemon.process.stdout.readline().split() if word[0].isdigit()]
+
+
+def steady(workload: str, seconds: int, running: int = 50, work_us: int = 300) -> Rows:
+    """Of 500 processes, those that do not run ten times a second wake every five."""
+    load = many({f"{workload} 1 5000 20": 500 - running, f"{workload} 1 100 {work_us}": running})
+    with managed(load, EAGER) as daemon:
+        daemon.wait_for(lambda status: status.repinned_threads >= running)
+        time.sleep(10)
+        with subprocess.Popen(["top", "-b", "-d", "1"], stdout=subprocess.DEVNULL) as top:
+            time.sleep(2)
+            first = daemon.status()
+            ours, tops = cpu_shares([daemon.process.pid, top.pid], seconds)
+            top.kill()
+        last = daemon.status()
+        yield (
+            f"CPU over {seconds} s, {last.repinned_threads} processes re-pinned",
+            f"{ours:.3%} of one CPU; `top` {tops:.2%}; ratio {ours / tops:.2f}",
+        )
+        yield (
+            "ticks and changes of plan meanwhile",
+            f"{last.ticks - first.ticks}, {last.changes - first.changes}",
+        )
+        yield "resident memory", f"{resident_mb(daemon.process.pid):.1f} MB"
+
+
+def crowded(workload: str, seconds: int) -> Rows:
+    """All 500 run. That nearly fills the one active CPU of two, so the plan may change meanwhile."""
+    return steady(workload, seconds, running=500, work_us=100)
+
+
+def status(*_: object) -> Rows:
+    with managed(["sleep", "60"]) as daemon:
+        daemon.wait_for(lambda status: status.ticks)
+        command = [
+            Path(sys.executable).with_name("gpenergyctl"),
+            "--runtime-dir",
+            daemon.runtime_dir,
+            "status",
+        ]
+        times = []
+        for _ in range(11):
+            start = time.perf_counter()
+            subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+            times.append(time.perf_counter() - start)
+        yield "`gpenergyctl status`", f"median {median(times) * 1e3:.0f} ms"
+
+
+def forks(workload: str, _: int) -> Rows:
+    with managed(many({f"{workload} 1 100 300": 21}), EAGER) as daemon:
+        stormer, *parents = (int(numbers(daemon)[0]) for _ in range(21))
+        daemon.wait_for(lambda status: status.repinned_threads == 21)
+        times = []
+        for parent in parents:
+            os.kill(parent, signal.SIGHUP)
+            times.append(max(numbers(daemon)[1] for _ in range(2)))
+            time.sleep(0.2)
+        yield (
+            "a first fork's child and grandchild are widened",
+            f"median {median(times):.1f} ms, worst {max(times):.1f}",
+        )
+        start, used, count = time.monotonic(), cpu_seconds(daemon.process.pid) or 0, 0.0
+        for _ in range(10):
+            os.kill(stormer, signal.SIGQUIT)
+            count += numbers(daemon)[0]
+        seconds = time.monotonic() - start
+        share = ((cpu_seconds(daemon.process.pid) or 0) - used) / seconds
+        procfs = Procfs()
+        children = [pid for pid in procfs.pids() if procfs.stat(pid).parent == stormer]
+        narrow = sum(os.sched_getaffinity(pid) != os.sched_getaffinity(0) for pid in children)
+        yield (
+            f"a storm of {count / seconds:.0f} forks a second",
+            f"{share:.2%} of one CPU; {narrow} of {len(children)} survivors narrow",
+        )
+
+
+def bursts(workload: str, _: int) -> Rows:
+    times, count = [], 2 * len(os.sched_getaffinity(0))
+    # After a burst the daemon is wary for a long time, so each gets a daemon of its own.
+    for _ in range(5):
+        with managed(many({f"{workload} {count} 100 1000": 1})) as daemon:
+            pid = int(numbers(daemon)[0])
+            daemon.wait_for(lambda status: status.repinned_threads == count)
+            time.sleep(1 + random.random())
+            os.kill(pid, signal.SIGUSR1)
+            times.append(numbers(daemon)[0])
+    yield "from a burst to a wider mask", f"median {median(times):.0f} ms, worst {max(times):.0f}"
+
+
+def threads(workload: str, _: int) -> Rows:
+    for count in (1_000, 10_000):
+        with tempfile.TemporaryDirectory() as folder:
+            tasks = Tasks(
+                Path("/"), Procfs(), Ledger(Path(folder, "ledger"), ""), ProtectConfig(), tree_only=True
+            )
+            load = [subprocess.Popen([workload, "100", "1000", "20"]) for _ in range(count // 100)]
+            try:
+                yield f"CPU time with {count:,} threads", thread_costs(tasks, len(load))
+            finally:
+                for process in load:
+                    process.kill()
+                    process.wait()
+
+
+def thread_costs(tasks: Tasks, processes: int) -> str:
+    def milliseconds(avoid: frozenset[int], thorough: bool | None = None) -> float:
+        start = time.process_time()
+        tasks.avoid(avoid)
+        list(tasks.survey(thorough) if thorough is not None else ())
+        tasks.repin()
+        return (time.process_time() - start) * 1e3
+
+    last = frozenset({max(os.sched_getaffinity(0))})
+    table = tasks.table.in_scope.values()
+    while sum(each.movable for each in table) < processes:
+        time.sleep(2)
+        milliseconds(NO_CPUS, thorough=True)
+    costs = {"survey": milliseconds(NO_CPUS, False), "full audit": milliseconds(NO_CPUS, True)}
+    for process in table:
+        # So many threads would take minutes to earn the clock tick that makes each movable.
+        process.audit.movable.update(dict.fromkeys(process.audit.thread_ticks, (0.0, 0)))
+    costs |= {"narrowing": milliseconds(last), "widening": milliseconds(NO_CPUS)}
+    return ", ".join(f"{name} {cost:.1f} ms" for name, cost in costs.items())
+
+
+def demand_at(tick: int, cpus: int, noise: np.random.Generator) -> float:
+    return cpus * (0.25 + 0.15 * np.sin(tick / 86400 * 2 * np.pi)) * noise.lognormal(0, 0.1)
+
+
+def large(*_: object) -> Rows:
+    cpus, noise, config = 512, np.random.default_rng(0), Config()
+    topology, totals, times = Topology.uniform(cpus), np.zeros(cpus, int), []
+    controller = Controller(topology, config)
+    with tempfile.TemporaryDirectory() as folder:
+        stat = Path(folder, "proc/stat")
+        stat.parent.mkdir()
+        sampler = None
+        for tick in range(400):
+            active = list(controller.plan.active)
+            totals[active] += noise.binomial(
+                100, min(1, demand_at(tick, cpus, noise) / len(active)), len(active)
+            )
+            rows = (
+                f"cpu{n} {10**8 + busy} 0 0 {10**9 + 100 * tick - busy} 0 0 0 0 0 0\n"
+                for n, busy in enumerate(totals)
+            )
+            stat.write_text(f"cpu  0\n{''.join(rows)}intr {' 0' * 4000}\nprocesses 1\n")
+            sampler = sampler or Sampler(Path(folder), None)
+            time.sleep(0.05)  # Caches go cold between real ticks too.
+            start = time.process_time()
+            if sample := sampler.sample(topology.cpus, Workload(), Constraints(), False):
+                controller.step(sample)
+            times.append((time.process_time() - start) * 1e3)
+    yield (
+        "a tick of 512 CPUs, from a built /proc/stat",
+        f"mean {np.mean(times):.2f} ms, worst {max(times):.1f}",
+    )
+
+
+def week(*_: object) -> Rows:
+    cpus, noise = 32, np.random.default_rng(0)
+    controller = Controller(Topology.uniform(cpus), Config(), rhythm=Rhythm({}, refits_itself=False))
+    report, days = Report(controller.plan, "managing"), []
+    for tick in range(1, 7 * 86400 + 1):
+        utilization, active = np.zeros(cpus), list(controller.plan.active)
+        utilization[active] = min(1, demand_at(tick, cpus, noise) / len(active))
+        sample = Sample(tick, 1.8e9 + tick, 1.0, utilization)
+        report.sampled(sample, controller.step(sample))
+        report.planned(controller.plan, "managing")
+        if tick % 86400 == 0:
+            days.append(resident_mb(os.getpid()))
+    yield "memory growth from day 1 to day 7 of a simulated week", f"{days[-1] - days[0]:+.2f} MB"
+
+
+PARTS = {part.__name__: part for part in (steady, crowded, status, forks, bursts, threads, large, week)}
+
+
+@click.command()
+@click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
+@click.option("--seconds", default=60, show_default=True, help="How long steady use of the CPU is measured.")
+def main(parts: tuple[str, ...], seconds: int) -> None:
+    """It touches only processes of its own, and needs a quiet machine with two CPUs or more."""
+    print("| what | measured |\n|---|---|")
+    with compiled("guest/workload.c") as workload:
+        for name in parts or PARTS:
+            for title, figure in PARTS[name](workload, seconds):
+                print(f"| {title} | {figure} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,45 @@
+"""Writes etc/gpenergyd.toml and the reference in docs/configuration.md from the settings in the code.
+
+python -m tools.packaging.generate_config
+"""
+
+from pathlib import Path
+
+from gpenergyd.config import SETTINGS, Config, to_toml
+
+CHECKOUT = Path(__file__).parents[2]
+MARK = "<!-- The rest is written by `python -m tools.packaging.generate_config`. -->"
+PREAMBLE = """\
+# gpenergyd's settings. Each is shown with its default: remove the # to change it.
+# Files in conf.d/*.toml beside this one are read after it, in the order of their names.
+# Check with `gpenergyctl config check`, and apply with `systemctl reload gpenergyd`.
+
+"""
+
+
+def reference() -> str:
+    sections: dict[str, list[str]] = {}
+    for setting in SETTINGS.values():
+        heading = [
+            f"## [{setting.section}]",
+            "",
+            "| key | default | allowed | meaning |",
+            "|---|---|---|---|",
+        ]
+        meaning = setting.description.replace("*", r"\*")
+        cells = f"`{setting.key}`", f"`{setting.text_in(Config())}`", setting.allowed, meaning
+        sections.setdefault(setting.section, heading).append(f"| {' | '.join(cells)} |")
+    return "\n\n".join("\n".join(lines) for lines in sections.values()) + "\n"
+
+
+def generated() -> dict[Path, str]:
+    page = CHECKOUT / "docs/configuration.md"
+    return {
+        CHECKOUT / "etc/gpenergyd.toml": PREAMBLE + to_toml(Config(), template=True),
+        page: f"{page.read_text().partition(MARK)[0]}{MARK}\n\n{reference()}",
+    }
+
+
+if __name__ == "__main__":
+    for path, text in generated().items():
+        path.write_text(text)
