@@ -38,9 +38,27 @@ class MigratorConfig(Struct, frozen=True):
             gt=0,
             lt=1,
             description="The share of arriving work that may find every active CPU busy. "
-            "This is the one knob that trades delay for energy.",
+            "This is the main trade of delay for energy.",
         ),
     ] = 0.10
+    max_delay_ms: Annotated[
+        float,
+        Meta(
+            gt=0,
+            le=1e4,
+            description="Milliseconds that parking may add to the mean wait of a wake-up, on the whole "
+            "machine or in any one busy service. Leaving a deep idle state takes about 0.1.",
+        ),
+    ] = 0.2
+    settle: Annotated[
+        float,
+        Meta(
+            ge=0,
+            le=1e7,
+            description="Seconds that a program runs before it may be re-pinned, so that it sizes its pools "
+            "to the whole machine.",
+        ),
+    ] = 60.0
     min_active: Annotated[int, Meta(ge=1, description="Cores that always stay active.")] = 1
     offline: Annotated[
         Literal["auto", "always", "never"],
@@ -80,6 +98,12 @@ class ProtectConfig(Struct, frozen=True):
         tuple[str, ...],
         Meta(description='Names of processes that are never re-pinned, as globs: "postgres*".'),
     ] = ()
+    units: Annotated[
+        tuple[str, ...],
+        Meta(
+            description='Systemd units or slices that are never re-pinned, as globs: "postgresql*".'
+        ),
+    ] = ()
     cgroups: Annotated[
         tuple[str, ...],
         Meta(
@@ -94,6 +118,22 @@ class ProtectConfig(Struct, frozen=True):
 
     def __post_init__(self) -> None:
         parse_cpus(self.cpus)
+
+
+class PackConfig(Struct, frozen=True):
+    processes: Annotated[
+        tuple[str, ...],
+        Meta(
+            description="Names of processes that are re-pinned even if they start other programs or are "
+            "JVMs, as globs. [protect] wins."
+        ),
+    ] = ()
+    units: Annotated[
+        tuple[str, ...],
+        Meta(
+            description='Systemd units or slices whose processes are treated likewise, as globs: "tomcat*".'
+        ),
+    ] = ()
 
 
 class SavingsConfig(Struct, frozen=True):
@@ -118,6 +158,7 @@ class Config(Struct, frozen=True):
     predictor: PredictorConfig = PredictorConfig()
     migrator: MigratorConfig = MigratorConfig()
     protect: ProtectConfig = ProtectConfig()
+    pack: PackConfig = PackConfig()
     savings: SavingsConfig = SavingsConfig()
     metrics: MetricsConfig = MetricsConfig()
 
@@ -217,7 +258,7 @@ def _assignment(text: str) -> tuple[str, object]:
     name, equals, value = (part.strip() for part in text.partition("="))
     if not equals or not text.isprintable():
         raise InputError(f"--set {text}: expected KEY=VALUE, such as migrator.max_blocking=0.05")
-    # Every key is unique, so its section may be left out.
+    # The section may be left out. A key that [protect] and [pack] share then means the first, safer one.
     name = next((known for known, setting in SETTINGS.items() if setting.key == name), name)
     if _setting("--set", name).is_text and not value.startswith(("'", '"')):
         return name, value

@@ -91,8 +91,7 @@ class Controller:
         if topology.cpus != self._topology.cpus or config.predictor.tick != self._config.predictor.tick:
             self._predictor, self._forecast = Predictor(len(topology.cpus)), None
             self._sizer, self._steps = Sizer(config.migrator.max_blocking), 0
-        if config != self._config:
-            self._backoff = Backoff(config)
+        self._backoff.config = config
         if self._experiment:
             self._experiment.abandon()
         self._sizer.max_blocking = config.migrator.max_blocking
@@ -102,7 +101,7 @@ class Controller:
         return self._decide(self._migrator.servers)
 
     def _lay_out(self, topology: Topology, config: Config, resting: CpuSet) -> None:
-        reserved = self._workload.reserved | parse_cpus(config.protect.cpus)
+        reserved = self._reserved = self._workload.reserved | parse_cpus(config.protect.cpus)
         self._topology, self._config = topology, config
         self._migrator = Migrator(topology, reserved, resting)
         self._needs = Needs(topology, reserved, config.migrator)
@@ -154,6 +153,7 @@ class Controller:
             self._sizer.blocking(servers) if self._forecast else 0.0,
             self._forecast,
             min(_MAX_TICKS, 1 + self._steady_steps // _STEADY_STEPS),
+            self._reserved,
         )
         return self.plan
 

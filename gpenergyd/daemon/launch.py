@@ -13,6 +13,7 @@ from gpenergyd.config import Config
 from gpenergyd.control.controller import Controller
 from gpenergyd.daemon.command import Command
 from gpenergyd.daemon.events import Events
+from gpenergyd.daemon.launchers import LauncherKeeper
 from gpenergyd.daemon.loop import Daemon, Keeper
 from gpenergyd.daemon.pauses import Holds, Pauses
 from gpenergyd.daemon.rhythm import RhythmKeeper
@@ -111,14 +112,15 @@ def _daemon(launch: Launch, events: Events, tree_only: bool) -> Iterator[Daemon]
         for problem in restore(ROOT, procfs, ledger):
             log.error("%s", problem)
         host = Host(ROOT, procfs, ledger, config, tree_only)
-        keepers: list[Keeper] = []
+        keepers: list[Keeper] = [stack.enter_context(closing(LauncherKeeper(state_dir, host.tasks)))]
         rhythm = experiment = None
         if not tree_only:
             seasons = stack.enter_context(closing(RhythmKeeper(state_dir)))
             savings = stack.enter_context(
                 closing(SavingsKeeper(state_dir, host.meter.name if host.meter else None))
             )
-            keepers, rhythm, experiment = [seasons, savings], seasons.rhythm, savings.experiment
+            keepers += [seasons, savings]
+            rhythm, experiment = seasons.rhythm, savings.experiment
         # Registered after the keepers, so that the machine is back before anything waits for a disk.
         stack.callback(_release, host, events)
         notifier = Notifier(launch.notify)

@@ -1,7 +1,6 @@
 """The daemon: one loop that owns the state and the ledger, and never blocks."""
 
 import logging
-import select
 import time
 from collections.abc import Callable, Sequence
 from typing import Protocol
@@ -60,8 +59,6 @@ class Daemon:
         self._running = True
         for descriptor, handler in host.handlers().items():
             events.watch(descriptor, handler)
-        if bursts.trigger is not None:
-            events.watch(bursts.trigger, lambda: bursts.triggered(time.monotonic()), select.EPOLLPRI)
 
     def run(self) -> None:
         """Until `stop`."""
@@ -140,7 +137,7 @@ class Daemon:
             plan = self._controller.give_back(reason or None)
         self._host.reconcile(plan)
         at_rest = plan.enforce and (plan.parked or plan.offline)
-        self._bursts.watch(plan.active if at_rest else NO_CPUS, time.monotonic())
+        self._bursts.watch(plan.active - plan.reserved if at_rest else NO_CPUS, time.monotonic())
         self._next_tick = self._last_tick + self._config.predictor.tick * plan.ticks
         mode: Mode = "paused" if paused else "held" if held else "managing" if plan.enforce else "observing"
         self._report.planned(plan, mode)

@@ -18,8 +18,10 @@ from gpenergyd.host.kernel.topology import read_topology
 from gpenergyd.host.ledger import Ledger, LedgerError
 from gpenergyd.host.restore import give_back
 from gpenergyd.host.sensors.meters import find_meter
+from gpenergyd.host.sensors.packets import PacketDrops
 from gpenergyd.host.sensors.sampler import Sampler
-from gpenergyd.host.threads.process_scan import Survey
+from gpenergyd.host.sensors.services import Services
+from gpenergyd.host.threads.process_scan import ProcessScan
 from gpenergyd.host.threads.tasks import Tasks
 from gpenergyd.model.cpus import NO_CPUS, CpuSet
 from gpenergyd.model.plan import Plan
@@ -28,9 +30,10 @@ from gpenergyd.model.topology import Topology
 
 _SLICE_SECONDS = 0.005
 _LEDGER_RETRY_SECONDS = 30.0
-_AUDIT_LASTS_SECONDS = 1.0
+_SCAN_LASTS_SECONDS = 1.0
 _FORK_BATCH_SECONDS = 0.01
-"""With too many processes for the kernel's filter, every fork is reported, and a storm is read in batches."""
+_FORK_FLOOD_SECONDS = 1.0
+"""Forks are answered one by one until they have come closer than a batch apart for about this long."""
 
 log = logging.getLogger(__name__)
 
@@ -43,24 +46,26 @@ class Host:
         self._root, self._ledger, self._config, self._tree_only = root, ledger, config, tree_only
         self._own_mask = frozenset(os.sched_getaffinity(0))
         self.meter = find_meter(root)
-        self.tasks = Tasks(root, procfs, ledger, config.protect, tree_only)
+        self.tasks = Tasks(root, procfs, ledger, config, tree_only)
         self.tasks.inheritance.listen()
         self._hotplug = Hotplug(root, ledger)
         self._interrupts = Interrupts(root, ledger)
         self._sampler = Sampler(root, self.meter)
-        self._survey = Survey(root, self.tasks, tree_only)
+        self._drops, self._services = PacketDrops(root), Services(procfs)
+        self._forks_paid_until = 0.0
+        self._scan = ProcessScan(root, self.tasks, tree_only)
         self._resting = self._offline = self._serving_irqs = NO_CPUS
         self._steer_due = self._steering = self._cpus_changed = self._resumed = self._hotplugged = False
         self._has_work = True
         self._cleared = NO_CPUS, 0.0
-        """CPUs that an audit found fit to go offline, and until when that counts."""
+        """CPUs that a scan found fit to go offline, and until when that counts."""
         self._ledger_failure = 0.0, ""
-        self._surveying: Iterator[None] | None = None
+        self._scanning: Iterator[None] | None = None
         self._discover()
 
     @property
     def due(self) -> float:
-        return 0.0 if self._has_work else self.tasks.inheritance.sweep_due
+        return 0.0 if self._has_work else min(self.tasks.inheritance.sweep_due, self._services.due)
 
     def handlers(self) -> dict[int, Callable[[], float | None]]:
         """Descriptors to watch, and what to call when each is readable. It may return seconds to rest."""
@@ -97,28 +102,32 @@ class Host:
         return list(self._hotplug.troubles.values())
 
     def configure(self, config: Config) -> None:
-        if config.protect != self._config.protect:
-            self.tasks.auditor.protect = config.protect
-            self._start_survey(thorough=True)
+        if config != self._config:
+            self.tasks.scanner.config = config
+            self._start_scan(thorough=True)
         self._config, self._steer_due = config, True
 
     def sample(self) -> Sample | None:
         """The interval since the last call, or None if it cannot be trusted. It may renew `topology`."""
-        dropping = not self._tree_only and self._interrupts.dropping_packets()
+        dropping = not self._tree_only and self._drops.rose(time.monotonic())
         before, topology = self._sampler.reading, self.topology
-        sample = self._sampler.sample(topology.cpus, self._workload(), self._survey.constraints, dropping)
+        sample = self._sampler.sample(topology.cpus, self._workload(), self._scan.constraints, dropping)
+        now, reading = time.monotonic(), self._sampler.reading
+        services = self._services.sample(now)
         if sample and (self._hotplugged or self._hotplug.switching):
             sample = replace(sample, waiting=None)  # Hotplug stops every CPU for a moment.
+        elif sample and services:
+            sample = replace(sample, services=services)
         self._hotplugged = False
-        now, reading = time.monotonic(), self._sampler.reading
         self._follow_cpus(now)
+        self._has_work |= self.tasks.add_returned_cpus()
         if now > self._ledger_failure[0]:
             self._ledger_failure = 0.0, ""
         if not self.tasks.inheritance.forks and reading.forks != before.forks:
             self.tasks.inheritance.sweep()
         load = float(np.fmax(sample.utilization, 0).sum()) if sample else 0.0
-        if not self._surveying and self._survey.is_due(now, reading.forks, load):
-            self._start_survey(thorough=False)
+        if not self._scanning and self._scan.is_due(now, reading.forks, load):
+            self._start_scan(thorough=False)
         self._steer_due = True
         self._has_work |= bool(self._steering or self._resting or self._hotplug.offlined)
         return sample if self.topology == topology else None
@@ -140,6 +149,10 @@ class Host:
         now = time.monotonic()
         if now >= self.tasks.inheritance.sweep_due:
             self.tasks.inheritance.sweep()
+        if now >= self._services.due:
+            self._services.look(now)
+        if not self._has_work:
+            return
         try:
             self._has_work = self._advance(now, now + _SLICE_SECONDS)
         except LedgerError as error:
@@ -162,12 +175,15 @@ class Host:
             return True
         if not self._hotplug.switching:
             self._hotplug.start_online(self._hotplug.offlined - self._offline)
+        # Not after each CPU, or the work would be their number times that of the threads.
+        if not self._hotplug.switching and self.tasks.add_returned_cpus():
+            return True
         # Writing the workqueues' mask would wait for the hotplug under way.
         if self._steer_due and not self._hotplug.switching:
             self._steer(now)
-        if self._surveying:
-            if not any(time.monotonic() > deadline for _ in self._surveying):
-                self._surveying = None
+        if self._scanning:
+            if not any(time.monotonic() > deadline for _ in self._scanning):
+                self._scanning = None
             return True
         wanted = self._hotplug.offlinable(self._offline)
         if wanted and not self._hotplug.switching:
@@ -184,32 +200,33 @@ class Host:
             self._steering = bool(self._interrupts.release())
 
     def _take_offline(self, wanted: CpuSet, now: float) -> bool:
-        """Offlining destroys a pin for good, so every thread is audited just beforehand."""
-        if self._survey.constraints.no_hotplug or wanted & self._workload().keep_online:
+        """Offlining destroys a pin for good, so every thread is scanned just beforehand."""
+        if self._scan.constraints.no_hotplug or wanted & self._workload().keep_online:
             return False  # The next plan will have heard of it.
         cleared, until = self._cleared
         if not wanted <= cleared or now > until:
-            self._start_survey(thorough=True)
+            self._start_scan(thorough=True)
             return True
         self._hotplug.start_offline(max(wanted))
         self.tasks.cpus_changed(self._hotplug.offlined)
         return False
 
     def _workload(self) -> Workload:
-        workload = self._survey.workload
+        workload = self._scan.workload
         also_online = self._serving_irqs.union(self._hotplug.troubles)
         return replace(workload, keep_online=workload.keep_online | also_online) if also_online else workload
 
-    def _start_survey(self, thorough: bool) -> None:
+    def _start_scan(self, thorough: bool) -> None:
         def steps(offline: CpuSet) -> Iterator[None]:
-            yield from self._survey.run(self._cpus, thorough)
+            yield from self._scan.run(self._cpus, thorough)
+            self._services.choose(self.tasks.table.in_scope.values(), time.monotonic())
             if self._serving_irqs or self._offline:
                 serving = self._interrupts.needs_online(self._cpus - self._resting)
                 self._serving_irqs = serving - self._hotplug.offlined
             if thorough:
-                self._cleared = offline, time.monotonic() + _AUDIT_LASTS_SECONDS
+                self._cleared = offline, time.monotonic() + _SCAN_LASTS_SECONDS
 
-        self._surveying, self._has_work = steps(self._offline), True
+        self._scanning, self._has_work = steps(self._offline), True
 
     def _follow_cpus(self, now: float) -> None:
         """Accept what others did to the CPUs. The topology of ours can only be read once they are online."""
@@ -230,7 +247,7 @@ class Host:
         self._online = frozenset(topology.cpus)
         self.topology: Topology = topology.within(self._own_mask) if self._tree_only else topology
         self._cpus = frozenset(self.topology.cpus)
-        self._start_survey(thorough=True)
+        self._start_scan(thorough=True)
 
     def _on_hotplug(self) -> None:
         self._hotplug.collect(time.monotonic())
@@ -238,4 +255,7 @@ class Host:
         self._steer_due = self._has_work = self._hotplugged = True
 
     def _on_fork(self) -> float:
-        return 0.0 if self.tasks.inheritance.hear() else _FORK_BATCH_SECONDS
+        self.tasks.inheritance.hear()
+        now = time.monotonic()
+        self._forks_paid_until = max(self._forks_paid_until, now) + _FORK_BATCH_SECONDS
+        return _FORK_BATCH_SECONDS if self._forks_paid_until > now + _FORK_FLOOD_SECONDS else 0.0

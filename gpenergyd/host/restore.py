@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gpenergyd.config import ProtectConfig
+from gpenergyd.config import Config
 from gpenergyd.host.hotplug import Hotplug
 from gpenergyd.host.irq.interrupts import Interrupts
 from gpenergyd.host.kernel.procfs import Procfs
@@ -26,7 +26,7 @@ def restore(root: Path, procfs: Procfs, ledger: Ledger) -> list[str]:
     """Undo a ledger that another process left."""
     problems = []
     if len(ledger):
-        tasks = Tasks(root, procfs, ledger, ProtectConfig(), tree_only=False)
+        tasks = Tasks(root, procfs, ledger, Config(), tree_only=False)
         problems = give_back(ledger, Hotplug(root, ledger), tasks, Interrupts(root, ledger))
     if ledger.damage:
         offline = format_cpus(read_cpus(root, "present") - read_cpus(root, "online"))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpenergyd.model.cpus import CpuSet
+from gpenergyd.model.cpus import NO_CPUS, CpuSet
 from gpenergyd.model.forecast import Forecast
 
 
@@ -27,3 +27,5 @@ class Plan:
     """None until the first sample."""
     ticks: int = 1
     """How many ticks may pass before the next sample, provided that a burst would wake the daemon."""
+    reserved: CpuSet = NO_CPUS
+    """Active CPUs that count neither as load nor as room: isolated, protected or a pinned vCPU's."""

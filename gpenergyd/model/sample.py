@@ -45,6 +45,34 @@ class Constraints:
 
 
 @dataclass(frozen=True, slots=True)
+class FanOut:
+    """How many threads of a service ran at once, while it was watched closely."""
+
+    moments: Mapping[int, int]
+    """For each number of threads, at how many evenly spaced moments that many were running."""
+    turn: float
+    """Seconds that one of them runs at a time, on average."""
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    """A busy unit or program. The rates are sums over its busiest threads, `sampled` in number."""
+
+    running: float
+    """Seconds a second on a CPU."""
+    waiting: float
+    """Seconds a second in run queues."""
+    wakeups: float
+    """Turns on a CPU a second."""
+    sampled: int
+    threads: int
+    """How many threads it has that nobody pinned."""
+    packed: bool = True
+    """False while it is too young to be re-pinned, so that parking cannot delay it."""
+    fan_out: FanOut | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Sample:
     """Averages over one interval, which is usually one tick."""
 
@@ -63,3 +91,6 @@ class Sample:
     dropping_packets: bool = False
     workload: Workload = Workload()
     constraints: Constraints = Constraints()
+    wakeups: float = 0.0
+    """How often a second threads were given a CPU. `waiting` divided by this is the mean wait."""
+    services: Mapping[str, Service] = field(default_factory=dict)

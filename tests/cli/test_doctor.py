@@ -49,7 +49,7 @@ def test_text_fits_80_columns_and_has_no_colour_in_a_pipe(machine):
 @pytest.mark.parametrize(
     ("name", "text", "topic", "verdict", "words"),
     [
-        ("proc/pressure/cpu", "", "PSI", "hinders", "psi=1"),
+        ("proc/schedstat", "", "run queues", "note", "CONFIG_SCHEDSTATS"),
         ("proc/cgroups", "cpuset 2 5 1", "cgroups", "hinders", "unified_cgroup_hierarchy"),
         ("run/.containerenv", "", "container", "hinders", "on the host"),
         ("proc/cmdline", "ro idle=poll", "idle states", "hinders", "idle=poll"),

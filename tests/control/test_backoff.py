@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from gpenergyd.model.sample import Workload
+from gpenergyd.config import load_config
+from gpenergyd.model.sample import FanOut, Service, Workload
 from tests.control.rig import Rig, smt
 
 
@@ -11,18 +12,79 @@ def fan_out(rig, threads, ticks):
     for _ in range(ticks):
         cpus = len(rig.open_cpus)
         stretches.append(max(1.0, threads / cpus))
-        rig.step(0.05 * threads, waiting=0.05 * stretches[-1] * max(0, threads - cpus))
+        rig.step(0.05 * threads, waiting=0.05 * stretches[-1] * max(0, threads - cpus), wakeups=threads)
     return np.array(stretches)
 
 
-def test_burst_grows_at_once_and_generously_then_shrinks_after_a_pause():
+def test_burst_gets_every_core_at_once_then_a_core_a_thread_then_what_the_load_needs():
     rig = Rig(smt(32))
     before = rig.settle(0.3).active
     plan = rig.controller.burst(rig.time + 0.1, 8)
-    assert len(rig.active_cores) > 8 and before < plan.active
-    assert "burst" in plan.reason
-    assert all(later.active == plan.active for later in rig.run(4, 0.3))
+    assert not plan.parked and "burst" in plan.reason
+    rig.run(4, 0.3)
+    assert len(rig.active_cores) == 8
     assert len(rig.settle(0.3).active) == len(before)
+
+
+def test_reserved_cpus_are_not_among_those_watched_for_a_burst():
+    plan = Rig(8, "protect.cpus=6-7").settle(0.05, workload=Workload(reserved=frozenset({5})))
+    assert plan.reserved == {5, 6, 7} and plan.active > plan.reserved
+
+
+def test_waits_too_short_to_feel_release_nothing_however_light_the_load():
+    rig = Rig(smt(8))
+    rig.run(12, 0.3, waiting=0.015, wakeups=3000)
+    assert all(len(plan.parked) >= 10 for plan in rig.run(200, 0.3, waiting=0.45, wakeups=3000)[5:])
+
+
+def test_delay_past_the_limit_brings_back_only_what_cures_it():
+    rig = Rig(smt(16))
+    rig.settle(1.0, waiting=0.0, wakeups=1000)
+    cores = len(rig.active_cores)
+    for _ in range(300):
+        rig.step(1.0, waiting=0.3 if len(rig.active_cores) <= cores else 0.1, wakeups=1000)
+    assert len(rig.active_cores) == cores + 1
+    assert "0.30 ms" in rig.plan.reason and "max_delay_ms" in rig.plan.reason
+
+
+def test_one_services_delay_is_not_diluted_by_others_short_waits():
+    rig = Rig(smt(16))
+    rig.settle(0.5, waiting=0.0, wakeups=20_000)
+    before = rig.plan.active
+    slow = {"api.service": Service(running=0.05, waiting=0.012, wakeups=20, sampled=4, threads=4)}
+    plan = rig.run(3, 0.5, waiting=0.1, wakeups=20_000, services=slow)[-1]
+    assert before < plan.active and plan.parked and "in api.service" in plan.reason
+
+
+def test_service_that_waits_for_its_quota_releases_nothing():
+    rig = Rig(smt(16))
+    before = rig.settle(0.3, waiting=0.0).active
+    throttled = {"batch.service": Service(running=0.05, waiting=0.95, wakeups=10, sampled=1, threads=1)}
+    assert all(plan.active == before for plan in rig.run(20, 0.3, services=throttled))
+
+
+def test_pool_that_was_seen_to_fan_out_is_never_slowed():
+    rig, seen = Rig(smt(16)), FanOut({3: 5, 6: 15}, turn=0.05)
+    pool = {"render.service": Service(0.3, 0.0, 6, 6, 7, fan_out=seen)}
+    assert all(len(plan.active) >= 12 for plan in rig.run(100, 0.3, waiting=0.0, services=pool))
+    assert len(rig.active_cores) == 6 and "6 threads run at once in render.service" in rig.plan.reason
+
+
+def test_threads_that_meet_only_by_chance_are_no_pool():
+    moments = np.bincount(np.random.default_rng(0).poisson(0.8, 500))
+    seen = FanOut({n: count for n, count in enumerate(moments) if n}, turn=0.002)
+    server = {"api.service": Service(0.8, 0.0, 400, 6, 64, fan_out=seen)}
+    assert Rig(16).settle(0.8, services=server, waiting=0.0).active == Rig(16).settle(0.8).active
+
+
+def test_holds_and_the_baseline_survive_a_reload():
+    rig = Rig(8)
+    rig.settle(0.4, waiting=1.0)
+    rig.controller.reconfigure(rig.topology, load_config(assignments=["metrics.port=9000"]))
+    assert all(plan.parked for plan in rig.run(5, 0.4, waiting=1.0))
+    rig.step(0.4, dropping_packets=True)
+    assert "packets" in rig.controller.reconfigure(rig.topology, rig.config).reason
+    assert not rig.run(10, 0.4)[-1].parked
 
 
 def test_bursts_that_keep_coming_do_not_make_cores_flap():
@@ -55,7 +117,7 @@ def test_cores_that_a_pool_does_not_need_stay_parked_and_all_are_parked_again_on
     rig = Rig(32)
     fan_out(rig, 8, 100)
     assert 8 <= len(rig.plan.active) <= 12
-    assert "queued" in rig.plan.reason
+    assert "max_delay_ms" in rig.plan.reason
     assert len(rig.run(15, 0.05, waiting=0.0)[-1].active) <= 2
 
 
@@ -65,13 +127,12 @@ def test_waiting_that_exists_with_every_core_active_is_not_blamed_on_parking():
     assert np.mean([len(plan.parked) >= 4 for plan in plans[30:]]) > 0.97
 
 
-def test_hypervisor_that_gets_busier_after_the_start_releases_nothing():
+def test_hypervisor_that_gets_busier_after_the_start_holds_no_cores():
     rig, random = Rig(smt(4)), np.random.default_rng(0)
     for waiting in [0.01, 0.03, 0.05] * 4:
-        rig.step(0.3, waiting=waiting)
-    for _ in range(200):
-        uneven = {min(rig.plan.active): 0.2}
-        assert len(rig.step(0.1, uneven, waiting=random.uniform(0.1, 0.5)).parked) >= 4
+        rig.step(0.3, waiting=waiting, wakeups=500)
+    plans = [rig.step(0.3, waiting=random.uniform(0.1, 0.5), wakeups=500) for _ in range(300)]
+    assert np.mean([len(plan.parked) >= 4 for plan in plans]) > 0.95
 
 
 def test_container_that_becomes_throttled_holds_no_cores():

@@ -4,10 +4,9 @@ from tests.host.rig import ALL, Rig
 
 
 @pytest.fixture
-def rig(tmp_path, monkeypatch):
+def rig(tmp_path):
     if len(ALL) < 2:
         pytest.skip("parking needs two CPUs")
-    monkeypatch.setattr("gpenergyd.host.threads.processes.MIN_AGE_SECONDS", 0)
     rig = Rig(tmp_path)
     yield rig
     rig.close()

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from gpenergyd.host.irq import interrupts
 from gpenergyd.host.kernel.sysfs import parse_mask
-from gpenergyd.host.threads import processes
 from tests.host import tripwire
 from tests.host.rig import ALL, OFFLINE, PARKED, REST, WHOLE, Rig, mask
 from tests.host.sysroot import WORKQUEUES
@@ -49,8 +48,7 @@ def state(rig, tids):
 
 
 def main(folder, count):
-    processes.MIN_AGE_SECONDS = interrupts._FIRST_RATE_SECONDS = 0
-    processes.IDLE_AFTER_SECONDS = 3600
+    interrupts._FIRST_RATE_SECONDS = 0
     rig = Rig(folder)
     try:
         workers = [rig.worker() for _ in range(4)]

@@ -9,7 +9,9 @@ import sys
 import time
 from pathlib import Path
 
-from gpenergyd.config import Config
+import pytest
+
+from gpenergyd.config import load_config
 from gpenergyd.host.kernel.procfs import Procfs
 from gpenergyd.host.ledger import Ledger
 from gpenergyd.host.machine import Host
@@ -24,6 +26,11 @@ REST = ALL - LAST
 WHOLE = Plan(ALL, NO_CPUS, NO_CPUS, "")
 PARKED = Plan(REST, LAST, NO_CPUS, "")
 OFFLINE = Plan(REST, NO_CPUS, LAST, "")
+
+
+def configured(*settings):
+    """Nothing waits a minute to settle, unless the settings say so."""
+    return load_config(assignments=["settle=0", *settings])
 
 
 def mask(tid):
@@ -46,13 +53,13 @@ class Worker:
         self._family = family
         self.shell = subprocess.Popen([*under, *script], stdin=pipe, stdout=pipe, start_new_session=True)
         self.pid = int(self.shell.stdout.readline())
-        family.members.add(self.pid)
+        family.members |= {self.pid, self.shell.pid}
 
     def do(self, order):
         self.shell.stdin.write(f"{order}\n".encode())
         self.shell.stdin.flush()
         answer = int(self.shell.stdout.readline())
-        if order.startswith("spawn"):
+        if order.startswith(("spawn", "launch")):
             self._family.members.add(answer)
         return answer
 
@@ -66,6 +73,11 @@ class Family(Procfs):
 
     def pids(self):
         return super().pids() & self.members
+
+    def stat(self, pid, tid=None):
+        if pid not in self.members:
+            raise ProcessLookupError(pid)
+        return super().stat(pid, tid)
 
 
 class Rig:
@@ -85,8 +97,8 @@ class Rig:
     def ledger(self):
         return Ledger(self.ledger_path, "this boot")
 
-    def start(self, config=None, tree_only=False):
-        self.host = Host(self.root, self.family, self.ledger(), config or Config(), tree_only)
+    def start(self, *settings, tree_only=False):
+        self.host = Host(self.root, self.family, self.ledger(), configured(*settings), tree_only)
         self.settle()
         return self.host
 
@@ -98,7 +110,7 @@ class Rig:
         rows = "".join(
             f"cpu{cpu} 0 0 0 {time.monotonic_ns() // 10**7} 0 0 0 0\n" for cpu in sorted(self.online())
         )
-        self.machine.write("proc/stat", f"cpu  0\n{rows}intr 0\nprocesses {time.monotonic_ns()}")
+        self.machine.write("proc/stat", f"cpu  0\n{rows}intr 0\nctxt 0\nprocesses {time.monotonic_ns()}")
         self.machine.write(f"{CPU}/online", format_cpus(self.online()))
 
     def settle(self):
@@ -126,13 +138,20 @@ class Rig:
         self.settle()
         return sample
 
-    def survey(self, thorough=False):
-        self.host._start_survey(thorough)
+    def scan(self, thorough=False):
+        self.host._start_scan(thorough)
         self.settle()
 
     def await_movable(self, *workers):
         table = self.host.tasks.table.in_scope
-        wait_for(lambda: self.survey() or all(table[worker.pid].movable for worker in workers))
+        wait_for(lambda: self.scan() or all(table[worker.pid].movable for worker in workers))
+
+    def needs_connector(self):
+        if not self.host.tasks.inheritance.forks:
+            pytest.skip("the proc connector is closed to this user")
+
+    def verdict(self, pid):
+        return self.host.tasks.table.in_scope[pid].verdict
 
     def restore(self):
         """As `gpenergyd --restore` does after the daemon was killed."""

@@ -1,5 +1,6 @@
 import os
 import subprocess
+import threading
 
 import pytest
 
@@ -16,22 +17,12 @@ def forks():
     watch.close()
 
 
-def fork():
+def test_fork_and_exec_are_heard_in_order_and_a_new_thread_is_not(forks):
+    thread = threading.Thread()
+    thread.start()
     with subprocess.Popen(["true"]) as child:
-        return os.getpid(), child.pid
-
-
-# The last is more than any filter holds.
-@pytest.mark.parametrize("others", [0, 600, 9000])
-def test_fork_of_a_watched_process_is_heard(forks, others):
-    forks.watch({os.getpid(), *range(2**22 + 1, 2**22 + 1 + others)})
-    expected = fork()
-    assert forks.read()[0] == [expected]
-
-
-def test_forks_of_others_do_not_even_reach_the_socket(forks):
-    forks.watch({2**22 + 1})
-    forks.read()
-    fork()
-    with pytest.raises(BlockingIOError):
-        os.read(forks.fileno(), 256)
+        pass
+    us, events = os.getpid(), list(forks.read())
+    ours = [(pid, new) for pid, _, new in events if pid in (us, child.pid)]
+    assert ours == [(us, child.pid), (child.pid, 0)]
+    assert thread.native_id not in [new for _, _, new in events]

@@ -268,23 +268,8 @@ def test_machine_without_interrupt_files_is_left_in_peace(tmp_path):
     interrupts = Interrupts(tmp_path, ledger := Ledger(tmp_path / "ledger", "boot"))
     for now in range(3):
         interrupts.steer(frozenset({0}), frozenset({0, 1}), ProtectConfig(), now)
-    assert (len(ledger), interrupts.release(), interrupts.dropping_packets()) == (0, [], False)
+    assert (len(ledger), interrupts.release()) == (0, [])
 
 
 def test_counts_come_from_the_stat_file(machine):
     assert Irqs(machine.fire(25, 3).fire(1, 9).root).counts() == {1: 9, 25: 3}
-
-
-def test_dropped_packets_are_noticed_once_and_a_returning_cpu_is_no_drop(machine):
-    def backlogs(drops):
-        rows = (f"00000001 {count:08x}{' 00000000' * 10} {cpu:08x}" for cpu, count in drops.items())
-        machine.write("proc/net/softnet_stat", "\n".join(rows))
-        return machine.interrupts.dropping_packets()
-
-    card = "sys/class/net/eth0"
-    machine.write_all(card, device="", carrier=1).write_all(f"{card}/statistics", rx_missed_errors=4)
-    assert not backlogs({0: 1, 2: 5})
-    assert not backlogs({0: 1, 1: 90, 2: 5})
-    assert backlogs({0: 2, 1: 90, 2: 5})
-    machine.write_all(f"{card}/statistics", rx_missed_errors=5)
-    assert [machine.interrupts.dropping_packets() for _ in range(2)] == [True, False]

@@ -2,19 +2,20 @@
 
 import errno
 import math
+import select
 import subprocess
 import sys
 from dataclasses import replace
 
 import pytest
 
-from gpenergyd.config import Config, ProtectConfig
 from gpenergyd.host import hotplug
 from gpenergyd.host.ledger import Ledger, Offlined
+from gpenergyd.host.machine import Host
 from gpenergyd.host.sensors.sampler import Clocks
 from gpenergyd.model.cpus import parse_cpus
-from tests.host.rig import ALL, LAST, OFFLINE, PARKED, REST, WHOLE, mask
-from tests.host.sysroot import CPU
+from tests.host.rig import ALL, LAST, OFFLINE, PARKED, REST, WHOLE, Family, configured, mask
+from tests.host.sysroot import CPU, build_machine
 
 SWITCH = f"{CPU}/cpu{max(ALL)}/online"
 
@@ -39,6 +40,26 @@ def test_cpu_goes_offline_and_comes_back(rig):
     assert rig.online() == ALL
     assert host.is_whole
     assert not rig.ledger_path.exists()
+
+
+def test_masks_are_rewritten_once_however_many_cpus_return(tmp_path, monkeypatch):
+    machine = build_machine(tmp_path, cores=16, threads=1)
+    machine.write(f"{CPU}/present", "0-15").write(f"{CPU}/online", "0")
+    machine.write("proc/stat", "cpu  0\ncpu0 0 0 0 0 0 0 0 0\nctxt 0\nprocesses 0")
+    ledger, rewrites = Ledger(tmp_path / "ledger", ""), []
+    ledger.record(*map(Offlined, range(1, 16)))
+    host = Host(tmp_path, Family(), ledger, configured(), tree_only=False)
+    host.tasks.cpus_changed(frozenset(range(1, 16)))
+    monkeypatch.setattr(host.tasks, "_enqueue_all", lambda: rewrites.append(host.offline))
+    monkeypatch.setattr(
+        hotplug, "switch", lambda _, cpu, __: machine.write(f"{CPU}/online", f"0-{cpu}") and ""
+    )
+    while len(ledger) or not host.due:
+        if host.hotplug_threads:
+            select.select([host._hotplug], [], [])
+            host.handlers()[host._hotplug.fileno()]()
+        host.work()
+    assert rewrites == [frozenset()]
 
 
 def test_plan_that_is_only_observed_changes_nothing(rig):
@@ -93,7 +114,7 @@ def test_managing_one_command_touches_neither_cpus_nor_interrupts(rig, monkeypat
     host = rig.start(tree_only=True)
     for name in "abc":
         rig.follow(OFFLINE)
-        host.configure(Config(protect=ProtectConfig(processes=(name,))))
+        host.configure(configured(f'protect.processes=["{name}"]'))
         rig.tick()
     assert (rig.online(), parse_cpus(rig.machine.irq_cpus(24))) == (ALL, ALL)
 

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from gpenergyd.host.sensors.bursts import BurstWatch
 from gpenergyd.host.sensors.sampler import Clocks, Sampler
 from gpenergyd.model.sample import Constraints, Workload
 from tests.host.sysroot import Sysroot
@@ -71,27 +70,8 @@ def test_waiting_comes_from_schedstat_else_from_psi_else_is_unknown(tmp_path):
     assert waiting("proc/other", "", "") is None
 
 
-def look_twice(tmp_path, runnable, active_row, not_work=0):
-    machine = (
-        Counted(tmp_path).count({0: [0], 1: [0]}).write("proc/loadavg", f"0.1 0.1 0.1 {runnable + 1}/90 7")
-    )
-    bursts = BurstWatch(machine.root)
-    bursts.watch(frozenset({0}), now=0)
-    assert bursts.look(bursts.due, not_work) is None
-    machine.count({0: active_row, 1: [0, 0, 0, 3]})
-    demand = bursts.look(bursts.due, not_work)
-    bursts.close()
-    return demand
-
-
-def test_threads_of_our_own_hotplug_are_no_burst(tmp_path):
-    assert look_twice(tmp_path, runnable=4, active_row=[3], not_work=3) is None
-
-
-def test_saturated_active_set_is_a_burst_though_the_machine_looks_idle(tmp_path):
-    assert look_twice(tmp_path, runnable=4, active_row=[3]) == 4
-
-
-@pytest.mark.parametrize(("runnable", "active_row"), [(1, [3]), (4, [1, 0, 0, 2])])
-def test_pressure_without_a_queue_on_full_cpus_is_no_burst(tmp_path, runnable, active_row):
-    assert look_twice(tmp_path, runnable, active_row) is None
+def test_wakeups_are_the_turns_in_schedstat(tmp_path):
+    schedstat = "version 15\ncpu0 0 0 0 0 0 0 9 0 {}\ncpu1 0 0 0 0 0 0 9 0 {}"
+    machine = Counted(tmp_path).count({0: [0]}).write("proc/schedstat", schedstat.format(5, 5)).start()
+    machine.count({0: [100]}).write("proc/schedstat", schedstat.format(105, 305))
+    assert machine.sample((0,), (2, 2, 2)).wakeups == 200

@@ -1,16 +1,13 @@
 """Real threads and their real masks."""
 
 import os
-import signal
 import sys
 
 import pytest
 
-from gpenergyd.config import Config, ProtectConfig
 from gpenergyd.host.ledger import Repinned
 from gpenergyd.host.threads.forks import ForkWatch
-from gpenergyd.host.threads.thread_scan import is_protected
-from tests.host.rig import ALL, LAST, OFFLINE, PARKED, REST, WHOLE, mask, wait_for
+from tests.host.rig import ALL, LAST, OFFLINE, PARKED, REST, WHOLE, configured, mask, wait_for
 from tests.host.sysroot import CPU
 
 
@@ -42,33 +39,8 @@ def test_running_process_is_narrowed_and_widened_and_the_ledger_empties(rig, par
     assert mask(parked.pid) == ALL
     assert rig.host.is_whole
     for _ in range(3):
-        rig.survey()
+        rig.scan()
     assert not rig.ledger_path.exists()
-
-
-def test_launcher_and_idle_process_keep_the_whole_machine(rig):
-    launcher, idle, worker = rig.worker(), rig.worker("idle"), rig.worker()
-    launcher.do("spawn(1)")
-    rig.start()
-    rig.await_movable(worker)
-    rig.follow(PARKED)
-    assert [mask(each.pid) for each in (launcher, idle, worker)] == [ALL, ALL, REST]
-
-
-def test_young_process_is_left_alone(rig, monkeypatch):
-    monkeypatch.setattr("gpenergyd.host.threads.processes.MIN_AGE_SECONDS", 3600)
-    worker = rig.worker()
-    table = rig.start().tasks.table.in_scope
-    rig.follow(PARKED)
-    wait_for(lambda: rig.survey() or table[worker.pid].streak > 2)
-    assert mask(worker.pid) == ALL
-
-
-def test_process_that_falls_idle_is_widened(rig, parked, monkeypatch):
-    monkeypatch.setattr("gpenergyd.host.threads.processes.IDLE_AFTER_SECONDS", 0.05)
-    wait_for(lambda: rig.survey() or rig.host.tasks.table.in_scope[parked.pid].streak)
-    os.kill(parked.pid, signal.SIGSTOP)
-    wait_for(lambda: rig.survey() or mask(parked.pid) == ALL)
 
 
 @either_end
@@ -89,21 +61,29 @@ def test_descendant_of_repinned_process_gets_the_full_mask_at_the_end(rig, parke
     assert not rig.ledger_path.exists()
 
 
-@pytest.mark.parametrize("order", ["spawn(1)", "spawn(2)"])
-def test_first_fork_widens_the_child_and_makes_a_launcher(rig, parked, order):
-    needs_connector(rig)
+@pytest.mark.parametrize("order", ["spawn(1)", "spawn(2)", "launch()"])
+def test_first_child_is_widened_as_soon_as_it_is_heard_of(rig, parked, order):
+    rig.needs_connector()
     child = parked.do(order)
+    rig.host.tasks.inheritance.hear()
+    assert mask(child) == ALL
+
+
+def test_children_of_a_forking_server_stay_narrow_and_follow_the_plan(rig, parked):
+    rig.needs_connector()
+    children = [parked.do("spawn(1)") for _ in range(5)]
     rig.settle()
-    assert (mask(parked.pid), mask(child)) == (ALL, ALL)
-    rig.end(child)
-    for _ in range(4):
-        rig.survey()
-    assert mask(parked.pid) == ALL
+    assert [mask(pid) for pid in (parked.pid, *children[3:])] == [REST] * 3
+    rig.follow(WHOLE)
+    assert {mask(pid) for pid in (parked.pid, *children)} == {ALL}
 
 
-def needs_connector(rig):
-    if not rig.host.tasks.inheritance.forks:
-        pytest.skip("the proc connector is closed to this user")
+def test_program_that_a_forking_server_starts_is_widened(rig, parked):
+    rig.needs_connector()
+    for _ in range(5):
+        parked.do("spawn(1)")
+    child = parked.do("launch()")
+    wait_for(lambda: rig.settle() or (mask(parked.pid), mask(child)) == (ALL, ALL))
 
 
 @pytest.mark.parametrize("order", ["spawn(2)", "spawn(2, setsid=True)"])
@@ -111,17 +91,17 @@ def test_orphan_under_a_subreaper_is_widened_even_if_a_sweep_comes_before_the_re
     reaper = "import ctypes, subprocess, sys; ctypes.CDLL(None).prctl(36, 1); subprocess.run(sys.argv[1:])"
     worker = rig.worker(under=(sys.executable, "-IS", "-c", reaper))
     rig.start()
-    needs_connector(rig)
+    rig.needs_connector()
     rig.await_movable(worker)
     rig.follow(PARKED)
     orphan = worker.do(order)
     wait_for(lambda: rig.family.stat(orphan).parent == worker.shell.pid)
     rig.host.tasks.inheritance.sweep()
-    assert (mask(worker.pid), mask(orphan)) == (ALL, ALL)
+    assert mask(orphan) == ALL
 
 
 def test_program_that_a_repinned_process_turns_into_is_widened(rig, parked):
-    needs_connector(rig)
+    rig.needs_connector()
     parked.do("become('sleep', '600')")
     wait_for(lambda: rig.settle() or mask(parked.pid) == ALL)
 
@@ -132,9 +112,8 @@ def test_child_of_a_process_with_one_pinned_thread_is_widened(rig, end):
     rig.start()
     rig.await_movable(worker)
     rig.follow(PARKED)
-    server.do("sum(range(5_000_000))")  # Gives the main thread a clock tick to its name.
     os.sched_setaffinity(server.do("start_thread()"), LAST)
-    wait_for(lambda: rig.survey(thorough=True) or mask(server.pid) == REST)
+    wait_for(lambda: rig.scan(thorough=True) or mask(server.pid) == REST)
     child = server.do("spawn(1)")
     end(rig)
     assert mask(child) == ALL
@@ -157,7 +136,7 @@ def test_without_the_connector_a_child_is_widened_at_the_next_tick(rig, monkeypa
     rig.start()
     rig.await_movable(worker)
     rig.follow(PARKED)
-    child = worker.do("spawn(1)")
+    child = worker.do("launch()")
     rig.tick()
     assert (mask(worker.pid), mask(child)) == (ALL, ALL)
 
@@ -171,7 +150,7 @@ def test_pin_from_before_the_start_is_never_overwritten(rig, pin, end):
         os.sched_setaffinity(tid, pin)
     rig.start()
     rig.await_movable(worker)
-    wait_for(lambda: rig.follow(PARKED) or rig.survey(thorough=True) or mask(worker.pid) == REST)
+    wait_for(lambda: rig.follow(PARKED) or rig.scan(thorough=True) or mask(worker.pid) == REST)
     assert rig.tick().workload.keep_online == pin
     end(rig)
     assert [mask(tid) for tid in (pinned.pid, thread, worker.pid)] == [pin, pin, ALL]
@@ -189,7 +168,7 @@ def test_owners_later_pin_outlasts_changes_of_plan(rig, parked, pin):
     os.sched_setaffinity(parked.pid, pin)
     for plan in (PARKED, WHOLE, WHOLE, WHOLE, PARKED):
         rig.follow(plan)
-        rig.survey(thorough=True)
+        rig.scan(thorough=True)
         assert mask(parked.pid) == pin
 
 
@@ -197,19 +176,19 @@ def test_owners_later_pin_outlasts_changes_of_plan(rig, parked, pin):
 def test_strangers_pin_that_equals_ours_is_left_alone(rig, parked, end):
     orphan = rig.worker().do("spawn(2, setsid=True)")
     os.sched_setaffinity(orphan, REST)
-    rig.survey()
+    rig.scan()
     end(rig)
     assert (mask(orphan), mask(parked.pid)) == (REST, ALL)
 
 
 def test_unchanged_plan_writes_nothing(rig, parked, monkeypatch):
-    rig.survey()
+    rig.scan()
     ledger, writes = rig.ledger_path.read_bytes(), []
     with monkeypatch.context() as patch:
         patch.setattr(os, "sched_setaffinity", lambda *call: writes.append(call))
         for _ in range(3):
             rig.follow(PARKED)
-            rig.survey(thorough=True)
+            rig.scan(thorough=True)
     assert writes == []
     assert rig.ledger_path.read_bytes() == ledger
 
@@ -239,29 +218,9 @@ def test_real_time_thread_is_left_alone(rig):
     assert mask(worker.pid) == ALL
 
 
-@pytest.mark.parametrize("name", [b"CPU 0/KVM", b"postgres"])
-def test_vcpu_and_protected_process_are_left_alone(rig, name):
-    worker = rig.worker()
-    worker.do(f"rename({name})")
-    rig.start(Config(protect=ProtectConfig(processes=("postgres*",))))
-    rig.await_movable(worker)
-    rig.follow(PARKED)
-    assert mask(worker.pid) == ALL
-
-
-def test_pinned_vcpu_reserves_its_cpu(rig):
-    worker = rig.worker()
-    worker.do("rename(b'CPU 0/KVM')")
-    os.sched_setaffinity(worker.pid, LAST)
-    rig.start()
-    sample = rig.tick()
-    assert sample.workload.reserved == LAST
-    assert sample.constraints.guests == "KVM guests are running"
-
-
 def test_protection_added_by_a_reload_widens_the_process(rig, parked):
     parked.do("rename(b'precious')")
-    rig.host.configure(Config(protect=ProtectConfig(processes=("precious",))))
+    rig.host.configure(configured('protect.processes=["precious"]'))
     rig.settle()
     assert mask(parked.pid) == ALL
 
@@ -284,25 +243,8 @@ def test_release_does_not_hand_out_isolated_cpus(rig):
 
 def test_pin_made_since_the_last_survey_keeps_its_cpu_online(rig, parked):
     idle = rig.worker("idle")
-    rig.survey()
+    rig.scan()
     os.sched_setaffinity(idle.pid, LAST)
     rig.follow(OFFLINE)
     assert rig.online() == ALL
     assert rig.tick().workload.keep_online == LAST
-
-
-@pytest.mark.parametrize(
-    ("name", "cgroup", "protected"),
-    [
-        ("a-very-long-nam", "", True),
-        ("a-very", "", False),
-        ("x", "system.slice/postgresql@15-main.service", True),
-        ("x", "machine.slice/guest.scope/libvirt", True),
-        ("x", "machine.slice2", False),
-    ],
-)
-def test_protect_globs(name, cgroup, protected):
-    protect = ProtectConfig(
-        processes=("a-very-long-name",), cgroups=("system.slice/postgresql*", "/machine.slice/")
-    )
-    assert is_protected(name, cgroup, protect) == protected

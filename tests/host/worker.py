@@ -1,5 +1,6 @@
 """A light periodic load that takes orders on standard input, and answers each with a process or thread id."""
 
+import hashlib
 import os
 import select
 import signal
@@ -30,6 +31,24 @@ def spawn(depth, setsid=False):
         return int(os.read(pipe.fileno(), 20))
 
 
+def launch():
+    """Start another program."""
+    return os.posix_spawnp("sleep", ["sleep", "600"], os.environ)
+
+
+def fan_out(threads):
+    """Every so often, all these threads work at once."""
+
+    def work():
+        while True:
+            time.sleep(0.3 - time.monotonic() % 0.3)
+            hashlib.pbkdf2_hmac("sha256", b"", b"", 400_000)  # It releases the GIL.
+
+    for _ in range(threads):
+        threading.Thread(target=work, daemon=True).start()
+    return threads
+
+
 def start_thread():
     thread = threading.Thread(target=potter, daemon=True)
     thread.start()
@@ -41,8 +60,8 @@ def become(*command):
     os.execvp(command[0], command)
 
 
-def rename(name):
-    with open("/proc/self/comm", "wb") as comm:
+def rename(name, tid=None):
+    with open(f"/proc/self/task/{tid or os.getpid()}/comm", "wb") as comm:
         comm.write(name)
     return os.getpid()
 

@@ -87,16 +87,14 @@ def _idle_states(root: Path, topology: Topology) -> Finding:
 
 
 def _kernel(root: Path) -> Iterator[Finding]:
-    if read_value(root / "proc/pressure/cpu"):
-        yield Finding("PSI", "helps", "a burst wakes the daemon between ticks")
-    else:
-        advice = "Add psi=1 to the kernel's command line; the kernel needs CONFIG_PSI."
-        yield Finding("PSI", "hinders", "missing, so a burst waits for the next tick", advice)
     if read_value(root / "proc/schedstat"):
         yield Finding("run queues", "helps", "/proc/schedstat shows how long threads wait")
-    else:
+    elif read_value(root / "proc/pressure/cpu"):
         advice = "A kernel built with CONFIG_SCHEDSTATS shows short waits more exactly."
-        yield Finding("run queues", "note", "there is no /proc/schedstat", advice)
+        yield Finding("run queues", "note", "there is no /proc/schedstat, so PSI stands in", advice)
+    else:
+        advice = "Add psi=1 to the kernel's command line; the kernel needs CONFIG_PSI."
+        yield Finding("run queues", "hinders", "neither /proc/schedstat nor PSI shows delay", advice)
     if cause := constraints.v1_cpusets(root):
         advice = (
             "They never get a CPU back, so cores are parked but never go offline. For cgroup v2, boot with "

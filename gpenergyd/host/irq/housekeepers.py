@@ -9,7 +9,7 @@ from pathlib import Path
 from gpenergyd.host.kernel.sysfs import read_value
 from gpenergyd.model.cpus import NO_CPUS, CpuSet, parse_cpus
 
-# psimon serves our own pressure trigger; the others drive RCU's grace periods and compact memory.
+# psimon serves pressure triggers; the others drive RCU's grace periods and compact memory.
 _NAMES = frozenset({"psimon", "rcu_preempt", "rcu_sched", "kcompactd0"})
 _PREFIX = "kernel thread "
 _KTHREADD = 2

@@ -14,7 +14,6 @@ from gpenergyd.host.irq.irqs import Irqs, Rates
 from gpenergyd.host.irq.steering import WORKQUEUES, Steering, irq_key, key_irq
 from gpenergyd.host.kernel.topology import read_cpus, read_nodes
 from gpenergyd.host.ledger import Ledger, LedgerError, Offlined
-from gpenergyd.host.sensors.packets import PacketDrops
 from gpenergyd.model.cpus import NO_CPUS, CpuSet, parse_cpus
 
 _FIRST_RATE_SECONDS = 0.5
@@ -75,7 +74,6 @@ class Interrupts:
         self._irqs = Irqs(root)
         self._steering = Steering(root, ledger)
         self._irqbalance = Irqbalance(root, ledger)
-        self._drops = PacketDrops(root)
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -130,10 +128,6 @@ class Interrupts:
         return NO_CPUS.union(
             *(mask for irq, mask in masks if mask.isdisjoint(active) and not self._irqs.is_managed(irq))
         )
-
-    def dropping_packets(self) -> bool:
-        """Whether any were dropped since the last call."""
-        return self._drops.rose()
 
     @cached_property
     def _housekeepers(self) -> list[str]:

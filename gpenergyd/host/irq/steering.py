@@ -141,7 +141,7 @@ class Steering:
         if key == WORKQUEUES:
             write_value(self._workqueues, format_mask(mask))
         elif is_housekeeper(key):
-            # psimon ends soon after its daemon, and so may go between a restore's look and its write.
+            # psimon ends with its last trigger, and so may go between a restore's look and its write.
             with suppress(ProcessLookupError):
                 os.sched_setaffinity(housekeeper_id(key), mask)
         else:

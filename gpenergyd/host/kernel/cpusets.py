@@ -44,7 +44,11 @@ class Cpusets:
         self.absent = offlined | self._down
 
     def default_affinity(self, pid: int) -> DefaultAffinity:
-        lines = (line.split(":", 2) for line in os.fsdecode(self._procfs.cgroups(pid)).split("\n") if line)
+        return self.default_in(self._procfs.cgroups(pid))
+
+    def default_in(self, cgroups: bytes) -> DefaultAffinity:
+        """For any process whose file /proc/PID/cgroup reads so."""
+        lines = (line.split(":", 2) for line in os.fsdecode(cgroups).split("\n") if line)
         paths = {name: path for _, names, path in lines for name in names.split(",")}
         if "cpuset" in paths:
             cpus, confined = self._cpuset(f"{self._mount}/cpuset", paths["cpuset"], "cpuset.effective_cpus")

@@ -1,6 +1,7 @@
 """What /proc says of processes and threads. Readers raise one of `GONE` when the task has exited."""
 
 import os
+import signal
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +14,8 @@ GONE = (FileNotFoundError, ProcessLookupError, PermissionError)
 CLOCK_TICKS = os.sysconf("SC_CLK_TCK")
 REAL_TIME_POLICIES = (os.SCHED_FIFO, os.SCHED_RR, 6)  # The last is SCHED_DEADLINE.
 
-_PF_KTHREAD = 0x00200000
+_PF_FORKNOEXEC, _PF_KTHREAD = 0x40, 0x00200000
+_INTERRUPTS = 1 << signal.SIGINT - 1 | 1 << signal.SIGQUIT - 1
 
 
 class Stat(NamedTuple):
@@ -23,12 +25,28 @@ class Stat(NamedTuple):
     parent: int
     session: int
     kernel: bool
-    has_reaped: bool
+    forked: bool
+    """It has executed nothing since it was forked."""
+    reaped: int
+    """Grows whenever it reaps a child, and survives `exec`."""
+    ignores_interrupts: bool
+    """It ignores SIGINT and SIGQUIT, as a shell script makes its background jobs do."""
     cpu_time: int
     start: int
     cpu: int
     """Where it last ran."""
     real_time: bool
+
+
+class Schedstat(NamedTuple):
+    """A thread's totals since it started."""
+
+    running: float
+    """Seconds on a CPU."""
+    waiting: float
+    """Seconds in a run queue."""
+    turns: int
+    """How often it was given a CPU: once a wake-up, and once more whenever it was preempted."""
 
 
 def read_file(path: str) -> bytes:
@@ -43,9 +61,14 @@ def read_file(path: str) -> bytes:
         os.close(descriptor)
 
 
+def uptime() -> float:
+    """Seconds since boot."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
 def boot_ticks() -> int:
     """Now, on the clock of `Stat.start`."""
-    return int(time.clock_gettime(time.CLOCK_BOOTTIME) * CLOCK_TICKS)
+    return int(uptime() * CLOCK_TICKS)
 
 
 def cpu_seconds(pid: int) -> float | None:
@@ -80,7 +103,9 @@ class Procfs:
             parent=int(fields[1]),
             session=int(fields[3]),
             kernel=bool(int(fields[6]) & _PF_KTHREAD),
-            has_reaped=fields[8] != b"0" or fields[13] != b"0",
+            forked=bool(int(fields[6]) & _PF_FORKNOEXEC),
+            reaped=int(fields[8]),
+            ignores_interrupts=int(fields[30]) & _INTERRUPTS == _INTERRUPTS,
             cpu_time=int(fields[11]) + int(fields[12]),
             start=int(fields[19]),
             cpu=int(fields[36]),
@@ -91,6 +116,21 @@ class Procfs:
         """A thread's affinity with its offline CPUs, which `sched_getaffinity` hides."""
         status = read_file(f"{self._proc}/{pid}/task/{tid}/status")
         return parse_cpus(status.rpartition(b"\nCpus_allowed_list:")[2].partition(b"\n")[0].decode())
+
+    def schedstat(self, pid: int, tid: int) -> Schedstat:
+        running, waiting, turns = read_file(f"{self._proc}/{pid}/task/{tid}/schedstat").split()
+        return Schedstat(int(running) / 1e9, int(waiting) / 1e9, int(turns))
+
+    def command_line(self, pid: int) -> bytes:
+        """Its arguments, each ending in a NUL."""
+        return read_file(f"{self._proc}/{pid}/cmdline")
+
+    def environment(self, pid: int) -> bytes:
+        """Empty if it is closed to us, as another user's is even to the service."""
+        try:
+            return read_file(f"{self._proc}/{pid}/environ")
+        except PermissionError:
+            return b""
 
     def cgroups(self, pid: int) -> bytes:
         return read_file(f"{self._proc}/{pid}/cgroup")

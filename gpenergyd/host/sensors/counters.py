@@ -13,7 +13,7 @@ from gpenergyd.host.kernel.procfs import read_file
 # Columns: cpu user nice system idle iowait irq softirq. Guest time is already inside user time, and
 # steal is neither our work nor room for it.
 _BUSY_AND_IDLE = np.array([[0, 1, 1, 1, 0, 0, 1, 1], [0, 0, 0, 0, 1, 1, 0, 0]], dtype=np.float64).T
-_RUN_DELAY = re.compile(rb"\ncpu(\d+)(?: \d+){7} (\d+)")
+_RUN_DELAY = re.compile(rb"\ncpu(\d+)(?: \d+){7} (\d+) (\d+)")
 _SCHEDSTAT_MAX_CPUS = 128
 """/proc/schedstat prints every scheduling domain of every CPU: past this it would cost more than the tick."""
 
@@ -27,6 +27,8 @@ class Reading:
     """A row a CPU: its busy and its idle clock ticks."""
     forks: int
     """Tasks created since boot."""
+    switches: int
+    """Context switches since boot."""
 
 
 class Counters:
@@ -40,8 +42,10 @@ class Counters:
         table = np.fromstring(lines.replace(b"cpu", b""), dtype=np.int64, sep=" ").reshape(
             lines.count(b"\n"), -1
         )
-        forks = text.rpartition(b"\nprocesses ")[2].partition(b"\n")[0]
-        return Reading(tuple(table[:, 0].tolist()), table[:, :8] @ _BUSY_AND_IDLE, int(forks))
+        forks, switches = (
+            int(text.rpartition(label)[2].partition(b"\n")[0]) for label in (b"\nprocesses ", b"\nctxt ")
+        )
+        return Reading(tuple(table[:, 0].tolist()), table[:, :8] @ _BUSY_AND_IDLE, forks, switches)
 
 
 def elapsed_ticks(before: Reading, after: Reading, cpus: Sequence[int]) -> NDArray[np.float64]:
@@ -76,22 +80,26 @@ class RunQueues:
         self._exact = cpus <= _SCHEDSTAT_MAX_CPUS and Path(self._schedstat).exists()
         self._totals = self._read()
 
-    def _read(self) -> dict[bytes, float]:
+    def _read(self) -> dict[bytes, tuple[float, int]]:
         if self._exact:
-            return {cpu: int(delay) / 1e9 for cpu, delay in _RUN_DELAY.findall(read_file(self._schedstat))}
+            rows = _RUN_DELAY.findall(read_file(self._schedstat))
+            return {cpu: (int(delay) / 1e9, int(turns)) for cpu, delay, turns in rows}
         try:
-            return {b"some": int(read_file(self._pressure).split()[4].removeprefix(b"total=")) / 1e6}
+            return {b"some": (int(read_file(self._pressure).split()[4].removeprefix(b"total=")) / 1e6, 0)}
         except OSError:  # ENOENT without PSI, EOPNOTSUPP with psi=0
             return {}
 
-    def waited(self, shares: NDArray[np.float64]) -> float | None:
-        """Seconds waited since the last call, while the CPUs were busy for these shares of the time."""
+    def waited(self, shares: NDArray[np.float64], switches: int) -> tuple[float | None, float]:
+        """Seconds waited since the last call, and for how many turns on a CPU.
+
+        Meanwhile the CPUs were busy for these `shares` of the time, and switched tasks so often.
+        """
         before, self._totals = self._totals, self._read()
-        if not self._totals:
-            return None
-        seconds = sum(max(total - before.get(key, total), 0.0) for key, total in self._totals.items())
+        pairs = [(total, before[key]) for key, total in self._totals.items() if key in before]
+        seconds = sum(max(total[0] - then[0], 0.0) for total, then in pairs)
         if self._exact:
-            return seconds
+            return seconds, sum(max(total[1] - then[1], 0) for total, then in pairs)
         # PSI is a mean over the CPUs, weighted by their busy time. This is their effective number.
         busy = np.fmax(shares, 1e-6)
-        return seconds * float(busy.sum() ** 2 / (busy @ busy))
+        # On a machine with room to spare, every other switch is to the idle task.
+        return seconds * float(busy.sum() ** 2 / (busy @ busy)) if self._totals else None, switches / 2

@@ -52,7 +52,8 @@ class Sampler:
         )
         shares = utilization(before, self.reading, cpus)
         # These are read even for a dropped interval, so that none of it spills into the next.
-        waited = self._run_queues.waited(np.ones(1) if shares is None else shares)
+        switches = self.reading.switches - before.switches
+        waited, turns = self._run_queues.waited(np.ones(1) if shares is None else shares, switches)
         watts = self._meter.watts(now.monotonic) if self._meter else None
         if shares is None or self.jumped:
             return None
@@ -67,4 +68,5 @@ class Sampler:
             dropping_packets,
             workload,
             constraints,
+            turns / interval,
         )

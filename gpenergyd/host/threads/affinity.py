@@ -2,9 +2,12 @@
 
 import errno
 import os
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cache
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -36,8 +39,20 @@ class Tracked:
     """What a thread or child that we have not seen yet may have inherited."""
     given: dict[int, CpuSet] = field(default_factory=dict)
     """Each thread seen, with the mask that it has from us; empty if it has none."""
+    release: CpuSet = NO_CPUS
+    """What to write to give one of its threads the default mask."""
     fresh: bool = True
     """Changed so lately that a fork or clone may still be under way with the old mask."""
+
+
+class _Change(NamedTuple):
+    tracked: Tracked
+    entry: Repinned
+    default: DefaultAffinity
+    threads: _Threads
+    targets: dict[int, CpuSet]
+    masks: set[CpuSet]
+    """The masks of ours that it may leave."""
 
 
 class Repinner:
@@ -72,19 +87,38 @@ class Repinner:
             process.chosen.add(tid)
         return Owner.OTHERS if tid in process.chosen else Owner.NOBODY, mask
 
-    def apply(self, process: Process, avoid: CpuSet) -> None:
-        """Keep the movable threads of a process off `avoid`, and give the others their default mask.
+    def apply(self, processes: Iterable[Process], avoid: CpuSet) -> None:
+        """Keep the movable threads of some processes off `avoid`, and give the others their default mask.
 
         Raises LedgerError, having narrowed nothing.
         """
-        if process.key in self.tracked or (avoid and process.movable):
-            with suppress(*GONE):
-                self._apply(process, avoid)
+        changes, default_in = [], cache(self._cpusets.default_in)
+        for process in processes:
+            if process.key in self.tracked or (avoid and process.movable):
+                with suppress(*GONE):
+                    if change := self._prepare(process, avoid, default_in):
+                        changes.append(change)
+        masks = set[CpuSet]().union(*(change.masks for change in changes))
+        try:
+            self._ledger.record(*map(Mask, masks), *(change.entry for change in changes))
+        except LedgerError:
+            if any(mask != each.default.release for each in changes for mask in each.targets.values()):
+                raise
+        for change in changes:
+            self._carry_out(change)
+
+    def widen_newborn(self, pid: int, source: Tracked) -> None:
+        """Widen a process that has one thread yet, in as few steps as can be."""
+        # A write while CPUs are offline may leave a mask that needs the ledger.
+        if source.masks and not self._cpusets.absent:
+            with suppress(OSError):  # A sweep tries again.
+                if _mask(pid) in source.masks:
+                    os.sched_setaffinity(pid, source.release)
 
     def adopt(self, process: Process, entry: Repinned, masks: set[CpuSet]) -> None:
         """Widen whichever threads of a process have one of `masks`."""
         tracked = self.tracked[process.key] = Tracked(process, entry, set(masks))
-        self.apply(process, NO_CPUS)
+        self.apply([process], NO_CPUS)
         if not tracked.given and not self._ledger.get(Repinned, process.key):
             del self.tracked[process.key]
 
@@ -98,11 +132,11 @@ class Repinner:
 
         Every new process must have been offered for adoption first.
         """
-        unseen = []
+        unseen, done = [], []
         for tracked in list(self.tracked.values()):
             process = tracked.process
             if alive.get(process.pid) is not process:
-                self._forget(tracked)
+                done.append(tracked.entry)
             elif tracked.fresh:
                 tracked.fresh = False
                 with suppress(*GONE):
@@ -111,7 +145,10 @@ class Repinner:
             elif len(tracked.masks) > 1 or not process.movable or not any(tracked.given.values()):
                 tracked.masks = set(tracked.given.values()) - {NO_CPUS}
                 if not tracked.masks:
-                    self._forget(tracked)
+                    done.append(tracked.entry)
+        for entry in done:
+            del self.tracked[entry.key]
+        self._ledger.forget(*done)
         in_use = set().union(*(tracked.masks for tracked in self.tracked.values()))
         self._ledger.forget(
             *(mask for mask in self._ledger.entries(Mask) if mask.key not in in_use),
@@ -119,32 +156,30 @@ class Repinner:
         )
         return unseen
 
-    def _forget(self, tracked: Tracked) -> None:
-        del self.tracked[tracked.entry.key]
-        self._ledger.forget(tracked.entry)
-
-    def _apply(self, process: Process, avoid: CpuSet) -> None:
-        default, threads = self._threads(process)
-        targets = self._targets(process, default, threads, avoid)
+    def _prepare(
+        self, process: Process, avoid: CpuSet, default_in: Callable[[bytes], DefaultAffinity]
+    ) -> _Change | None:
         tracked = self.tracked.get(process.key)
+        default, threads = self._threads(process, tracked, default_in)
+        targets = self._targets(process, default, threads, avoid)
         if not targets and not (tracked and self._ledger.get(Repinned, process.key)):
-            return
+            return None
         tracked = tracked or Tracked(process, self._entry(process, default))
         others = frozenset(tid for tid, (owner, _) in threads.items() if owner is Owner.OTHERS)
-        tracked.entry = replace(tracked.entry, others=others)
+        entry = tracked.entry if others == tracked.entry.others else replace(tracked.entry, others=others)
         # Linux 6.1 drops offline CPUs from a mask, so a release in their absence leaves a mask of ours too.
         masks = {target - self._cpusets.absent for target in set(targets.values())} - {default.release}
-        try:
-            self._ledger.record(*map(Mask, masks), tracked.entry)
-        except LedgerError:
-            if set(targets.values()) - {default.release}:
-                raise
+        return _Change(tracked, entry, default, threads, targets, masks)
+
+    def _carry_out(self, change: _Change) -> None:
+        tracked, default, process = change.tracked, change.default, change.tracked.process
         self.tracked[process.key] = tracked
-        tracked.masks |= masks
+        tracked.entry, tracked.release = change.entry, default.release
+        tracked.masks |= change.masks
         tracked.given = {
-            tid: mask if owner is Owner.US else NO_CPUS for tid, (owner, mask) in threads.items()
+            tid: mask if owner is Owner.US else NO_CPUS for tid, (owner, mask) in change.threads.items()
         }
-        for tid, target in targets.items():
+        for tid, target in change.targets.items():
             if target != default.release:
                 done = tracked.given[tid] == target
             else:
@@ -159,45 +194,35 @@ class Repinner:
     ) -> dict[int, CpuSet]:
         """The mask that each thread should have, leaving out those that are not ours to set."""
         targets = {tid: default.release for tid, (owner, _) in threads.items() if owner is Owner.US}
-        audit, narrow = process.audit, default.cpus - avoid - self._cpusets.absent
-        if not (audit and process.movable and narrow and default.cpus & avoid):
+        if not (process.scan and default.cpus & avoid and process.movable):
             return targets
-        if default.cgroup != audit.default.cgroup:
-            process.audit = None  # Its new cgroup may be protected.
-            return targets
-        for tid, (owner, _) in threads.items():
-            # A thread born narrow since the audit stays so, like the one that started it.
-            wanted = (
-                tid not in audit.spared
-                if owner is Owner.US
-                else owner is Owner.NOBODY and tid in audit.movable
-            )
-            if wanted and not _is_real_time(tid):
-                targets[tid] = narrow
+        if default.cgroup != process.scan.default.cgroup:
+            process.scan = None  # Its new cgroup may be protected.
+        elif narrow := default.cpus - avoid - self._cpusets.absent:
+            for tid, (owner, _) in threads.items():
+                if owner is not Owner.OTHERS and not _is_real_time(tid):
+                    targets[tid] = narrow
         return targets
 
-    def _threads(self, process: Process) -> tuple[DefaultAffinity, _Threads]:
+    def _threads(
+        self, process: Process, tracked: Tracked | None, default_in: Callable[[bytes], DefaultAffinity]
+    ) -> tuple[DefaultAffinity, _Threads]:
         tids = self._procfs.tids(process.pid)
-        tracked = self.tracked.get(process.key)
         with suppress(*GONE):
-            if tracked and process.audit and all(_mask(tid) == tracked.given.get(tid) for tid in tids):
-                return process.audit.default, {tid: (Owner.US, tracked.given[tid]) for tid in tids}
-        stat = self._procfs.stat(process.pid)
-        if stat.start != process.stat.start:
+            if tracked and process.scan and all(_mask(tid) == tracked.given.get(tid) for tid in tids):
+                return process.scan.default, {tid: (Owner.US, tracked.given[tid]) for tid in tids}
+        if self._procfs.stat(process.pid).start != process.stat.start:
             raise ProcessLookupError(process.pid)
-        if stat.has_reaped:
-            process.mark_launcher()
-        default, threads = self._cpusets.default_affinity(process.pid), {}
+        default, threads = default_in(self._procfs.cgroups(process.pid)), {}
         for tid in tids:
             with suppress(*GONE):
                 threads[tid] = self.owner(process, tid, default)
         return default, threads
 
     def _entry(self, process: Process, default: DefaultAffinity) -> Repinned:
-        session = self._procfs.stat(process.pid).session
         excluded = self._cpusets.excluded
         cgroup = default.cgroup if excluded is None else None
-        return Repinned(process.key, boot_ticks(), session, cgroup, excluded=excluded)
+        return Repinned(process.key, boot_ticks(), process.stat.session, cgroup, excluded=excluded)
 
     def _write(self, tracked: Tracked, tid: int, target: CpuSet, default: DefaultAffinity) -> CpuSet:
         """Set a mask, and return what the thread now has from us."""

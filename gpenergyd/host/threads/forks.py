@@ -1,11 +1,11 @@
-"""Hears at once, through the kernel's proc connector, when one of a set of processes forks or execs."""
+"""Hears at once, through the kernel's proc connector, when any process forks or executes a program."""
 
 import ctypes
 import errno
 import os
 import socket
 import struct
-from collections.abc import Set
+from collections.abc import Iterator
 
 _NETLINK_CONNECTOR = 11
 _CN_PROC = 1  # The connector's index, its value and its multicast group.
@@ -14,39 +14,39 @@ _LISTEN = 1
 _FORK, _EXEC = 1, 2
 _SO_ATTACH_FILTER = 26
 # Offsets in an event, past the netlink and connector headers.
-_WHAT, _ACK_ERROR, _PARENT_TGID, _CHILD_PID, _CHILD_TGID = 36, 52, 56, 60, 64
-_LOAD, _COPY_TO_X, _JUMP, _IF_EQUAL, _IF_EQUAL_X, _RETURN = 0x20, 0x07, 0x05, 0x15, 0x1D, 0x06
-_MAX_JUMP = 250
-
-
-def _filter(parents: Set[int] | None) -> bytes:
-    """Classic BPF that passes execs and forks (not threads) of `parents`, or of all. It is big-endian."""
-    drop, keep = (_RETURN, 0, 0, 0), (_RETURN, 0, 0, 0xFFFF)
-    program = [(_LOAD, 0, 0, _WHAT), (_IF_EQUAL, 7, 0, socket.htonl(_EXEC))]
-    program += [(_IF_EQUAL, 1, 0, socket.htonl(_FORK)), drop]
-    program += [(_LOAD, 0, 0, _CHILD_PID), (_COPY_TO_X, 0, 0, 0), (_LOAD, 0, 0, _CHILD_TGID)]
-    program += [(_IF_EQUAL_X, 1, 0, 0), drop, (_LOAD, 0, 0, _PARENT_TGID)]
-    pids = sorted(parents or ())
-    for start in range(0, len(pids), _MAX_JUMP):
-        block = pids[start : start + _MAX_JUMP]
-        program += [(_IF_EQUAL, len(block) - i, 0, socket.htonl(pid)) for i, pid in enumerate(block)]
-        program += [(_JUMP, 0, 0, 1), keep]
-    program.append(keep if parents is None else drop)
-    return b"".join(struct.pack("HBBI", *instruction) for instruction in program)
+_WHAT, _ACK_ERROR, _CHILD_PID, _CHILD_TGID = 36, 52, 60, 64
+_EVENT = struct.Struct(f"={_WHAT}xI12xIII")
+_LOAD, _COPY_TO_X, _IF_EQUAL, _IF_EQUAL_X, _RETURN = 0x20, 0x07, 0x15, 0x1D, 0x06
+_FILTER = (
+    (_LOAD, 0, 0, _WHAT),
+    (_IF_EQUAL, 5, 0, socket.htonl(_EXEC)),
+    (_IF_EQUAL, 0, 5, socket.htonl(_FORK)),
+    (_LOAD, 0, 0, _CHILD_PID),
+    (_COPY_TO_X, 0, 0, 0),
+    (_LOAD, 0, 0, _CHILD_TGID),
+    (_IF_EQUAL_X, 0, 1, 0),
+    (_RETURN, 0, 0, 0xFFFF),
+    (_RETURN, 0, 0, 0),
+)
+"""Classic BPF, which is big-endian. It passes execs and new processes, so threads and exits wake nobody."""
+_BUFFER_BYTES = 1 << 22
+"""Some thousands of events, if net.core.rmem_max allows."""
+_EVENTS_A_READ = 2048
+"""A few milliseconds' worth, so that no storm can keep the loop from its other work."""
 
 
 class ForkWatch:
-    """The kernel does the filtering, so a storm of forks from launchers does not even wake us."""
-
     def __init__(self) -> None:
         """Raises OSError where the connector is closed to us: in a container, or without root before 6.6."""
-        self._parents: Set[int] | None = None
+        self.gaps = 0
+        """How often events were lost, or left unread."""
         self._socket = socket.socket(
             socket.AF_NETLINK, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK, _NETLINK_CONNECTOR
         )
         try:
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
             self._subscribe()
-            self.watch(frozenset())
+            self._attach_filter()
         except OSError:
             self._socket.close()
             raise
@@ -57,34 +57,21 @@ class ForkWatch:
     def close(self) -> None:
         self._socket.close()
 
-    def watch(self, parents: Set[int]) -> None:
-        if parents != self._parents:
+    def read(self) -> Iterator[tuple[int, int, int]]:
+        """The process, its thread and the new child of each event so far. For an exec, the child is 0."""
+        for _ in range(_EVENTS_A_READ):
             try:
-                self._attach(_filter(parents))
-            except OSError as error:
-                # The filter is larger than net.core.optmem_max or BPF allows.
-                if error.errno not in (errno.ENOMEM, errno.EINVAL):
-                    raise
-                self._attach(_filter(None))
-            self._parents = parents
-
-    def read(self) -> tuple[list[tuple[int, int]], bool]:
-        """The (parent, child) pairs since the last call, with 0 for an exec, and whether some were lost."""
-        forks: list[tuple[int, int]] = []
-        lost = False
-        while True:
-            try:
-                event = self._socket.recv(256)
+                what, tid, pid, child = _EVENT.unpack_from(self._socket.recv(256))
             except BlockingIOError:
-                return forks, lost
+                return
             except OSError as error:
                 if error.errno != errno.ENOBUFS:
                     raise
-                lost = True
+                self.gaps += 1
             else:
-                what, parent, child = struct.unpack_from("=I16xII", event, _WHAT)
-                if self._parents and parent in self._parents:
-                    forks.append((parent, child if what == _FORK else 0))
+                if what in (_FORK, _EXEC):  # Others may have come before the filter.
+                    yield pid, tid, child if what == _FORK else 0
+        self.gaps += 1
 
     def _subscribe(self) -> None:
         self._socket.bind((0, _CN_PROC))
@@ -96,9 +83,8 @@ class ForkWatch:
         if code := struct.unpack_from("=I", answer, _ACK_ERROR)[0]:
             raise OSError(code, os.strerror(code))
 
-    def _attach(self, program: bytes) -> None:
-        buffer = ctypes.create_string_buffer(program, len(program))
-        length = min(len(program) // 8, 0xFFFF)
+    def _attach_filter(self) -> None:
+        program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *each) for each in _FILTER))
         self._socket.setsockopt(
-            socket.SOL_SOCKET, _SO_ATTACH_FILTER, struct.pack("HP", length, ctypes.addressof(buffer))
+            socket.SOL_SOCKET, _SO_ATTACH_FILTER, struct.pack("HP", len(_FILTER), ctypes.addressof(program))
         )

@@ -10,37 +10,41 @@ from functools import cache
 from msgspec.structs import replace
 
 from gpenergyd.host.kernel.cpusets import Cpusets
-from gpenergyd.host.kernel.procfs import CLOCK_TICKS, GONE, boot_ticks
+from gpenergyd.host.kernel.procfs import GONE, Procfs
 from gpenergyd.host.ledger import Ledger, Mask, Repinned
-from gpenergyd.host.threads.affinity import Repinner
+from gpenergyd.host.threads.affinity import Repinner, Tracked
 from gpenergyd.host.threads.forks import ForkWatch
 from gpenergyd.host.threads.lineage import by_ancestry, by_session_or_cgroup
 from gpenergyd.host.threads.processes import Process, ProcessTable
 from gpenergyd.model.cpus import NO_CPUS
 
-_FOLLOW_UP_SECONDS = (0.1, 0.008, 0.0)
-"""A fork that was under way while its parent was widened still yields a narrow child."""
+_SERVING_FORKS = 3
+"""After so many forks that executed nothing, a process forks to save or serve: its children stay narrow."""
+_FOLLOW_UP_SECONDS = 0.015
+"""How soon a sweep widens any threads that a new program started before it was widened itself."""
 _MAX_ROUNDS = 8
+"""Of one sweep, which so ends even beside a fork bomb."""
 
 log = logging.getLogger(__name__)
 
 
 class Inheritance:
-    def __init__(self, table: ProcessTable, cpusets: Cpusets, repinner: Repinner, ledger: Ledger) -> None:
+    def __init__(
+        self, procfs: Procfs, table: ProcessTable, cpusets: Cpusets, repinner: Repinner, ledger: Ledger
+    ) -> None:
+        self._procfs = procfs
         self._table = table
         self._cpusets = cpusets
         self._repinner = repinner
         self._ledger = ledger
         self.forks: ForkWatch | None = None
-        self._follow_ups: list[float] = []
-        """Monotonic times at which to `sweep`, latest first."""
-        self._heard: list[tuple[int, Repinned]] = []
-        """When a re-pinned process was heard to fork, in clock ticks after boot."""
-        self._lost = False
-
-    @property
-    def sweep_due(self) -> float:
-        return min(self._follow_ups, default=math.inf)
+        self._gaps_closed = 0
+        self.sweep_due = math.inf
+        """The monotonic time at which to `sweep`."""
+        self.unmet: dict[int, Tracked] = {}
+        """Descendants that were heard of but not yet met, each with the process whose mask it may have."""
+        self.reclassified: list[Process] = []
+        """Processes that were heard to execute or start a program. The caller empties it."""
 
     def listen(self) -> None:
         try:
@@ -48,93 +52,103 @@ class Inheritance:
         except OSError as error:
             log.info("no proc connector (%s): children are widened at the next tick", error.strerror)
 
-    def watch(self) -> None:
-        """Listen to the processes that are re-pinned or may be soon."""
-        if self.forks:
-            processes = self._table.in_scope.values()
-            self.forks.watch({p.pid for p in processes if p.movable or (p.streak and not p.launcher)})
+    def hear(self) -> None:
+        """Follow the forks and execs since the last call.
 
-    def hear(self) -> bool:
-        """Widen each watched process that forked or ran another program, and its child. Tells if any did."""
-        events, lost = self.forks.read() if self.forks else ([], False)
-        self._lost |= lost
-        # One child a process is enough, since a sweep follows. A fork outranks an exec.
-        heard = {self._table.in_scope[p]: child for p, child in sorted(events) if p in self._table.in_scope}
-        for process, child in heard.items():
-            if tracked := self._repinner.tracked.get(process.key):
-                self._heard.append((boot_ticks(), tracked.entry))
+        A child counts the CPUs about half a millisecond after its fork, so widening it comes before all else.
+        """
+        if not self.forks:
+            return
+        for pid, tid, child in self.forks.read():
+            process = self._table.in_scope.get(pid)
+            source = self._repinner.tracked.get(process.key) if process else self.unmet.get(pid)
             if child:
-                process.mark_launcher()
-                self._table.drop_if_reused(child)
-                self._meet(child)
-            else:
-                process.start_over()
-            self._release(process)
-        if heard or lost:
-            self._follow_ups = [time.monotonic() + delay for delay in _FOLLOW_UP_SECONDS]
-            self.watch()
-        return bool(heard) or lost
+                if source and tid not in source.entry.others:
+                    program = source.process.program
+                    if program.launcher or program.forks < _SERVING_FORKS:
+                        self._repinner.widen_newborn(child, source)
+                    self.unmet[child] = source
+                elif self.unmet:
+                    self.unmet.pop(child, None)  # Its id is a reused one.
+                self._table.forked(pid, child)
+                continue
+            if source and not process:
+                self._repinner.widen_newborn(pid, source)
+                self._sweep_soon()
+            for changed in self._table.executed(pid):
+                self._release_if_unmovable(changed)
+                self.reclassified.append(changed)
+        if self.forks.gaps > self._gaps_closed:
+            self._sweep_soon()
 
     def meet_newcomers(self) -> Iterator[None]:
-        """Enter every new process in the table, yielding after each."""
-        pids = self._table.changes()
-        # In this order, the fork behind each of those processes has been heard of.
+        """Drop the processes that have ended and enter the new ones in the table, yielding after each."""
+        pids = self._procfs.pids()
+        ended = self._table.known() - pids
+        # In this order, all that those processes did has been heard of.
         self.hear()
-        for pid in pids:
-            self._meet(pid)
+        for pid in ended:
+            self._table.drop(pid)
+            self.unmet.pop(pid, None)
+        gaps = self.forks.gaps if self.forks else 0
+        complete = self.forks is not None and gaps == self._gaps_closed
+        for pid in self._table.unmet(pids):
+            self._meet(pid, complete)
+            self.unmet.pop(pid, None)
             yield
-        self._lost = False
-        self._heard = [heard for heard in self._heard if boot_ticks() - heard[0] < 2 * CLOCK_TICKS]
+        self._gaps_closed = max(self._gaps_closed, gaps)
 
     def sweep(self) -> None:
-        """Widen every heir, and those that they forked meanwhile."""
-        self._follow_ups = [due for due in self._follow_ups if due > time.monotonic()]
+        """Widen every process that inherited a mask, and those that they forked meanwhile."""
         for _ in range(_MAX_ROUNDS if len(self._ledger) else 0):
             writes = self._repinner.writes
             for _ in self.meet_newcomers():
                 pass
             if self._repinner.writes == writes:
                 break
+        self.sweep_due = math.inf
 
-    def _meet(self, pid: int) -> None:
+    def _sweep_soon(self) -> None:
+        self.sweep_due = min(self.sweep_due, time.monotonic() + _FOLLOW_UP_SECONDS)
+
+    def _meet(self, pid: int, complete: bool) -> None:
+        """`complete`: every fork since the last process scan was heard of."""
         for process in self._table.add(pid):
             if len(self._ledger):
-                self._widen(process)
+                self._widen(process, complete)
             if parent := self._table.in_scope.get(process.stat.parent):
-                self._release(parent)
+                self._release_if_unmovable(parent)
 
-    def _release(self, process: Process) -> None:
+    def _release_if_unmovable(self, process: Process) -> None:
         tracked = self._repinner.tracked.get(process.key)
-        if tracked and any(tracked.given.values()):
-            self._repinner.apply(process, NO_CPUS)
+        if tracked and not process.movable and any(tracked.given.values()):
+            self._repinner.apply([process], NO_CPUS)
 
-    def _widen(self, process: Process) -> None:
-        if not (entry := self._source(process)):
+    def _widen(self, process: Process, complete: bool) -> None:
+        if source := self.unmet.get(process.pid):
+            entry, masks = source.entry, source.masks
+        elif guess := self._guess_source(process, complete):
+            # Any of our masks will do.
+            entry, masks = guess, {mask.key for mask in self._ledger.entries(Mask)}
+        else:
             return
-        tracked = None if self._heard else self._repinner.tracked.get(entry.key)
         if entry.key != process.key:
             stat = process.stat
             entry = replace(
                 entry, key=process.key, since=stat.start, session=stat.session, others=frozenset()
             )
-        # Where the source is a guess, as it is without the connector, any of our masks will do.
-        masks = tracked.masks if tracked and self.forks else {mask.key for mask in self._ledger.entries(Mask)}
         self._repinner.adopt(process, entry, masks)
 
-    def _source(self, process: Process) -> Repinned | None:
+    def _guess_source(self, process: Process, complete: bool) -> Repinned | None:
         """The entry of the process itself, or of one whose mask it may have."""
         line = [process, *self._table.ancestors(process)]
         if found := by_ancestry(line, self._ledger):
             return found if isinstance(found, Repinned) else None
-        # Whoever has taken an orphan over, it was born just as a re-pinned process was heard to fork.
-        for heard_at, entry in self._heard:
-            if abs(process.stat.start - heard_at) < CLOCK_TICKS:
-                return entry
-        if self.forks and not self._lost:
-            unwatched = [each.entry for each in self._repinner.tracked.values() if not each.process.movable]
-        else:
-            unwatched = self._ledger.entries(Repinned)
-        return by_session_or_cgroup(line, unwatched, cache(self._cgroup)) if unwatched else None
+        return (
+            None
+            if complete
+            else by_session_or_cgroup(line, self._ledger.entries(Repinned), cache(self._cgroup))
+        )
 
     def _cgroup(self, pid: int) -> str:
         with suppress(*GONE):

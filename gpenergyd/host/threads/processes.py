@@ -1,31 +1,33 @@
-"""The processes that exist, how they are related, and how much each runs."""
+"""The processes that exist, how they are related, and what each has done since it started its program."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from gpenergyd.host.kernel.cpusets import DefaultAffinity
-from gpenergyd.host.kernel.procfs import CLOCK_TICKS, GONE, Procfs, Stat
+from gpenergyd.host.kernel.procfs import CLOCK_TICKS, GONE, Procfs, Stat, uptime
+from gpenergyd.host.threads.policy import Verdict, judge
 from gpenergyd.model.cpus import NO_CPUS, CpuSet
 
-RUNNING_SHARE = 0.001
-"""Below this share of a CPU a process is idle: re-pinning would save nothing, and it may be a launcher."""
-MIN_AGE_SECONDS = 3.0
-IDLE_AFTER_SECONDS = 15.0
+_SCRIPT_TICKS = 10 * CLOCK_TICKS
+"""A start script has begun its background jobs by this age."""
 
 
 @dataclass(frozen=True, slots=True)
-class Audit:
+class ThreadScan:
     """What a look at every thread of a process found. Loads are shares of the process's own CPU time."""
 
     time: float
     process_seconds: float
     thread_ticks: dict[int, int]
     default: DefaultAffinity
+    unit: str
+    """Empty outside any."""
+    by_nature: Verdict
+    """What it is judged to be, before anything that it has done is taken into account."""
+    settled: bool
     movable: dict[int, tuple[float, int]]
-    """The threads that may be re-pinned, each with its load and the CPU on which it last ran."""
-    spared: frozenset[int]
-    """Real-time threads, and all of a protected process or a virtual machine."""
+    """The threads that nobody pinned, each with its load and the CPU on which it last ran."""
     pins: dict[CpuSet, float]
     """Masks that someone else chose, with their load."""
     keep_online: CpuSet
@@ -35,25 +37,38 @@ class Audit:
 
 
 @dataclass(slots=True, eq=False)
+class Program:
+    """One process, from one `exec` to the next. So what its start script did is no part of it."""
+
+    pid: int
+    started: float
+    """Seconds after boot. A fork that executes nothing is as old as its parent."""
+    forked_by: "Program | None" = None
+    launcher: bool = False
+    """A child of it has executed a program."""
+    woke: bool = False
+    """It has run since it settled."""
+    forks: int = 0
+
+    def fork(self, child: int) -> "Program":
+        self.forks += 1
+        return Program(child, self.started, self, woke=self.woke)
+
+
+@dataclass(slots=True, eq=False)
 class Process:
     pid: int
     stat: Stat
-    """As first seen."""
-    in_scope: bool
-    launcher: bool
-    movable: bool = False
-    """It has lived a few seconds, it runs, and it starts nothing."""
+    """As of the latest thread scan."""
+    program: Program
     seconds: float | None = None
-    """Its CPU time at `measured_at`."""
+    """Its CPU time at `measured_at`, in seconds after boot."""
     measured_at: float = 0.0
     share: float = 0.0
-    surveys: int = 0
-    streak: int = 0
-    """How many of the latest intervals in a row found it running."""
-    runs_until: float = 0.0
+    """Of one CPU, between the latest two process scans."""
     last_mask: CpuSet = NO_CPUS
     """Its main thread's, as a cheap sign that someone pinned or moved it."""
-    audit: Audit | None = None
+    scan: ThreadScan | None = None
     chosen: set[int] = field(default_factory=set)
     """Threads whose owner took them back by giving them every CPU."""
 
@@ -62,33 +77,30 @@ class Process:
         return self.pid, self.stat.start
 
     @property
-    def is_newcomer(self) -> bool:
-        """It is new, and the next surveys may well find it movable."""
-        return not (self.movable or self.launcher) and (
-            self.surveys == 1 or (self.surveys < 5 and self.streak > 0)
-        )
+    def service(self) -> str:
+        """Its systemd unit or, outside any, its own name."""
+        return (self.scan and self.scan.unit) or self.stat.name
 
-    def age(self, now: float) -> float:
-        """`now` is in seconds since boot, like every time here."""
-        return now - self.stat.start / CLOCK_TICKS
+    @property
+    def verdict(self) -> Verdict:
+        scan, program = self.scan, self.program
+        if scan is None:
+            return Verdict.YOUNG
+        return judge(scan.by_nature, settled=scan.settled, launcher=program.launcher, woke=program.woke)
 
-    def measure(self, seconds: float, now: float) -> None:
+    @property
+    def movable(self) -> bool:
+        return self.verdict.packed
+
+    def measure(self, seconds: float, now: float, settles: float) -> bool:
+        """Take in its CPU time. Tells whether this is the first sign that it has run since it settled."""
+        first_sign = False
         if self.seconds is not None and now > self.measured_at:
             self.share = (seconds - self.seconds) / (now - self.measured_at)
-            self.streak = self.streak + 1 if self.share >= RUNNING_SHARE else 0
+            if self.share and not self.program.woke and self.measured_at >= settles:
+                first_sign = self.program.woke = True
         self.seconds, self.measured_at = seconds, now
-        self.surveys += 1
-        # One busy interval may be start-up alone.
-        if self.streak >= 2 or (self.streak and self.movable):
-            self.runs_until = now + IDLE_AFTER_SECONDS
-        self.movable = now < self.runs_until and not self.launcher and self.age(now) >= MIN_AGE_SECONDS
-
-    def mark_launcher(self) -> None:
-        self.launcher, self.movable = True, False
-
-    def start_over(self) -> None:
-        """It runs another program now, which must show for itself that it is movable."""
-        self.movable, self.surveys, self.streak, self.runs_until, self.audit = False, 0, 0, 0.0, None
+        return first_sign
 
 
 class ProcessTable:
@@ -98,23 +110,55 @@ class ProcessTable:
         self._own_pid = own_pid
         self._tree_only = tree_only
         self._all: dict[int, Process] = {}
+        self._programs: dict[int, Program] = {}
+        """Also of processes that were only heard of, most of which end before a scan meets them."""
         self.in_scope: dict[int, Process] = {}
 
-    def changes(self) -> list[int]:
-        """Drop the processes that have ended, and list the ids that are new."""
-        pids = self._procfs.pids()
-        for pid in self._all.keys() - pids:
-            self.drop(pid)
+    def known(self) -> set[int]:
+        """The ids of the processes met or heard of."""
+        return set(self._programs)
+
+    def unmet(self, pids: Set[int]) -> list[int]:
         return sorted(pids - self._all.keys())
 
     def drop(self, pid: int) -> None:
         self._all.pop(pid, None)
+        self._programs.pop(pid, None)
         self.in_scope.pop(pid, None)
 
-    def drop_if_reused(self, pid: int) -> None:
+    def forked(self, parent: int, child: int) -> None:
+        if met := self._all.get(child):
+            with suppress(*GONE):
+                if self._procfs.stat(child).start == met.stat.start:
+                    return
+            self.drop(child)
+        program = self._programs.get(parent)
+        self._programs[child] = program.fork(child) if program else Program(child, uptime())
+
+    def executed(self, pid: int) -> list[Process]:
+        """Take note that a process runs another program. Returns those whose verdict that changes."""
+        before, self._programs[pid] = self._programs.get(pid), Program(pid, uptime())
+        changed = []
+        if process := self._all.get(pid):
+            process.program, process.scan = self._programs[pid], None
+            changed.append(process)
+        # Through a double fork, too, up to the process that lasts.
+        while (before := before and before.forked_by) and not before.launcher:
+            before.launcher = True
+            if parent := self._all.get(before.pid):
+                return [*changed, parent]
+        return changed
+
+    def look_for_missed_events(self, process: Process) -> None:
+        """Without the connector, take a new name for an exec and a reaped child for a launch."""
         with suppress(*GONE):
-            if pid in self._all and self._all[pid].stat.start != self._procfs.stat(pid).start:
-                self.drop(pid)
+            before, stat = process.stat, self._procfs.stat(process.pid)
+            if stat.start == before.start:
+                process.stat = stat
+                if (stat.name, stat.forked) != (before.name, before.forked):
+                    self.executed(process.pid)
+                elif stat.reaped != before.reaped:
+                    process.program.launcher = True
 
     def add(self, pid: int) -> Iterator[Process]:
         """Read a process, and yield it if it is new and in scope, after any such ancestors."""
@@ -124,13 +168,13 @@ class ProcessTable:
                 unseen[pid] = self._procfs.stat(pid)
                 pid = unseen[pid].parent
         for pid, stat in reversed(unseen.items()):
-            if parent := self._all.get(stat.parent):
-                parent.mark_launcher()
+            if pid not in self._programs:
+                self._programs[pid] = self._infer_program(pid, stat)
+            process = self._all[pid] = Process(pid, stat, self._programs[pid])
             if self._tree_only:
                 in_scope = stat.parent == self._own_pid or stat.parent in self.in_scope
             else:
                 in_scope = not stat.kernel and self._own_pid not in (pid, stat.parent)
-            process = self._all[pid] = Process(pid, stat, in_scope, launcher=pid == 1 or stat.has_reaped)
             if in_scope:
                 self.in_scope[pid] = process
                 yield process
@@ -142,3 +186,19 @@ class ProcessTable:
             yield parent
             seen.add(parent.pid)
             process = parent
+
+    def _infer_program(self, pid: int, stat: Stat) -> Program:
+        """For a process whose start we did not hear of. The kernel does not record when it called `exec`."""
+        if parent := self._all.get(stat.parent):
+            # A launcher's children include the daemons that it has adopted, as init's do.
+            if stat.forked and not parent.program.launcher:
+                return parent.program.fork(pid)
+            if not _is_start_scripts_job(stat, parent.stat):
+                parent.program.launcher = True
+        return Program(pid, stat.start / CLOCK_TICKS, launcher=pid == 1)
+
+
+def _is_start_scripts_job(child: Stat, parent: Stat) -> bool:
+    """Whether it looks like the first half of `helper & exec server`."""
+    early = child.start - parent.start < _SCRIPT_TICKS
+    return early and child.ignores_interrupts and not parent.ignores_interrupts

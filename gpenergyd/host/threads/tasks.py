@@ -7,21 +7,24 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from gpenergyd.config import ProtectConfig
+from gpenergyd.config import Config
 from gpenergyd.host.kernel.cpusets import Cpusets
-from gpenergyd.host.kernel.procfs import GONE, Procfs, cpu_seconds
+from gpenergyd.host.kernel.procfs import GONE, Procfs, cpu_seconds, uptime
 from gpenergyd.host.ledger import Foreign, Ledger, Mask, Repinned
 from gpenergyd.host.threads.affinity import Repinner
 from gpenergyd.host.threads.inheritance import Inheritance
 from gpenergyd.host.threads.processes import Process, ProcessTable
-from gpenergyd.host.threads.thread_scan import Auditor, audit_is_due
+from gpenergyd.host.threads.thread_scan import ThreadScanner
 from gpenergyd.model.cpus import NO_CPUS, CpuSet
+
+_THREADS_A_BATCH = 32
+"""These share a write to the ledger. Few, since their owners may pin them between our look and our write."""
+_PROCESSES_A_STEP = 256
+"""Measuring so many takes under a millisecond."""
 
 
 class Tasks:
-    def __init__(
-        self, root: Path, procfs: Procfs, ledger: Ledger, protect: ProtectConfig, tree_only: bool
-    ) -> None:
+    def __init__(self, root: Path, procfs: Procfs, ledger: Ledger, config: Config, tree_only: bool) -> None:
         """Manage every user process or, if `tree_only`, our own descendants within our own mask."""
         self._ledger = ledger
         # The ledger of a command that was confined says to which CPUs.
@@ -33,12 +36,13 @@ class Tasks:
         self.cpusets = Cpusets(root, procfs, excluded)
         self.table = ProcessTable(procfs, os.getpid(), tree_only)
         self._repinner = Repinner(procfs, self.cpusets, ledger)
-        self.inheritance = Inheritance(self.table, self.cpusets, self._repinner, ledger)
-        self.auditor = Auditor(procfs, self.cpusets, self._repinner, protect)
+        self.inheritance = Inheritance(procfs, self.table, self.cpusets, self._repinner, ledger)
+        self.scanner = ThreadScanner(procfs, self.cpusets, self._repinner, config, tree_only)
         self._avoid = NO_CPUS
         self._queue: dict[Process, None] = {}
-        self.in_flux = True
-        """The latest survey found processes that may soon be re-pinned."""
+        self._cpus_returned = False
+        self.next_verdict = 0.0
+        """Seconds after boot from which a scan may find another process fit to be re-pinned."""
 
     @property
     def pending(self) -> bool:
@@ -52,42 +56,62 @@ class Tasks:
         """Have `repin` keep movable threads off these CPUs, and off no others."""
         if cpus != self._avoid:
             self._avoid = cpus
+            if self.inheritance.unmet:
+                self.inheritance.sweep_due = 0.0
             self._enqueue_all()
 
     def cpus_changed(self, offlined: CpuSet) -> None:
         """Take note of hotplug, by us or by anyone."""
         absent = self.cpusets.absent
         self.cpusets.refresh(offlined)
-        if absent - self.cpusets.absent:
+        self._cpus_returned |= bool(absent - self.cpusets.absent)
+
+    def add_returned_cpus(self) -> bool:
+        """Queue every mask, if any CPUs have come online that it may lack. Tells whether they have."""
+        returned, self._cpus_returned = self._cpus_returned, False
+        if returned:
             self.inheritance.sweep()
             self._enqueue_all()
+        return returned
 
     def repin(self, deadline: float = math.inf) -> None:
         """Work through the pending processes, busiest first. Raises LedgerError."""
         while self._queue:
-            self._repinner.apply(self._queue.popitem()[0], self._avoid)
+            batch, threads = [], 0
+            while self._queue and threads < _THREADS_A_BATCH:
+                batch.append(process := self._queue.popitem()[0])
+                threads += len(process.scan.thread_ticks) if process.scan else 1
+            self._repinner.apply(batch, self._avoid)
             if time.monotonic() > deadline:
                 return
 
-    def survey(self, thorough: bool) -> Iterator[None]:
-        """Meet new processes, measure all, and audit those that are due, or all. It yields often."""
+    def scan(self, thorough: bool) -> Iterator[None]:
+        """Meet new processes, measure all, and scan the threads of those due, or of all. It yields often."""
         yield from self.inheritance.meet_newcomers()
         self._queue.update(dict.fromkeys(self._repinner.settle(self.table.in_scope)))
-        now = time.clock_gettime(time.CLOCK_BOOTTIME)
-        processes = list(self.table.in_scope.values())
-        due = []
-        for start in range(0, len(processes), 256):
-            due += [each for each in processes[start : start + 256] if self._measure(each) or thorough]
+        while self.inheritance.reclassified:
+            process = self.inheritance.reclassified.pop()
+            if process.scan and process.scan.settled:
+                self.scanner.match_launchers(process)
+        processes, due = list(self.table.in_scope.values()), []
+        self.next_verdict = math.inf
+        for start in range(0, len(processes), _PROCESSES_A_STEP):
+            now, step = uptime(), processes[start : start + _PROCESSES_A_STEP]
+            due += [each for each in step if self._measure(each, now) or thorough]
             yield
-        self.in_flux = any(each.is_newcomer for each in processes)
-        self.inheritance.watch()
         for process in due:
             try:
-                yield from self.auditor.audit(process, now)
+                yield from self.scanner.scan(process, uptime())
             except GONE:
                 self.table.drop(process.pid)
             else:
                 self._queue[process] = None
+
+    def remember_launchers(self) -> None:
+        """Enter those that are still young among the scanner's, too."""
+        for process in self.table.in_scope.values():
+            if process.program.launcher:
+                self.scanner.match_launchers(process)
 
     def release(self) -> list[str]:
         """Give every thread its mask back, also from a ledger left by another process; list what failed."""
@@ -105,21 +129,28 @@ class Tasks:
         self._ledger.forget(*self._ledger.entries(Mask), *self._ledger.entries(Foreign))
         return list(self._repinner.failures.values())
 
-    def _measure(self, process: Process) -> bool:
-        """Tells whether the process needs an audit."""
+    def _measure(self, process: Process, now: float) -> bool:
+        """Tells whether the process needs a thread scan."""
         seconds = cpu_seconds(process.pid)
         if seconds is None or seconds < (process.seconds or 0.0):
             self.table.drop(process.pid)
             return False
-        was_movable = process.movable
-        now = time.clock_gettime(time.CLOCK_BOOTTIME)
-        process.measure(seconds, now)
-        if process.streak:
+        settles = process.program.started + self.scanner.config.migrator.settle
+        # It takes two measurements from then on to see it wake.
+        if (process.seconds is None or process.measured_at < settles) and not process.program.launcher:
+            self.next_verdict = min(self.next_verdict, settles)
+        if process.measure(seconds, now, settles):
+            self._queue[process] = None
+        if process.share:
+            if not self.inheritance.forks and not process.program.launcher:
+                self.table.look_for_missed_events(process)
+                if process.program.launcher:
+                    return True
             with suppress(*GONE):
                 if (mask := os.sched_getaffinity(process.pid)) != process.last_mask:
                     process.last_mask = frozenset(mask)
                     return True
-        return process.movable != was_movable or audit_is_due(process, now)
+        return self.scanner.is_due(process, now)
 
     def _enqueue_all(self) -> None:
         tracked = {each.process for each in self._repinner.tracked.values()}

@@ -1,8 +1,9 @@
-"""Sums the audits of all processes up into what the Controller needs to know."""
+"""Sums the thread scans of all processes up into what the Controller needs to know."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 
+from gpenergyd.host.threads.policy import Verdict
 from gpenergyd.host.threads.processes import Process
 from gpenergyd.model.cpus import CpuSet
 from gpenergyd.model.sample import HEAVY_SHARE, Workload
@@ -15,16 +16,16 @@ def summarize(processes: Iterable[Process], cpus: CpuSet, reserved: CpuSet) -> W
     keep_online: set[int] = set()
     heavy: list[int] = []
     for process in processes:
-        if not (audit := process.audit):
+        if not (scan := process.scan):
             continue
-        cpusets[audit.default.cpus] += process.share
-        if audit.keep_online:
-            keep_online |= audit.keep_online
-            reserved |= audit.reserved
-            for mask, load in audit.pins.items():
+        cpusets[scan.default.cpus] += process.share
+        if scan.keep_online:
+            keep_online |= scan.keep_online
+            reserved |= scan.reserved
+            for mask, load in scan.pins.items():
                 pinned[mask] += load * process.share
-        if process.share > HEAVY_SHARE and not process.launcher:
-            heavy += [cpu for load, cpu in audit.movable.values() if load * process.share > HEAVY_SHARE]
+        if process.share > HEAVY_SHARE and process.verdict is not Verdict.LAUNCHER:
+            heavy += [cpu for load, cpu in scan.movable.values() if load * process.share > HEAVY_SHARE]
     return Workload(
         reserved=reserved & cpus,
         keep_online=cpus.intersection(keep_online),

@@ -11,8 +11,8 @@ _GONE_SHARE = 0.4
 """Under half, because one tick may catch two rounds of a periodic load."""
 
 
-class Caution:
-    """Holds a number of servers active for a while after each strike."""
+class HoldDown:
+    """Holds a number of servers active for a while after each trigger."""
 
     def __init__(self, first_seconds: float) -> None:
         self._first = self._span = first_seconds
@@ -23,7 +23,7 @@ class Caution:
         """What is held; 0 between holds."""
         self.why = ""
 
-    def strike(self, time: float, servers: float, demand: float, why: str) -> None:
+    def trigger(self, time: float, servers: float, demand: float, why: str) -> None:
         """Trouble came with `demand`, and `servers` should cure it."""
         if not self.servers:
             calm = max(time - self._until, 1.0)
@@ -35,11 +35,11 @@ class Caution:
         self._load, self._fresh = max(self._load, demand), True
 
     def update(self, time: float, demand: float) -> None:
-        """Call it once a tick, before any strike."""
+        """Call it once a tick, before any trigger."""
         if not self.servers:
             return
         if self._fresh:
-            # The strike may have seen only the start of the load.
+            # The trigger may have seen only the start of the load.
             self._load, self._fresh = max(self._load, demand), False
         if demand >= _GONE_SHARE * self._load:
             self._seen = time

@@ -1,0 +1,96 @@
+"""Who is re-pinned: everything that wakes, except where a narrow mask could outlast us."""
+
+import re
+from collections.abc import Iterable, Set
+from enum import Enum
+from fnmatch import fnmatchcase
+
+from gpenergyd.config import Config
+
+VCPU = re.compile(r"CPU \d+/(?:KVM|TCG)|(?:fc_|crosvm_)?vcpu ?\d+")
+"""Thread names in QEMU under libvirt, Firecracker, crosvm and Cloud Hypervisor."""
+HYPERVISOR = re.compile(r"qemu-system-.*|qemu-kvm|kvm|firecracker|cloud-hyperviso|crosvm")
+"""Process names. Plain QEMU does not name its threads."""
+
+_NAME_LENGTH = 15
+_JVM_THREADS = frozenset({"java", "jsvc", "VM Thread", "VM Periodic Tas", "Signal Reporter"})
+"""Java 8's threads bear its launcher's name. The others are HotSpot's and OpenJ9's, under any launcher."""
+_FIXED_COUNT = re.compile(rb"-XX:ActiveProcessorCount=[1-9]")
+_LAUNCHERS = re.compile(
+    r"(?:ba|da|a|z|k|mk|c|tc|fi)?sh|busybox|tmux.*|screen|SCREEN|sshd.*|dropbear|a?getty|login|su|sudo"
+    r"|(?:ana|f)?crond?|atd|supercronic|g?make|ninja|xargs"
+    r"|systemd|(?:systemd-)?udevd|init|tini|dumb-init|supervisord|runsv.*|s6-.*|monit|x?inetd"
+    r"|dockerd|containerd.*|conmon.*|crio|kubelet|nomad|libvirtd|virtqemud|slurm(?:step)?d|qemu-ga"
+    r"|gitlab-runner|Runner\.Listener|Agent\.Listener|buildkite-agent|act_runner|forgejo-runner|salt-minion"
+)
+"""Programs whose job is to start others, and that so need not be seen to do it first."""
+
+
+class Verdict(Enum):
+    """Why a process is re-pinned or wide. Each value is a clause for an operator."""
+
+    SETTLED = "it has settled, and it wakes"
+    FORCED = "it is named under [pack]"
+    VIRTUAL_MACHINE = "it is a virtual machine whose vCPUs nobody pinned"
+    PROTECTED = "it is named under [protect]"
+    PINNED = "someone else chose its CPUs"
+    REAL_TIME = "it is real-time"
+    YOUNG = "it started less than migrator.settle ago"
+    LAUNCHER = "it starts other programs, which must count every CPU"
+    JVM = "it is a JVM without -XX:ActiveProcessorCount, which may count the CPUs at any time"
+    ASLEEP = "it has not been seen to wake"
+
+    def __init__(self, _: str) -> None:
+        self.packed = self.name in ("SETTLED", "FORCED", "VIRTUAL_MACHINE")
+
+
+def judge(by_nature: Verdict, *, settled: bool, launcher: bool, woke: bool) -> Verdict:
+    """Combine what a process is with what it has done since it started its program."""
+    if not by_nature.packed:
+        return by_nature
+    # QEMU runs scripts as it sets up a guest's network, and those count no CPUs.
+    if launcher and by_nature is Verdict.SETTLED:
+        return Verdict.LAUNCHER
+    if not settled:
+        return Verdict.YOUNG
+    return by_nature if woke or by_nature is Verdict.FORCED else Verdict.ASLEEP
+
+
+def configured(name: str, cgroup: str, config: Config) -> Verdict | None:
+    """The operator's verdict on a process, if the settings name it."""
+    protect, pack = config.protect, config.pack
+    cgroups = (glob.strip("/") for glob in protect.cgroups)
+    if _is_named(name, cgroup, protect.processes, protect.units) or any(
+        fnmatchcase(cgroup, glob) or fnmatchcase(cgroup, f"{glob}/*") for glob in cgroups
+    ):
+        return Verdict.PROTECTED
+    return Verdict.FORCED if _is_named(name, cgroup, pack.processes, pack.units) else None
+
+
+def is_jvm(thread_names: Set[str]) -> bool:
+    return not _JVM_THREADS.isdisjoint(thread_names)
+
+
+def has_fixed_count(options: bytes) -> bool:
+    """Whether a JVM with this command line or environment never counts the CPUs."""
+    return bool(_FIXED_COUNT.search(options))
+
+
+def is_known_launcher(name: str) -> bool:
+    return bool(_LAUNCHERS.fullmatch(name))
+
+
+def unit_of(cgroup: str) -> str:
+    """The innermost systemd unit in a cgroup's path, or nothing. A login session is no one service."""
+    units = [part for part in cgroup.split("/") if part.endswith((".service", ".scope"))]
+    return units[-1] if units and not units[-1].startswith(("session-", "init.scope")) else ""
+
+
+def _is_named(name: str, cgroup: str, processes: Iterable[str], units: Iterable[str]) -> bool:
+    # The kernel keeps only the start of a long name.
+    cut = len(name) == _NAME_LENGTH
+    if any(fnmatchcase(name, glob) or (cut and glob.startswith(name)) for glob in processes):
+        return True
+    # As for systemctl, "nginx" means nginx.service.
+    globs = [glob + suffix for glob in units for suffix in ("", ".service")]
+    return any(fnmatchcase(part, glob) for part in cgroup.split("/") for glob in globs)

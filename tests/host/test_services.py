@@ -1,0 +1,39 @@
+"""Real threads that wait for a CPU, and that run at once."""
+
+import time
+
+from gpenergyd.model.cpus import NO_CPUS
+from gpenergyd.model.plan import Plan
+from tests.host.rig import LAST, REST, wait_for
+
+
+def pool_of(rig):
+    worker = rig.worker("idle")
+    worker.do("rename(b'pool')")
+    worker.do("fan_out(2)")
+    rig.start()
+    rig.await_movable(worker)
+
+
+def reported(rig, condition):
+    def look():
+        end = time.monotonic() + 0.4
+        while time.monotonic() < end:
+            time.sleep(0.005)
+            rig.settle()
+        rig.scan()
+        sample = rig.tick()
+        return sample and any(map(condition, sample.services.values()))
+
+    return wait_for(look)
+
+
+def test_threads_that_run_at_once_are_seen_before_any_core_is_parked(rig):
+    pool_of(rig)
+    assert reported(rig, lambda service: service.fan_out and max(service.fan_out.moments) >= 2)
+
+
+def test_threads_that_share_a_cpu_are_seen_to_wait(rig):
+    pool_of(rig)
+    rig.follow(Plan(LAST, REST, NO_CPUS, ""))
+    assert reported(rig, lambda service: service.packed and service.waiting > 0.3 * service.running > 0)
