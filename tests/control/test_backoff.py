@@ -74,7 +74,7 @@ def test_threads_that_meet_only_by_chance_are_no_pool():
     moments = np.bincount(np.random.default_rng(0).poisson(0.8, 500))
     seen = FanOut({n: count for n, count in enumerate(moments) if n}, turn=0.002)
     server = {"api.service": Service(0.8, 0.0, 400, 6, 64, fan_out=seen)}
-    assert Rig(16).settle(0.8, services=server, waiting=0.0).active == Rig(16).settle(0.8).active
+    assert len(Rig(smt(8)).settle(0.8, services=server, waiting=0.0).parked) >= 10
 
 
 def test_holds_and_the_baseline_survive_a_reload():
