@@ -36,7 +36,7 @@ _MAX_WIDTH = 100
 @json_option
 def doctor(sysroot: Path, as_json: bool) -> None:
     """Show the topology, the parking order, and what helps or hinders here."""
-    from gpenergyd.control.park_order import park_order
+    from gpenergyd.control.migrator.park_order import park_order
     from gpenergyd.host.doctor.diagnosis import diagnose
     from gpenergyd.host.kernel.procfs import program_names
     from gpenergyd.host.kernel.topology import read_topology

@@ -12,15 +12,15 @@ from gpenergyd.model.errors import InputError
 from gpenergyd.model.power import EnergyEstimate, Kwh, PowerSamples
 
 if TYPE_CHECKING:
-    from gpenergyd.control.power_map import PowerMap
+    from gpenergyd.replay.power_map import PowerMap
 
 _MOSTLY_GUESSED = 0.5
 
 
 def load_power_map(path: Path, cpus: int) -> PowerMap:
     """The map of the samples in a file, for a trace of `cpus` CPUs."""
-    from gpenergyd.control.power_map import PowerMap
     from gpenergyd.formats.power import read_power
+    from gpenergyd.replay.power_map import PowerMap
 
     samples = read_power(path, cpus)
     try:
@@ -61,7 +61,7 @@ def plot_power_map(
     """Draw the map where it has data, beside the samples that it comes from."""
     import numpy as np
 
-    from gpenergyd.control.power_map import PowerMap
+    from gpenergyd.replay.power_map import PowerMap
 
     power = PowerMap(PowerSamples(demand, awake, watts, cpus))
     across, up = np.meshgrid(*[np.linspace(0, cpus, 120)] * 2)

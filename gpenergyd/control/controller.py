@@ -7,10 +7,10 @@ from gpenergyd.control import reasons
 from gpenergyd.control.backoff import Backoff
 from gpenergyd.control.demand import Load, measure_load
 from gpenergyd.control.migrator import Migrator
-from gpenergyd.control.needs import Needs
-from gpenergyd.control.offlining import Offlining
+from gpenergyd.control.migrator.needs import Needs
+from gpenergyd.control.migrator.offlining import Offlining
+from gpenergyd.control.migrator.rhythm import Rhythm
 from gpenergyd.control.predictor import Predictor
-from gpenergyd.control.rhythm import Rhythm
 from gpenergyd.control.savings.experiment import Depth, Experiment
 from gpenergyd.control.sizing import WARM_UP, Sizer
 from gpenergyd.model.cpus import NO_CPUS, CpuSet, parse_cpus

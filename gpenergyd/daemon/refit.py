@@ -9,7 +9,7 @@ def main() -> None:
     os.setpriority(os.PRIO_PROCESS, 0, 19)
     import msgspec
 
-    from gpenergyd.control.outlook import History, learn_outlook
+    from gpenergyd.control.migrator.outlook import History, learn_outlook
 
     history = msgspec.json.decode(sys.stdin.buffer.read(), type=History)
     sys.stdout.buffer.write(msgspec.json.encode(learn_outlook(history)))

@@ -12,8 +12,8 @@ from typing import Annotated
 
 import msgspec
 
-from gpenergyd.control.outlook import SLOT_SECONDS, SLOTS_A_DAY, History, Outlook
-from gpenergyd.control.rhythm import Rhythm
+from gpenergyd.control.migrator.outlook import SLOT_SECONDS, SLOTS_A_DAY, History, Outlook
+from gpenergyd.control.migrator.rhythm import Rhythm
 from gpenergyd.daemon.kept_file import KeptFile
 from gpenergyd.model.sample import Sample
 from gpenergyd.store import StateFile

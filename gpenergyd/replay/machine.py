@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from gpenergyd.config import Config
 from gpenergyd.control.controller import Controller
+from gpenergyd.control.migrator.rhythm import Rhythm
 from gpenergyd.control.predictor import Predictor
-from gpenergyd.control.rhythm import Rhythm
 from gpenergyd.model.cpus import parse_cpus
 from gpenergyd.model.plan import Plan
 from gpenergyd.model.sample import Sample

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gpenergyd.control.queueing import erlang_c_rows, servers_needed_rows
+from gpenergyd.control.sizing.queueing import erlang_c_rows, servers_needed_rows
 from gpenergyd.replay.result import Accuracy, Scores
 
 WARM_UP = 64

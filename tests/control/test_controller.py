@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from gpenergyd.config import load_config
-from gpenergyd.control.queueing import erlang_c
 from gpenergyd.control.sizing import Sizer
+from gpenergyd.control.sizing.queueing import erlang_c
 from gpenergyd.model.sample import Constraints, Workload
 from gpenergyd.model.topology import Core, Topology
 from tests.control.rig import Rig, hybrid, smt

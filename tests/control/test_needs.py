@@ -1,4 +1,4 @@
-from gpenergyd.control.queueing import erlang_c
+from gpenergyd.control.sizing.queueing import erlang_c
 from gpenergyd.model.sample import Workload
 from gpenergyd.model.topology import Core, Topology
 from tests.control.rig import Rig, hybrid, smt

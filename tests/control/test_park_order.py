@@ -1,6 +1,6 @@
 from itertools import groupby
 
-from gpenergyd.control.park_order import park_order
+from gpenergyd.control.migrator.park_order import park_order
 from gpenergyd.model.topology import Core, Topology
 from tests.control.rig import hybrid, smt
 

@@ -5,12 +5,12 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from gpenergyd.control.demand_forecast import DemandForecast
-from gpenergyd.control.experts import find_period
-from gpenergyd.control.learning import LearnedProcess, Refits
 from gpenergyd.control.predictor import Predictor
-from gpenergyd.control.saturation import HiddenDemand
-from gpenergyd.control.window import Window
+from gpenergyd.control.predictor.demand import DemandForecast
+from gpenergyd.control.predictor.experts import find_period
+from gpenergyd.control.predictor.process import LearnedProcess, Refits
+from gpenergyd.control.predictor.saturation import HiddenDemand
+from gpenergyd.control.predictor.window import Window
 
 
 def forecasts(demands, cpus=32):

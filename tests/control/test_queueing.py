@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from gpenergyd.control.queueing import (
+from gpenergyd.control.sizing.queueing import (
     BlockingTable,
     erlang_c,
     erlang_c_rows,

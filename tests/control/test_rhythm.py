@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from gpenergyd.control.outlook import SLOT_SECONDS
-from gpenergyd.control.rhythm import MAX_SLOTS, Rhythm
+from gpenergyd.control.migrator.outlook import SLOT_SECONDS
+from gpenergyd.control.migrator.rhythm import MAX_SLOTS, Rhythm
 from tests.gp.seasonal import DAY, nightly_job, noisy, office
 
 HOUR = 3600

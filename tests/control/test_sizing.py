@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from gpenergyd.control.queueing import erlang_c, servers_needed
 from gpenergyd.control.sizing import WARM_UP, Sizer
+from gpenergyd.control.sizing.queueing import erlang_c, servers_needed
 from gpenergyd.model.forecast import Forecast
 
 

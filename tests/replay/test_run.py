@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from gpenergyd.config import Config, load_config
-from gpenergyd.control.queueing import erlang_c, servers_needed
+from gpenergyd.control.sizing.queueing import erlang_c, servers_needed
 from gpenergyd.model.errors import InputError
 from gpenergyd.replay.peers import Bui, IntelLpmd, ScxLavd, Threshold
 from gpenergyd.replay.run import replay, total_demand

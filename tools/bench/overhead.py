@@ -16,7 +16,7 @@ import numpy as np
 
 from gpenergyd.config import Config, ProtectConfig
 from gpenergyd.control.controller import Controller
-from gpenergyd.control.rhythm import Rhythm
+from gpenergyd.control.migrator.rhythm import Rhythm
 from gpenergyd.daemon.report import Report
 from gpenergyd.host.kernel.procfs import Procfs, cpu_seconds
 from gpenergyd.host.ledger import Ledger

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from gpenergyd.control.power_map import PowerMap
 from gpenergyd.formats.power import read_power
 from gpenergyd.model.power import PowerSamples
+from gpenergyd.replay.power_map import PowerMap
 
 STRETCHES = 5
 CPUS = 100  # The logs are in percent.

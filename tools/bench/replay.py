@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from gpenergyd.config import Config, MigratorConfig
-from gpenergyd.control.demand_forecast import DemandForecast
 from gpenergyd.control.predictor import Predictor
+from gpenergyd.control.predictor.demand import DemandForecast
 from gpenergyd.control.sizing import Sizer
 from gpenergyd.replay.result import Replay
 from gpenergyd.replay.run import replay

@@ -6,8 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from gpenergyd.control.needs import Need
-from gpenergyd.control.park_order import park_tiers
+from gpenergyd.control.migrator.needs import Need
+from gpenergyd.control.migrator.park_order import park_tiers
 from gpenergyd.model.cpus import NO_CPUS, CpuSet
 from gpenergyd.model.forecast import Forecast
 from gpenergyd.model.topology import Core, Topology

@@ -2,7 +2,14 @@
 
 from collections.abc import Mapping
 
-from gpenergyd.control.outlook import HISTORY_DAYS, SLOT_SECONDS, SLOTS_A_DAY, History, Outlook, learn_outlook
+from gpenergyd.control.migrator.outlook import (
+    HISTORY_DAYS,
+    SLOT_SECONDS,
+    SLOTS_A_DAY,
+    History,
+    Outlook,
+    learn_outlook,
+)
 
 MAX_SLOTS = HISTORY_DAYS * SLOTS_A_DAY
 _REFIT_SLOTS = 12 * 3600 // SLOT_SECONDS

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpenergyd.control.demand import FULL
-from gpenergyd.control.margin import Margin
-from gpenergyd.control.pace import Pace
-from gpenergyd.control.queueing import Array, BlockingTable, blocking_table
-from gpenergyd.control.saturation import HiddenDemand
+from gpenergyd.control.predictor.saturation import HiddenDemand
+from gpenergyd.control.sizing.margin import Margin
+from gpenergyd.control.sizing.pace import Pace
+from gpenergyd.control.sizing.queueing import Array, BlockingTable, blocking_table
 from gpenergyd.model.forecast import Forecast
 
 WARM_UP = 12

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from gpenergyd.control import experts
-from gpenergyd.control.saturation import HiddenDemand
+from gpenergyd.control.predictor import experts
+from gpenergyd.control.predictor.saturation import HiddenDemand
 from gpenergyd.gp.fusion import softmax_weights
 
 _KEEP = 1 - 1 / 500

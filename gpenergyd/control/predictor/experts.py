@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from gpenergyd.control.learning import LearnedProcess, Refits, weights_for
-from gpenergyd.control.window import Window
+from gpenergyd.control.predictor.process import LearnedProcess, Refits, weights_for
+from gpenergyd.control.predictor.window import Window
 from gpenergyd.gp.kernels import Kernel, Matern
 
 HISTORY = 2048

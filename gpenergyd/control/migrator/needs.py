@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gpenergyd.config import MigratorConfig
 from gpenergyd.control.demand import FULL
-from gpenergyd.control.queueing import servers_needed
+from gpenergyd.control.sizing.queueing import servers_needed
 from gpenergyd.model.cpus import NO_CPUS, CpuSet, format_cpus
 from gpenergyd.model.sample import HEAVY_SHARE, Workload
 from gpenergyd.model.topology import Core, Topology

@@ -2,7 +2,7 @@
 
 import math
 
-from gpenergyd.control.window import Window
+from gpenergyd.control.predictor.window import Window
 
 _MEMORY = 2048
 """Ticks."""

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from gpenergyd.control.cpu_forecast import CpuForecast
-from gpenergyd.control.demand_forecast import DemandForecast
+from gpenergyd.control.predictor.cpus import CpuForecast
+from gpenergyd.control.predictor.demand import DemandForecast
 from gpenergyd.model.forecast import Forecast
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gpenergyd.control.learning import LearnedProcess
-from gpenergyd.control.window import Window
+from gpenergyd.control.predictor.process import LearnedProcess
+from gpenergyd.control.predictor.window import Window
 
 _REACH = 32
 _LEARN_FROM = 128

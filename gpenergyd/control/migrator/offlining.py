@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from gpenergyd.config import Config
 from gpenergyd.control.migrator import Migrator
-from gpenergyd.control.queueing import servers_needed
-from gpenergyd.control.rhythm import Rhythm
+from gpenergyd.control.migrator.rhythm import Rhythm
+from gpenergyd.control.sizing.queueing import servers_needed
 from gpenergyd.model.cpus import NO_CPUS, CpuSet
 from gpenergyd.model.forecast import Forecast
 from gpenergyd.model.sample import Sample

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from gpenergyd.control.power_map import PowerMap
 from gpenergyd.model.errors import InputError
 from gpenergyd.model.power import PowerSamples
+from gpenergyd.replay.power_map import PowerMap
 
 HOUR = np.arange(3600.0)
 
