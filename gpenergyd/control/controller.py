@@ -5,30 +5,29 @@ import math
 from gpenergyd.config import Config
 from gpenergyd.control import reasons
 from gpenergyd.control.backoff import Backoff
-from gpenergyd.control.demand import Load, measure_load
-from gpenergyd.control.migrator import Migrator
-from gpenergyd.control.migrator.needs import Needs
+from gpenergyd.control.demand import measure_load
+from gpenergyd.control.floors import Floor, Floors
+from gpenergyd.control.migrator import choose_cores
+from gpenergyd.control.migrator.layout import Layout
+from gpenergyd.control.migrator.needs import needs
 from gpenergyd.control.migrator.offlining import Offlining
 from gpenergyd.control.migrator.rhythm import Rhythm
 from gpenergyd.control.predictor import Predictor
+from gpenergyd.control.reasons import Cause, Why
 from gpenergyd.control.savings.experiment import Depth, Experiment
-from gpenergyd.control.sizing import WARM_UP, Sizer
-from gpenergyd.model.cpus import NO_CPUS, CpuSet, parse_cpus
+from gpenergyd.control.sizing import Sizer
+from gpenergyd.model.cpus import NO_CPUS, parse_cpus
 from gpenergyd.model.forecast import Forecast
 from gpenergyd.model.plan import Plan
-from gpenergyd.model.sample import Constraints, Sample, Workload
+from gpenergyd.model.sample import Constraints, Sample
 from gpenergyd.model.topology import Topology
-
-_MAX_TICKS = 4
-_STEADY_STEPS = 10
-"""Each run of this many samples without a change puts one more tick between the next ones."""
 
 
 class Controller:
     """The daemon and replay both call `step` once a tick, and bring their machine into line with the Plan.
 
-    The Migrator always decides as if it were obeyed. Observing, or an experiment's control, only keeps its
-    decision from the machine.
+    Cores are always chosen as if the choice were obeyed. Observing, or an experiment's control, only keeps it
+    from the machine.
     """
 
     def __init__(
@@ -39,173 +38,126 @@ class Controller:
         rhythm: Rhythm | None = None,
         experiment: Experiment | None = None,
     ) -> None:
-        self._rhythm, self._experiment = rhythm, experiment
-        self._predictor = Predictor(len(topology.cpus))
-        self._sizer = Sizer(config.migrator.max_blocking)
-        self._backoff = Backoff(config)
-        self._offlining = Offlining(config, rhythm, metered=experiment is not None)
-        self._workload, self._constraints = Workload(), Constraints()
-        self._forecast: Forecast | None = None
+        self._config, self._rhythm, self._experiment = config, rhythm, experiment
+        self._floors = Floors()
+        self._backoff = Backoff(self._floors)
+        self._offlining = Offlining(rhythm, metered=experiment is not None)
+        self._constraints, self._reserved, self._demand = Constraints(), NO_CPUS, 0.0
         self._given_back: str | None = None
-        self._time, self._demand = -math.inf, 0.0
-        self._steps = self._steady_steps = 0
-        self._lay_out(topology, config, NO_CPUS)
-        self.plan = Plan(self._migrator.cpus, NO_CPUS, NO_CPUS, "")
-        self._decide(math.inf)
+        self._start_learning(topology)
+        self._lay_out(topology)
+        self._place()
 
     def step(self, sample: Sample) -> Plan:
-        """Take in the tick that has ended, and plan the next."""
-        reserved_before = self._workload.reserved
-        self._time, self._workload, self._constraints = sample.time, sample.workload, sample.constraints
-        if sample.workload.reserved != reserved_before:
-            self._lay_out(self._topology, self._config, self._migrator.resting)
-        migrator, parking = self._migrator, self._is_parking()
-        load = self._observe(sample, parking)
-        utilization = sample.utilization + migrator.blanks if parking else sample.utilization
-        self._forecast = self._predictor.update(load.demand, utilization, load.saturated)
-        self._steps += 1
-        sizing = self._sizer.update(
-            self._forecast, load.demand, migrator.servers, migrator.total, sample.interval
-        )
-        return self._decide(sizing.servers, sample)
-
-    def burst(self, time: float, demand: float) -> Plan:
-        """Between ticks, the active CPUs are full and `demand` threads are runnable."""
-        if self._is_parking():
-            self._time = time
-            self._backoff.burst(time, demand, self._migrator)
-            if self._experiment:
-                self._experiment.burst()
-            self._decide(self._migrator.servers)
-        return self.plan
-
-    def give_back(self, reason: str | None) -> Plan:
-        """Keep everything active, saying `reason`. None ends that, and parking resumes with the next tick."""
-        self._given_back = reason
-        return self._decide(self._migrator.servers)
-
-    def reconfigure(self, topology: Topology, config: Config) -> Plan:
-        """New settings, or other CPUs. What has been learned is kept as far as it still applies."""
-        if topology == self._topology and config == self._config:
-            return self.plan
-        if topology.cpus != self._topology.cpus or config.predictor.tick != self._config.predictor.tick:
-            self._predictor, self._forecast = Predictor(len(topology.cpus)), None
-            self._sizer, self._steps = Sizer(config.migrator.max_blocking), 0
-        self._backoff.config = config
-        if self._experiment:
-            self._experiment.abandon()
-        self._sizer.max_blocking = config.migrator.max_blocking
-        self._offlining.reconfigure(config)
-        resting = self._migrator.resting if topology == self._topology and self._forecast else NO_CPUS
-        self._lay_out(topology, config, resting)
-        return self._decide(self._migrator.servers)
-
-    def _lay_out(self, topology: Topology, config: Config, resting: CpuSet) -> None:
-        reserved = self._reserved = self._workload.reserved | parse_cpus(config.protect.cpus)
-        self._topology, self._config = topology, config
-        self._migrator = Migrator(topology, reserved, resting)
-        self._needs = Needs(topology, reserved, config.migrator)
-
-    def _is_parking(self) -> bool:
-        return self.plan.enforce and bool(self.plan.parked or self.plan.offline)
-
-    def _observe(self, sample: Sample, parking: bool) -> Load:
-        migrator, busy = self._migrator, sample.utilization.tolist()
-        if parking:
-            load = measure_load(busy, sample.waiting, migrator.active_places, migrator.resting_places)
-        else:
-            load = measure_load(busy, sample.waiting, migrator.usable_places, ())
+        """Take in the tick that has ended, and plan the next: forecast, size, place."""
+        self._constraints = sample.constraints
+        if sample.workload.reserved != self._reserved:
+            self._reserved = sample.workload.reserved
+            self._lay_out(self._layout.topology)
+        layout, config, floors = self._layout, self._config, self._floors
+        in_force = self._active if self.plan.is_parking else layout.whole
+        load = measure_load(sample, in_force)
         self._demand = load.demand
-        self._backoff.update(sample, load, migrator, parking)
-        self._needs.update(sample.time, sample.workload, busy, migrator.active)
+
+        self._forecast = self._predictor.update(load.demand, sample.utilization + in_force.mask, load.is_burst)
+
+        sizing = self._sizer.update(self._forecast, self._predictor.last, self._active.servers, layout.total)
+        floors.advance(sample.time, load.demand)
+        floors.follow_forecast(sample.time, sizing.servers)
+        floors.add(*needs(sample, layout, self._active.cpus, config.migrator))
+        self._backoff.update(sample, load, layout, in_force, config)
+
         if self._rhythm:
             self._rhythm.observe(sample.wall_time, load.demand)
         if self._experiment:
-            if load.saturated:
-                self._experiment.burst()
-            self._experiment.observe(sample, load.demand, self.plan, self._config)
-        return load
+            self._experiment.observe(sample, load.demand, self.plan, config, load.is_burst)
+        return self._place(sample)
 
-    def _decide(self, servers: float, sample: Sample | None = None) -> Plan:
-        """`servers` is what the forecast asks for. Without a sample, this is between ticks."""
-        migrator, why = self._migrator, ""
-        if self._given_back is not None:
-            servers = math.inf
-        elif self._backoff.servers >= servers:
-            servers, why = self._backoff.servers, self._backoff.why
-        migrator.fit(servers, self._needs.current, self._forecast, self._offlining.cpus)
-        self._offlining.follow(self._time, migrator.resting)
-        observing = reasons.observing_clause(self._config.migrator, self._constraints)
-        ban = reasons.offline_ban(self._config.migrator, self._constraints)
-        depth = self._depth(sample, bool(observing), bool(ban))
-        note = self._take_offline(sample, depth, ban)
-        active, parked, offline = self._sets(depth)
-        self._count_steady(sample is not None and active is self.plan.active)
-        servers = migrator.servers if depth else migrator.total
+    def burst(self, time: float, demand: float) -> Plan:
+        """Between ticks, the active CPUs are full and `demand` threads are runnable."""
+        if not self.plan.is_parking:
+            return self.plan
+        self._backoff.burst(time, demand, self._active, self._config)
+        if self._experiment:
+            self._experiment.burst()
+        return self._place()
+
+    def give_back(self, reason: str | None) -> Plan:
+        """Keep everything active, saying `reason`. None ends that."""
+        self._given_back = reason
+        return self._place()
+
+    def reconfigure(self, topology: Topology, config: Config) -> Plan:
+        """New settings, or other CPUs. What has been learned is kept as far as it still applies."""
+        if topology == self._layout.topology and config == self._config:
+            return self.plan
+        before, self._config = self._config.predictor, config
+        same_ticks = (before.tick, before.model) == (config.predictor.tick, config.predictor.model)
+        if topology.cpus != self._layout.topology.cpus or not same_ticks:
+            self._start_learning(topology)
+        if self._experiment:
+            self._experiment.abandon()
+        self._sizer.max_blocking = config.migrator.max_blocking
+        self._lay_out(topology)
+        return self._place()
+
+    def _start_learning(self, topology: Topology) -> None:
+        self._predictor = Predictor(len(topology.cpus), self._config.predictor.model)
+        self._sizer = Sizer(self._config.migrator.max_blocking)
+        self._forecast: Forecast | None = None
+        self.plan = Plan(frozenset(topology.cpus), NO_CPUS, NO_CPUS, "")
+
+    def _lay_out(self, topology: Topology) -> None:
+        reserved = self._reserved | parse_cpus(self._config.protect.cpus)
+        self._layout = Layout(topology, reserved, self._config.migrator.min_active)
+        self._active, self._ranking = self._layout.holding(self.plan.active), self._layout.ranking
+
+    def _place(self, sample: Sample | None = None) -> Plan:
+        """Choose cores that meet the floors, and how deep the rest sleep. No sample: this is between ticks."""
+        layout, config, floors = self._layout, self._config, self._floors.in_order()
+        if self._given_back is not None or not self._sizer.is_warm:
+            floors = [Floor(Why(Cause.WARMING_UP), servers=math.inf)]
+        self._active, self._ranking, why = choose_cores(
+            layout, floors, self._active, self._ranking, self._forecast, self._offlining.cpus
+        )
+        observing = reasons.observing_clause(config.migrator, self._constraints)
+        ban = reasons.offline_ban(config.migrator, self._constraints)
+        self._offlining.follow(sample, self._active.resting)
+        depth = self._depth(sample, may_test=not observing and self._given_back is None, may_offline=not ban)
+        if ban or depth is not Depth.OFFLINE:
+            self._offlining.release()
+        elif sample and self._forecast:
+            self._offlining.review(sample, self._forecast, layout, config)
+        if self._experiment and self._active.resting and not depth:
+            why = Why(Cause.TESTING if self._experiment.proven(config) else Cause.COSTS)
+        active, offline = self._active if depth else layout.whole, self._offlining.cpus
+        evidence = self._experiment.evidence if self._experiment else None
+        held_back = self._offlining.held_back if depth is Depth.OFFLINE else None
         self.plan = Plan(
-            active,
-            parked,
+            active.cpus,
+            active.resting - offline,
             offline,
-            self._given_back or self._reason(len(active), depth, migrator.why or why, observing),
-            note if parked else "",
+            self._given_back or reasons.sentence(why, len(active.cpus), len(layout.index), self._forecast, config.migrator, observing),
+            (ban or reasons.offline_note(held_back, evidence, config)) if active.resting != offline else "",
             not observing,
             self._demand,
-            self._sizer.blocking(servers) if self._forecast else 0.0,
+            self._sizer.blocking(active.servers),
             self._forecast,
-            min(_MAX_TICKS, 1 + self._steady_steps // _STEADY_STEPS),
-            self._reserved,
+            layout.reserved,
         )
         return self.plan
 
-    def _depth(self, sample: Sample | None, observing: bool, offline_banned: bool) -> Depth:
+    def _depth(self, sample: Sample | None, may_test: bool, may_offline: bool) -> Depth:
         """How deep the resting cores may sleep, by the settings, the meter's evidence and any experiment."""
-        experiment, config = self._experiment, self._config
+        experiment, config, forecast = self._experiment, self._config, self._forecast
         if experiment is None:
             return Depth.OFFLINE if config.migrator.offline == "always" else Depth.PARKED
-        if observing or self._given_back is not None or not config.savings.experiments:
+        if not (may_test and config.savings.experiments):
             experiment.abandon()
-        elif sample and self._forecast and self._migrator.resting:
-            if (
-                not offline_banned
-                and experiment.is_due(Depth.OFFLINE)
-                and self._offlining.could_take_one(sample, self._forecast, self._migrator)
-            ):
+        elif sample and forecast and self._active.resting:
+            due = may_offline and experiment.is_due(Depth.OFFLINE)
+            if due and self._offlining.could_take_one(sample, forecast, self._layout, config):
                 experiment.begin(Depth.OFFLINE, sample)
             elif experiment.is_due(Depth.PARKED):
                 experiment.begin(Depth.PARKED, sample)
         return experiment.depth(config)
-
-    def _take_offline(self, sample: Sample | None, depth: Depth, ban: str) -> str:
-        """Bring the offline cores up to date, and say what holds them back."""
-        if ban or depth is not Depth.OFFLINE:
-            self._offlining.release()
-            evidence = self._experiment.evidence if self._experiment else None
-            config = self._config
-            return ban or reasons.offline_unproven(config.migrator, evidence, config.savings.experiments)
-        if sample and self._forecast:
-            self._offlining.review(sample, self._forecast, self._migrator)
-        return self._offlining.note
-
-    def _sets(self, depth: Depth) -> tuple[CpuSet, CpuSet, CpuSet]:
-        """The active, parked and offline CPUs: the very objects of the last plan, if nothing has changed."""
-        last, migrator, offline = self.plan, self._migrator, self._offlining.cpus
-        active, resting = (migrator.active, migrator.resting) if depth else (migrator.cpus, NO_CPUS)
-        if (
-            len(resting) == len(last.parked) + len(last.offline)
-            and (active is last.active or active == last.active)
-            and (offline is last.offline or offline == last.offline)
-        ):
-            return last.active, last.parked, last.offline
-        return active, resting - offline if offline else resting, offline
-
-    def _count_steady(self, unchanged: bool) -> None:
-        watching = self._needs.watchful or (self._experiment and self._experiment.running)
-        self._steady_steps = self._steady_steps + 1 if unchanged and not watching else 0
-
-    def _reason(self, active: int, depth: Depth, why: str, observing: str) -> str:
-        cpus = len(self._migrator.cpus)
-        if self._experiment and not depth and self._migrator.resting:
-            why = reasons.DROPPED if not self._experiment.proven(self._config) else reasons.TESTING
-        forecast = self._forecast if self._steps >= WARM_UP else None
-        why = why or reasons.forecast_clause(forecast, active < cpus, self._sizer.max_blocking)
-        return reasons.active_sentence(active, cpus, why, observing)

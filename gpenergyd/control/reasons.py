@@ -1,30 +1,83 @@
-"""The sentences that tell an operator why a plan is as it is."""
+"""Why a plan is as it is: as data, and as the sentences that tell an operator."""
 
-from gpenergyd.config import MigratorConfig
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+from gpenergyd.config import Config, MigratorConfig
 from gpenergyd.model.forecast import Forecast
 from gpenergyd.model.sample import Constraints
 from gpenergyd.model.savings import Evidence
-
-TESTING = "for a short while, to measure what parking saves (savings.experiments)"
-DROPPED = "because this machine's meter shows that parking costs energy"
+from gpenergyd.model.text import printable
 
 
-def active_sentence(active: int, cpus: int, why: str, observing: str) -> str:
+class Cause(IntEnum):
+    """Of two that ask for the same cores, the earlier is the one told."""
+
+    FORECAST = auto()
+    STRAYS = auto()
+    PACKETS = auto()
+    BURST = auto()
+    POOL = auto()
+    DELAY = auto()
+    SPURTS = auto()
+    MIN_ACTIVE = auto()
+    PINNED = auto()
+    BESIDE_PINNED = auto()
+    CPU_BOUND = auto()
+    CPUSET = auto()
+    WARMING_UP = auto()
+    TESTING = auto()
+    COSTS = auto()
+
+
+class Why(NamedTuple):
+    cause: Cause
+    subject: str = ""
+    """A unit or a list of CPUs."""
+    amount: float = 0.0
+
+
+_CLAUSES = {
+    Cause.STRAYS: "because most work ran on the parked CPUs anyway, so gpenergyd is standing down",
+    Cause.PACKETS: "because packets began to drop",
+    Cause.BURST: "because a burst filled the active CPUs",
+    Cause.POOL: "because {amount:.0f} threads run at once in {subject}",
+    Cause.DELAY: "because parking added {amount:.2f} ms to a wake-up in {subject} (migrator.max_delay_ms)",
+    Cause.SPURTS: "because the active CPUs filled up in a burst too short to forecast",
+    Cause.MIN_ACTIVE: "because of migrator.min_active",
+    Cause.PINNED: "because others have pinned work to CPUs {subject}",
+    Cause.BESIDE_PINNED: "so that pinned work has its CPUs to itself",
+    Cause.CPU_BOUND: "so that each CPU-bound thread has a fast core of its own",
+    Cause.CPUSET: "so that work inside a cpuset does not queue",
+    Cause.WARMING_UP: "until the load has been measured",
+    Cause.TESTING: "for a short while, to measure what parking saves (savings.experiments)",
+    Cause.COSTS: "because this machine's meter shows that parking costs energy",
+}
+_UNPROVEN = {
+    "unknown": "it is not yet shown to save",
+    "costs": "it is measured to cost energy",
+    "no difference": "it is measured to save nothing",
+    "saves": "it is measured to delay work, or is being measured again",
+}
+_AUTO = 'migrator.offline = "auto" keeps parked cores online, because {}; "always" overrides that.'
+
+
+def sentence(
+    why: Why, active: int, cpus: int, forecast: Forecast | None, config: MigratorConfig, observing: str
+) -> str:
+    demand = f"a forecast demand of {forecast.demand if forecast else 0:.2f} CPUs"
+    if why.cause is not Cause.FORECAST:
+        clause = _CLAUSES[why.cause].format(subject=printable(why.subject) or "general", amount=why.amount)
+    elif active < cpus:
+        clause = f"to keep blocking within {config.max_blocking * 100:g}% at {demand}"
+    else:
+        clause = f"because {demand}, with a margin for its recent swings, leaves no core to spare"
     if observing:
         count = f"{active} of {cpus} CPUs" if active < cpus else "every CPU"
-        return f"Only observing, because {observing}: {count} would be active {why}."
+        return f"Only observing, because {observing}: {count} would be active {clause}."
     if active == cpus:
-        return f"Every CPU is active {why}."
-    return f"{active} of {cpus} CPUs {'is' if active == 1 else 'are'} active {why}."
-
-
-def forecast_clause(forecast: Forecast | None, some_parked: bool, max_blocking: float) -> str:
-    if forecast is None:
-        return "until the load has been measured"
-    demand = f"a forecast demand of {forecast.demand:.2f} CPUs"
-    if some_parked:
-        return f"to keep blocking within {max_blocking * 100:g}% at {demand}"
-    return f"because {demand}, with a margin for its recent swings, leaves no core to spare"
+        return f"Every CPU is active {clause}."
+    return f"{active} of {cpus} CPUs {'is' if active == 1 else 'are'} active {clause}."
 
 
 def observing_clause(config: MigratorConfig, constraints: Constraints) -> str:
@@ -38,28 +91,19 @@ def offline_ban(config: MigratorConfig, constraints: Constraints) -> str:
         return 'No core goes offline, because migrator.offline is "never".'
     if constraints.no_hotplug:
         return f"No core goes offline, whatever migrator.offline says, because {constraints.no_hotplug}."
-    if config.offline == "auto" and constraints.guests:
-        return _held_back(constraints.guests)
-    return ""
+    return _AUTO.format(constraints.guests) if config.offline == "auto" and constraints.guests else ""
 
 
-def offline_unproven(config: MigratorConfig, evidence: Evidence | None, experiments: bool) -> str:
-    """Why the savings experiment keeps parked cores online."""
-    if config.offline == "always":
+def offline_note(held_back: str | None, evidence: Evidence | None, config: Config) -> str:
+    """Why parked cores stay online. `held_back` is None unless the evidence lets them go offline."""
+    if held_back == "max_offline":
+        return "No more cores go offline, because of migrator.max_offline."
+    if held_back is not None:
+        return held_back and "Parked cores stay online, because they are forecast to be needed."
+    if config.migrator.offline == "always":
         return "Parked cores stay online for a short while, to measure savings (savings.experiments)."
     if evidence is None:
-        return _held_back("there is no energy meter to show that it saves")
-    unknown = (
-        "it is not yet shown to save" if experiments else "savings.experiments is off, so it is untested"
-    )
-    causes = {
-        "unknown": unknown,
-        "costs": "it is measured to cost energy",
-        "no difference": "it is measured to save nothing",
-        "saves": "it is measured to delay work, or is being measured again",
-    }
-    return _held_back(causes[evidence.offlining.verdict])
-
-
-def _held_back(cause: str) -> str:
-    return f'migrator.offline = "auto" keeps parked cores online, because {cause}; "always" overrides that.'
+        return _AUTO.format("there is no energy meter to show that it saves")
+    if evidence.offlining.verdict == "unknown" and not config.savings.experiments:
+        return _AUTO.format("savings.experiments is off, so it is untested")
+    return _AUTO.format(_UNPROVEN[evidence.offlining.verdict])

@@ -25,7 +25,10 @@ class Plan:
     """The blocking rate expected under this plan."""
     forecast: Forecast | None = None
     """None until the first sample."""
-    ticks: int = 1
-    """How many ticks may pass before the next sample, provided that a burst would wake the daemon."""
     reserved: CpuSet = NO_CPUS
     """Active CPUs that count neither as load nor as room: isolated, protected or a pinned vCPU's."""
+
+    @property
+    def is_parking(self) -> bool:
+        """Whether some core really rests under it."""
+        return self.enforce and bool(self.parked or self.offline)

@@ -12,6 +12,8 @@ from gpenergyd.config import Config
 from gpenergyd.control.controller import Controller
 from gpenergyd.control.migrator.rhythm import Rhythm
 from gpenergyd.control.predictor import Predictor
+from gpenergyd.control.demand import FULL
+from gpenergyd.control.sizing.queueing import erlang_c
 from gpenergyd.model.cpus import parse_cpus
 from gpenergyd.model.plan import Plan
 from gpenergyd.model.sample import Sample
@@ -20,6 +22,8 @@ from gpenergyd.model.topology import Topology
 Progress = Callable[[int], None]
 """Is told now and then how many rows are done."""
 _PROGRESS_ROWS = 1000
+_TURN_SECONDS = 0.00025
+"""How long a thread runs each time that it wakes. A trace does not tell; this is usual for servers."""
 
 
 @dataclass(frozen=True)
@@ -32,13 +36,18 @@ class Steps:
     online: NDArray[np.int64]
 
 
-def _utilization(plan: Plan, demand: float, cpus: int) -> NDArray[np.float64]:
-    """The active CPUs share what they can serve. The rest of the demand is lost, and nothing tells of it."""
-    utilization = np.zeros(cpus)
-    utilization.put(list(plan.active), min(1.0, demand / len(plan.active)))
+def _sample(plan: Plan, offered: float, cpus: int, time: float, wall_time: float, interval: float) -> Sample:
+    """The active CPUs share what they can serve. The rest of the demand is lost, and nothing tells of it.
+
+    Threads wait as they would in an M/M/s queue.
+    """
+    active, utilization = len(plan.active), np.zeros(cpus)
+    served = min(offered, active)
+    utilization.put(list(plan.active), served / active)
     if plan.offline:
         utilization.put(list(plan.offline), math.nan)
-    return utilization
+    waiting = erlang_c(active, served) * served / (active - served) if served < FULL * active else 0.0
+    return Sample(time, wall_time, interval, utilization, waiting, wakeups=served / _TURN_SECONDS)
 
 
 def _controller(cpus: int, config: Config) -> Controller:
@@ -70,7 +79,7 @@ def run_controller(
             # A recording's clock may stand still or step back; the Controller's never does.
             interval = wall_time - now if wall_time > now else config.predictor.tick
             now += interval
-            plan = controller.step(Sample(now, wall_time, interval, _utilization(plan, offered, cpus)))
+            plan = controller.step(_sample(plan, offered, cpus, now, wall_time, interval))
         if progress and (row + 1) % _PROGRESS_ROWS == 0:
             progress(row + 1)
     if progress:

@@ -1,9 +1,11 @@
 """How a rule's choices and a forecast are judged against the demand that came."""
 
+from itertools import islice
+
 import numpy as np
 from numpy.typing import NDArray
 
-from gpenergyd.control.sizing.queueing import erlang_c_rows, servers_needed_rows
+from gpenergyd.control.sizing.queueing import blocking_rates
 from gpenergyd.replay.result import Accuracy, Scores
 
 WARM_UP = 64
@@ -44,3 +46,19 @@ class Judge:
             last_value_rmse=float(np.sqrt(np.mean((self._demand - self._last_value) ** 2))),
             coverage=float(np.mean(np.abs(errors) <= _BAND * forecast_sd[self._rows])),
         )
+
+
+def erlang_c_rows(servers: NDArray[np.int64], demand: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The blocking rate of each pair of a whole number of servers and a demand."""
+    blocking = np.ones(len(demand))
+    for number, rates in zip(range(1, servers.max() + 1), blocking_rates(demand), strict=False):
+        np.minimum(rates, 1.0, out=blocking, where=servers == number)
+    return blocking
+
+
+def servers_needed_rows(demand: NDArray[np.float64], max_blocking: float, most: int) -> NDArray[np.int64]:
+    """The fewest servers that keep each demand within `max_blocking`, up to `most`."""
+    needed = np.ones(len(demand), dtype=np.int64)
+    for rates in islice(blocking_rates(demand), most - 1):
+        needed += rates > max_blocking
+    return needed

@@ -18,7 +18,6 @@ from threadpoolctl import threadpool_limits
 
 from gpenergyd.config import Config, MigratorConfig
 from gpenergyd.control.predictor import Predictor
-from gpenergyd.control.predictor.demand import DemandForecast
 from gpenergyd.control.sizing import Sizer
 from gpenergyd.replay.result import Replay
 from gpenergyd.replay.run import replay

@@ -1,21 +1,34 @@
 """What the next tick will bring: total demand, and each CPU's utilization."""
 
 import math
+from collections import deque
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpenergyd.control.predictor.band import Band
 from gpenergyd.control.predictor.cpus import CpuForecast
-from gpenergyd.control.predictor.demand import DemandForecast
+from gpenergyd.control.predictor.demand import Fused
 from gpenergyd.model.forecast import Forecast
+
+_SEEN_TICKS = 2048
+"""Enough for a few runs of a job that comes every ten minutes."""
+_GUESS_WEIGHT = 0.3
+"""In observations: a single real one outweighs the guess."""
+_MAX_GUESS = 3.0
+"""Times the demand served. From idle, any leap would otherwise be guessed to fill the machine."""
 
 
 class Predictor:
     """Gaussian-process forecasts, in fixed memory. `forecast` is the latest, and at first knows nothing."""
 
-    def __init__(self, cpus: int) -> None:
-        self._demand, self._cpus = DemandForecast(cpus), CpuForecast(cpus)
-        self.forecast = self._gather()
+    def __init__(self, cpus: int, model: str = "experts") -> None:
+        self._most = cpus
+        self._demand, self._cpus, self._band = Fused(), CpuForecast(cpus), Band(cpus / 2)
+        self.forecast = Forecast(0.0, cpus / 2, self._cpus.mean, self._cpus.sd)
+        self._seen: deque[float] = deque(maxlen=_SEEN_TICKS)
+        self.last = 0.0
+        """What demand is taken to have been in the last tick."""
 
     def update(self, demand: float, utilization: NDArray[np.float64], saturated: bool) -> Forecast:
         """Take in one tick.
@@ -23,11 +36,19 @@ class Predictor:
         `utilization` is NaN where a CPU was parked or offline. `saturated` says that the active CPUs were
         full, so that `demand`, in CPUs, is only a lower bound.
         """
+        mean, sd = self.forecast.demand, self.forecast.demand_sd
         if math.isfinite(demand):
-            self._demand.update(demand, saturated)
+            self.last = self._hidden(demand) if saturated else demand
+            self._seen.append(0.0 if saturated else demand)
+            sd = min(self._most / 2, max(self._band.update(self.last - mean), (self.last - demand) / 2))
+            mean = min(self._most, max(0.0, self._demand.forecast(self.last)))
         self._cpus.update(utilization)
-        self.forecast = self._gather()
+        self.forecast = Forecast(mean, sd, self._cpus.mean, self._cpus.sd)
         return self.forecast
 
-    def _gather(self) -> Forecast:
-        return Forecast(self._demand.mean, self._demand.sd, self._cpus.mean, self._cpus.sd)
+    def _hidden(self, served: float) -> float:
+        """What demand probably was when full CPUs hid it: the mean of the higher ones seen whole."""
+        higher = [demand for demand in self._seen if demand >= served]
+        # There may be none. The guess is that it passed the forecast half as far again, on a log scale.
+        guess = served * min(_MAX_GUESS, math.sqrt(served / (self.forecast.demand + 1e-9)))
+        return max(served, min(self._most, (sum(higher) + _GUESS_WEIGHT * guess) / (len(higher) + _GUESS_WEIGHT)))

@@ -52,10 +52,6 @@ class Experiment:
         self._proven = Depth.PARKED
         self._judged: tuple[int, int, Config] | None = None
 
-    @property
-    def running(self) -> bool:
-        return self._pair is not None and not self._pair.cut_short
-
     def depth(self, config: Config) -> Depth:
         """How deep the next tick may go: as the present block says, or else as the evidence does."""
         proven = self.proven(config)
@@ -72,11 +68,13 @@ class Experiment:
             self._proven = Depth.OFFLINE if pays or config.migrator.offline == "always" else Depth.PARKED
         return Depth.ACTIVE if parking.verdict == "costs" else self._proven
 
-    def observe(self, sample: Sample, demand: float, plan: Plan, config: Config) -> None:
+    def observe(self, sample: Sample, demand: float, plan: Plan, config: Config, burst: bool = False) -> None:
         """Take in a tick, during which `plan` was in force."""
+        if burst:
+            self.burst()
         unbroken = sample.time - self._time < 2 * sample.interval + 10 * config.predictor.tick
         self._time = sample.time
-        if plan.enforce and (plan.parked or plan.offline):
+        if plan.is_parking:
             self.evidence.parking.seconds_in_force += sample.interval
             self.evidence.offlining.seconds_in_force += sample.interval if plan.offline else 0.0
         if not unbroken:

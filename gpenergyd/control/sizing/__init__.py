@@ -1,32 +1,29 @@
 """How many servers the forecast demand needs."""
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
-import numpy as np
-
-from gpenergyd.control.demand import FULL
-from gpenergyd.control.predictor.saturation import HiddenDemand
-from gpenergyd.control.sizing.margin import Margin
-from gpenergyd.control.sizing.pace import Pace
-from gpenergyd.control.sizing.queueing import Array, BlockingTable, blocking_table
+from gpenergyd.control.sizing.errors import Errors
+from gpenergyd.control.sizing.queueing import erlang_c, exact_servers
 from gpenergyd.model.forecast import Forecast
 
 WARM_UP = 12
-"""Ticks on the whole machine, before the forecast is trusted."""
+"""Ticks on the whole machine, to see some errors and any pool before a core is parked."""
 
-_SURPRISE_SDS = 3.0
-_SURPRISE_MEMORY = 300
-"""Ticks."""
-_NEGLIGIBLE = 0.02
-"""Blocked work, in CPUs, too small to pay off a debt with: a nearly idle machine would never finish."""
+# The feedback. These were fitted in replay, on the traces that docs/benchmarks/replay.md names.
+_KEEP = 1 - 1 / 3000
+"""The share of the blocking budget, and of what was spent of it, that is kept from one tick to the next."""
+_AIM = 0.9
+"""The share of the budget to spend. The rest is for spikes whose height full CPUs hide."""
+_OPENING_TICKS = 20
+"""The budget counts this many more ticks as just on the aim, so that its first few do not swing the price."""
+_PRICE = 0.5
+"""When on the aim: what blocking all that the budget allows is worth, in square roots of demand."""
+_GAIN, _MAX_LOG_GAIN = 10.0, 5.0
+"""Each tenth of the budget overspent multiplies the price by e, up to a limit that one burst cannot pass."""
 
-_ERRORS, _CHANCES = np.polynomial.hermite_e.hermegauss(9)
-_CHANCES /= _CHANCES.sum()
 
-
-@dataclass(frozen=True, slots=True)
-class Sizing:
+class Sizing(NamedTuple):
     servers: float
     """The fewest that will do, at most the machine. Round it up to whole cores."""
     blocking: float
@@ -34,66 +31,54 @@ class Sizing:
 
 
 class Sizer:
-    """Finds the fewest servers s with E[d·C(s, d)] / E[d] ≤ `max_blocking`.
+    """Erlang C's answer for the forecast demand, and as many more servers as its errors make worthwhile.
 
-    Demand d is the forecast's normal distribution, together with the surprises of late that fell outside it.
-    The Margin says how wide to take the one and how likely the others.
+    A server is worthwhile if the work that it is expected to keep from blocking, times a price, is above one.
+    The price follows the blocking that parking has really caused, against what `max_blocking` allowed.
     """
 
     def __init__(self, max_blocking: float) -> None:
         self.max_blocking = max_blocking
-        self._margin = Margin()
-        self._pace = Pace()
-        self._hidden = HiddenDemand()
-        self._ticks = 0
-        self._surprising = math.inf
-        """The demand above which the coming tick is a surprise."""
-        self._table = blocking_table(1)
-        self._surprises = self._rates = np.zeros(self._table.size)
+        self._errors, self._by_errors = Errors(1), [0.0, 0.0]
+        self._ticks, self._weight = 0, 0.0
+        self._forecast = self._offered = self._blocked = 0.0
 
-    def update(
-        self, forecast: Forecast, demand: float, servers: float, total: float, seconds: float = 1.0
-    ) -> Sizing:
-        """Size the next tick. For the last `seconds`, `demand` met `servers` of the machine's `total`."""
-        self._use(blocking_table(max(1, math.ceil(total))))
-        self._ticks += 1
-        saturated, surprised = servers < total and demand >= FULL * servers, demand > self._surprising
-        self._learn(self._hidden.estimate(demand, saturated, total), servers, total, saturated or surprised)
-        self._surprising = 0.0 if saturated else forecast.demand + _SURPRISE_SDS * forecast.demand_sd
-        self._rates = self._expected_rates(forecast)
-        # Only the whole machine can show how far an unforeseen or lasting saturation goes.
-        if (saturated and surprised) or self._ticks < WARM_UP:
-            return Sizing(total, self.blocking(total))
-        needed = min(total, self._pace.follow(min(total, self._fewest(forecast.demand)), seconds))
+    @property
+    def is_warm(self) -> bool:
+        return self._ticks >= WARM_UP
+
+    def update(self, forecast: Forecast, demand: float, servers: float, total: float) -> Sizing:
+        """Size the next tick. In the last one, `demand` met `servers` of the machine's `total`."""
+        if self._errors.most != (most := max(1, math.ceil(total))):
+            self._errors = Errors(most)
+        if self._ticks:
+            self._errors.add(self._forecast, demand)
+        self._ticks, self._forecast = self._ticks + 1, forecast.demand
+        price = self._charge(demand, servers, total)
+        self._by_errors = self._errors.blocked(forecast.demand).tolist()
+        least = exact_servers(forecast.demand, self.max_blocking)
+        first = min(math.ceil(least), most)
+        costs = [extra + price * blocked for extra, blocked in enumerate(self._by_errors[first:])]
+        extra = costs.index(min(costs))
+        needed = min(total, first + extra if extra else least) if self.is_warm else total
         return Sizing(needed, self.blocking(needed))
 
     def blocking(self, servers: float) -> float:
         """The blocking rate expected in the next tick with this many servers."""
-        return self._table.rate(self._rates, servers)
+        work = self._forecast * erlang_c(servers, self._forecast)
+        by_errors = self._by_errors[min(math.ceil(servers), len(self._by_errors) - 1)]
+        return min(1.0, max(0.0, (work + by_errors) / max(self._forecast + self._by_errors[0], 1e-9)))
 
-    def _use(self, table: BlockingTable) -> None:
-        if table is not self._table:
-            self._table, self._surprises = table, np.zeros(table.size)
-
-    def _learn(self, demand: float, servers: float, total: float, surprised: bool) -> None:
-        table, curve = self._table, self._table.curve(demand)
-        overrun = servers < total and demand >= servers
-        added = 1.0 if overrun else table.rate(curve, servers) - table.rate(curve, total)
-        self._margin.charge(demand, added, self.max_blocking)
-        self._surprises *= 1 - 1 / _SURPRISE_MEMORY
-        if surprised:
-            self._surprises += demand / _SURPRISE_MEMORY * curve
-
-    def _expected_rates(self, forecast: Forecast) -> Array:
-        demands = np.maximum(forecast.demand + self._margin.spread * forecast.demand_sd * _ERRORS, 1e-9)
-        foreseen = self._table.blocked(demands, _CHANCES)
-        with_surprises = foreseen + self._margin.surprise * self._surprises
-        # Past surprises that lie below today's demand must not dilute its blocking.
-        rates: Array = np.maximum(foreseen / foreseen[0], with_surprises / with_surprises[0])
-        return rates
-
-    def _fewest(self, demand: float) -> float:
-        limit = self.max_blocking * self._margin.limit
-        if limit * demand < _NEGLIGIBLE:
-            limit = min(self.max_blocking, _NEGLIGIBLE / max(demand, 1e-9))
-        return self._table.fewest(self._rates, limit)
+    def _charge(self, demand: float, servers: float, total: float) -> float:
+        """Enter the blocking that parking added to the last tick. Returns the price, in servers a blocked CPU."""
+        added = 0.0
+        if servers < total:
+            added = 1.0 if demand >= servers else erlang_c(servers, demand) - erlang_c(total, demand)
+        self._weight = _KEEP * self._weight + 1
+        self._offered = _KEEP * self._offered + demand
+        self._blocked = _KEEP * self._blocked + demand * added
+        mean = self._offered / self._weight
+        opening = _OPENING_TICKS * mean + 1e-9
+        spent = (self._blocked / self.max_blocking + _AIM * opening) / (self._offered + opening)
+        gain = math.exp(min(_MAX_LOG_GAIN, _GAIN * (spent - _AIM)))
+        return gain * _PRICE / (self.max_blocking * math.sqrt(1 + mean))
