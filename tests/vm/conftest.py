@@ -4,19 +4,20 @@ With GPENERGYD_GUEST set, the tests use the guest that `python -m tools.guest up
 """
 
 import os
+import secrets
 from pathlib import Path
 
 import pytest
 
-from tools.guest.qemu import CPUS, KERNELS, Guest, booted
+from tools.guest.qemu import CPUS, KERNELS, Guest, Hardware, booted
 from tools.guest.service import Service
 
 LIVE = os.environ.get("GPENERGYD_GUEST")
-# Under emulation even the tests' own commands are a heavy, uneven load. These settings hold the plan steady
-# at two cores through it. test_main_job.py runs on the defaults.
+# The tests' own commands are an uneven load, and two active cores hold the plan steady through it. A short
+# tick and settling time save waiting. test_main_job.py and test_lab.py leave all three at their defaults.
 PARKING = {
     "predictor.tick": 0.5,
-    "migrator.max_blocking": 0.5,
+    "migrator.settle": 2,
     "migrator.min_active": 2,
     "migrator.offline": "never",
 }
@@ -77,7 +78,7 @@ def guest(request):
         guest.sync()
         yield guest
         return
-    with booted(request.param) as guest:
+    with booted(Hardware(request.param)) as guest:
         assert guest.run("uname -r").startswith(f"{request.param}.")
         guest.install()
         yield guest
@@ -116,3 +117,9 @@ def parking(service):
 @pytest.fixture
 def offlining(service):
     return run_with(service, OFFLINING)
+
+
+@pytest.fixture
+def unique_workload():
+    """A command line that no other test has, since the daemon remembers launchers by theirs."""
+    return f"workload 3 200 500 {secrets.token_hex(4)}"

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from tools.guest import parts
-from tools.guest.qemu import KERNELS, Guest
+from tools.guest.qemu import KERNELS, Guest, Hardware
 
 
 @click.group()
@@ -25,11 +25,13 @@ def main(context: click.Context, folder: Path) -> None:
 
 @main.command()
 @click.option("--kernel", type=click.Choice(KERNELS), default=KERNELS[0], show_default=True)
+@click.option("--cores", default=Hardware.cores, show_default=True, help="Of two threads each.")
+@click.option("--dilation", default=Hardware.dilation, show_default=True, help="Real seconds a guest second.")
 @click.pass_obj
-def up(guest: Guest, kernel: str) -> None:
+def up(guest: Guest, kernel: str, cores: int, dilation: int) -> None:
     """Boot afresh and run `make install` there. The checkout is at /mnt/source."""
     guest.halt()
-    guest.boot(kernel)
+    guest.boot(Hardware(kernel, cores, dilation))
     click.echo(guest.install())
 
 

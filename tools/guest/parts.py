@@ -11,6 +11,7 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpenergyd"
+EMULATION = CHECKOUT / "tools/guest/emulation"
 PYTHON = "/usr/bin/python3"
 """The guest runs this machine's release of Debian, so this is its Python too."""
 
@@ -31,9 +32,42 @@ def _cached(name: str, recipe: str, build: Callable[[Path], None]) -> Path:
 
 
 def image() -> Path:
-    """A folder with root.ext4, and a vmlinuz-VERSION and an initrd-VERSION for each kernel."""
+    """A folder with root.ext4, and a vmlinuz-VERSION and an initrd-VERSION for each kernel, and headers."""
     recipe = CHECKOUT / "tools/guest/image.sh"
     return _cached("image", recipe.read_text(), lambda path: _run("sh", recipe, path))
+
+
+def dilation_library() -> Path:
+    """The library that slows QEMU's clock."""
+    source = EMULATION / "dilate.c"
+    return _cached(
+        "dilate", source.read_text(), lambda path: _run("cc", "-O2", "-shared", "-fPIC", "-o", path, source)
+    )
+
+
+def modules() -> Path:
+    """A folder with sleepy.ko and occupy.ko, for the guest's newest kernel."""
+    headers = image() / "headers/usr/src"
+
+    def build(path: Path) -> None:
+        with tempfile.TemporaryDirectory(dir=CACHE) as work:
+            folder = shutil.copytree(EMULATION, Path(work, "modules"))
+            [common], [amd64] = headers.glob("*-common"), headers.glob("*-amd64")
+            _run("make", "-s", "-C", common, f"O={amd64}", f"M={folder}", "CONFIG_DEBUG_INFO_BTF_MODULES=")
+            folder.rename(path)
+
+    sources = [path.read_text() for path in sorted(EMULATION.iterdir())]
+    return _cached("modules", str([headers, *sources]), build)
+
+
+def java_classes() -> Path:
+    """A folder with the lab's Java programs. The compiler is part of Debian's JRE."""
+    sources = sorted(CHECKOUT.glob("tools/guest/lab/files/*.java"))
+
+    def build(path: Path) -> None:
+        _run("java", "-m", "jdk.compiler/com.sun.tools.javac.Main", "--release", 17, "-d", path, *sources)
+
+    return _cached("classes", "".join(path.read_text() for path in sources), build)
 
 
 def lay_out_wheels(folder: Path) -> None:
@@ -73,5 +107,5 @@ def lay_out_source(share: Path) -> None:
     _run(PYTHON, "-m", "compileall", "-qq", source / "gpenergyd")
     _run("tar", "-cf", share / "package.tar", "-C", source, "gpenergyd")
     (share / "bin").mkdir(exist_ok=True)
-    for program in source.glob("tools/guest/*.c"):
-        _run("cc", "-O1", "-Wall", "-pthread", "-o", share / "bin" / program.stem, program)
+    for program in source.glob("tools/guest/programs/*.c"):
+        _run("cc", "-O1", "-Wall", "-pthread", "-o", share / "bin" / program.stem, program, "-lm")

@@ -1,5 +1,6 @@
 """Boots a guest, installs the service in it, and runs commands there."""
 
+import json
 import os
 import shlex
 import signal
@@ -7,6 +8,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
@@ -17,12 +19,14 @@ from tools.guest.agent import Agent, Result
 T = TypeVar("T")
 KERNELS = ("6.1", "6.12")
 CPUS = frozenset(range(8))
-"""Four cores, with the siblings 0-1, 2-3, 4-5 and 6-7."""
+"""Those of the tests' guest: four cores, with the siblings 0-1, 2-3, 4-5 and 6-7."""
 PATIENCE = float(os.environ.get("GPENERGYD_GUEST_PATIENCE", 240))
 """Seconds to wait for anything. Emulation on a busy machine is slow, and only a failure waits this long."""
 BOOT_ATTEMPTS = 4
 KERNEL_ARGUMENTS = (
     "root=/dev/vda rw console=ttyS0 quiet mitigations=off panic=-1 fsck.mode=skip "
+    # On a busy host the kernel's watchdog would take the TSC for broken, and fall back on a slow clock.
+    "tsc=reliable "
     # The agent logs every question to /dev/log, which would keep journald busy.
     "systemd.mask=systemd-journald-dev-log.socket"
 )
@@ -47,6 +51,19 @@ def wait_for(observe: Callable[[], T], holds: Callable[[T], object] = bool, time
     return seen
 
 
+@dataclass(frozen=True)
+class Hardware:
+    kernel: str = KERNELS[-1]
+    cores: int = len(CPUS) // 2
+    """Each has two threads."""
+    dilation: int = 2
+    """The real seconds that a guest's second takes. Its CPUs seem that many times faster."""
+
+    @property
+    def cpus(self) -> int:
+        return 2 * self.cores
+
+
 class Guest:
     """`folder` holds its socket, its logs and what it sees as /mnt. Its disks forget every write."""
 
@@ -55,13 +72,21 @@ class Guest:
         self.share = folder / "share"
         self.agent = Agent(folder / "agent")
 
-    def attempt(self, script: str, timeout: float = PATIENCE) -> Result:
-        """Run a shell script as root. It ends at its first failing command."""
-        return self.agent.run(script, timeout)
+    @property
+    def hardware(self) -> Hardware:
+        return Hardware(**json.loads((self.folder / "hardware.json").read_text()))
 
-    def run(self, script: str, timeout: float = PATIENCE) -> str:
+    def attempt(self, script: str, timeout: float = PATIENCE, undisturbed: float = 0.0) -> Result:
+        """Run a shell script as root. It ends at its first failing command.
+
+        Asking whether it has ended wakes the guest, so that waits for `undisturbed` of the guest's seconds.
+        """
+        quiet = undisturbed * self.hardware.dilation
+        return self.agent.run(script, quiet + timeout, quiet)
+
+    def run(self, script: str, timeout: float = PATIENCE, undisturbed: float = 0.0) -> str:
         """The output of a script that must succeed."""
-        result = self.attempt(script, timeout)
+        result = self.attempt(script, timeout, undisturbed)
         if result.status:
             raise RuntimeError(f"{script}\nended with status {result.status}:\n{result.out}{result.err}")
         return result.out.strip()
@@ -69,11 +94,12 @@ class Guest:
     def write(self, path: str, text: str) -> None:
         self.run(f"mkdir -p {Path(path).parent}; printf %s {shlex.quote(text)} >{path}")
 
-    def boot(self, kernel: str) -> None:
+    def boot(self, hardware: Hardware) -> None:
         self.share.mkdir(parents=True, exist_ok=True)
+        (self.folder / "hardware.json").write_text(json.dumps(asdict(hardware)))
         parts.lay_out_wheels(self.share / "wheels")
         parts.lay_out_source(self.share)
-        command = self._command(kernel, parts.image(), parts.libraries(self.share / "wheels"))
+        command = self._command(hardware, parts.image(), parts.libraries(self.share / "wheels"))
         # QEMU 7.2 can run stale code while the kernel patches itself, so about one boot in ten panics.
         if not any(self._start(command) for _ in range(BOOT_ATTEMPTS)):
             raise RuntimeError(f"the guest did not boot:\n{self.console()}")
@@ -119,16 +145,16 @@ class Guest:
         qemu.wait()
         return False
 
-    def _command(self, kernel: str, image: Path, libraries: Path) -> list[str]:
+    def _command(self, hardware: Hardware, image: Path, libraries: Path) -> list[str]:
         options = [
             ("accel", "tcg,thread=multi"),
             ("machine", "q35"),
             ("cpu", "Nehalem"),
-            ("smp", "8,sockets=1,cores=4,threads=2"),
-            ("m", "2G"),
+            ("smp", f"{hardware.cpus},sockets=1,cores={hardware.cores},threads=2"),
+            ("m", "4G"),
             ("display", "none"),
-            ("kernel", image / f"vmlinuz-{kernel}"),
-            ("initrd", image / f"initrd-{kernel}"),
+            ("kernel", image / f"vmlinuz-{hardware.kernel}"),
+            ("initrd", image / f"initrd-{hardware.kernel}"),
             ("append", KERNEL_ARGUMENTS),
             ("drive", f"file={image / 'root.ext4'},format=raw,if=virtio,snapshot=on"),
             ("drive", f"file={libraries},format=raw,if=virtio,snapshot=on"),
@@ -140,16 +166,17 @@ class Guest:
             ("pidfile", self.folder / "qemu.pid"),
         ]
         words = [word for name, value in options for word in (f"-{name}", str(value))]
-        return ["qemu-system-x86_64", "-nodefaults", "-no-reboot", *words]
+        slowed = ["env", f"LD_PRELOAD={parts.dilation_library()}", f"DILATION={hardware.dilation}"]
+        return [*slowed, "qemu-system-x86_64", "-nodefaults", "-no-reboot", *words]
 
 
 @contextmanager
-def booted(kernel: str) -> Iterator[Guest]:
+def booted(hardware: Hardware) -> Iterator[Guest]:
     """A guest that lasts as long as the block."""
     with TemporaryDirectory(prefix="gpenergyd-guest-") as folder:
         guest = Guest(Path(folder))
         try:
-            guest.boot(kernel)
+            guest.boot(hardware)
             yield guest
         finally:
             guest.halt()

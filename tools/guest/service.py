@@ -9,7 +9,7 @@ from typing import Any
 from gpenergyd.daemon.protocol import SOCKET_NAME
 from gpenergyd.model.cpus import CpuSet, parse_cpus
 from gpenergyd.store import RUNTIME_DIR
-from tools.guest.qemu import CPUS, PATIENCE, Guest, wait_for
+from tools.guest.qemu import CPUS, Guest, wait_for
 from tools.guest.state import LOOK, WORKQUEUE_MASK, State, changes, parse_state
 
 DROP_IN = "/etc/gpenergyd/conf.d/guest.toml"
@@ -90,7 +90,7 @@ class Service:
         wait_for(lambda: self.status()["ticks"] >= enough)
 
     def load(self, command: str = "workload", *properties: str) -> Load:
-        """Start a command, with unit properties such as CPUQuota=10%. See workload.c for the usual one."""
+        """Start a command, with unit properties such as CPUQuota=10%. The usual one is workload.c."""
         unit = f"load-{next(_numbers)}"
         options = " ".join(f"-p {word}" for word in (f"StandardOutput=truncate:/run/{unit}.log", *properties))
         pid = self.run(
@@ -155,7 +155,7 @@ class Service:
         # On the first CPU, and written only at the end, so that looking wakes no parked one.
         looks = f"sleep 0.5; {look}; echo ==; sleep {seconds}; {look}"
         script = f"taskset -c 0 sh -c '{looks}' >/run/rates; cat /run/rates"
-        text = self.guest.agent.run(script, PATIENCE, undisturbed=seconds + 1.5).out
+        text = self.run(script, undisturbed=seconds + 1.5)
         first, last = map(_interrupts, text.split("\n==\n"))
         return {cpu: (last[1][cpu] - before) / (last[0] - first[0]) for cpu, before in first[1].items()}
 

@@ -1,0 +1,36 @@
+"""Measurements as Markdown tables."""
+
+from collections.abc import Iterable, Mapping
+
+from tools.guest.lab.measurement import QUIET_WAKEUPS, Latency, Measurement
+from tools.guest.lab.scenario import ALONE, DAEMON
+
+ASLEEP = f"cores under {QUIET_WAKEUPS} wake-ups a second"
+
+
+def table(header: list[str], rows: Iterable[Iterable[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def cores(arms: Mapping[str, Measurement]) -> str:
+    rows = [
+        [arm, *(f"{core.wakeups:.0f}, {core.deep_sleep:.0%}" for core in each.cores)]
+        for arm, each in arms.items()
+    ]
+    return table(["wake-ups a second, deep sleep", *(f"core {i}" for i in range(len(rows[0]) - 1))], rows)
+
+
+def latencies(services: Mapping[str, Mapping[str, Latency]]) -> str:
+    """A row a service, and a column an arm."""
+    rows = []
+    for service, arms in services.items():
+        alone, beside = arms[ALONE].p99_ms, arms[DAEMON].p99_ms
+        rise = f"{beside - alone:+.2f} ms, {beside / alone - 1:+.0%}"
+        rows.append([service, *map(_latency, arms.values()), rise])
+    return table(["p50, p99 in ms (requests)", *next(iter(services.values())), "rise in p99"], rows)
+
+
+def _latency(latency: Latency) -> str:
+    failed = f", {latency.failures} failed" if latency.failures else ""
+    return f"{latency.p50_ms:.2f}, {latency.p99_ms:.2f} ({latency.requests}{failed})"
