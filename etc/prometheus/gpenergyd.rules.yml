@@ -51,6 +51,16 @@ groups:
           summary: Bursts on {{ $labels.instance }} outrun the forecast more than twice a minute.
           description: Lower migrator.max_blocking or raise migrator.min_active.
 
+      # A few awake cores are the price of a pinned program. With most awake, parking saves little.
+      - alert: GpenergydParkedCoresAwake
+        expr: gpenergyd_awake_parked_cpus > ignoring (state) 0.5 * gpenergyd_cpus{state="parked"}
+        for: 45m
+        labels:
+          severity: info
+        annotations:
+          summary: Most parked cores on {{ $labels.instance }} do not sleep.
+          description: gpenergyctl why names who wakes them, and the line that would fix it.
+
       - alert: GpenergydLeftPaused
         expr: gpenergyd_mode{mode=~"paused|held"} == 1
         for: 1d

@@ -5,8 +5,8 @@ from itertools import groupby
 
 from rich.text import Text
 
-from gpenergyd.cli.states import COLOURS, band, by_core
-from gpenergyd.model.status import CpuStatus
+from gpenergyd.cli.states import COLOURS, band, by_core, core_sleep, sleep_columns
+from gpenergyd.model.status import AWAKE_WAKEUPS, CpuStatus
 
 Siblings = Sequence[CpuStatus]
 Packages = dict[int, list[Siblings]]
@@ -14,7 +14,7 @@ Packages = dict[int, list[Siblings]]
 _LOADS = "▁▂▃▄▅▆▇█"
 _IN_USE = 0.05
 """The load from which a parked CPU is marked as working, as it does for pinned tasks and launchers."""
-_BAR_TEXT = 25
+_BAR_TEXT = 37
 """The width of a CPU's line, less its bar."""
 _MIN_BAR, _MAX_BAR = 10, 50
 _GAP = 3
@@ -39,6 +39,7 @@ def _views(packages: Packages, width: int, height: int) -> Iterator[list[Text]]:
         # While there is width for another column, some of the height is better spent on the chart.
         if sum(map(len, cores)) <= columns * (height if columns == most else height * 2 // 3):
             yield _bars(packages, width, columns)
+    yield _table(cores, width)
     labelled = {f"package {package}": cores for package, cores in packages.items()}
     yield _marks(labelled, width, each_cpu=True)
     yield _marks(labelled, width, each_cpu=False)
@@ -48,7 +49,7 @@ def _views(packages: Packages, width: int, height: int) -> Iterator[list[Text]]:
 def _bars(packages: Packages, width: int, columns: int) -> list[Text]:
     """A line for each CPU, with a core's siblings one below the other."""
     bar = min(_MAX_BAR, (width + _GAP) // columns - _GAP - _BAR_TEXT)
-    heading = f"core  cpu state   load {'█ now  ░ forecast' if bar > 16 else '░ forecast'}"
+    heading = f"core  cpu state   wake/s deep load {'█ now  ░ forecast' if bar > 16 else '░ forecast'}"
     lines = [Text((" " * _GAP).join([heading.ljust(_BAR_TEXT + bar)] * columns), "bold")]
     for package, cores in packages.items():
         if len(packages) > 1:
@@ -72,6 +73,8 @@ def _bar(cpu: CpuStatus, width: int) -> Text:
         return line.append(" " * (_BAR_TEXT + width - len(line)))
     load = round(min(1, cpu.utilization) * width)
     low, high = (round(limit * width) for limit in band(cpu.forecast, cpu.forecast_sd, 1))
+    restless = cpu.state == "parked" and cpu.wakeups >= AWAKE_WAKEUPS
+    line.append(f" {sleep_columns(cpu.wakeups, cpu.deep_sleep)}", "yellow" if restless else "")
     line.append(f" {cpu.utilization:4.0%} ").append("[", "dim")
     for cell in range(width):
         forecast = low <= cell < high
@@ -80,6 +83,20 @@ def _bar(cpu: CpuStatus, width: int) -> Text:
         else:
             line.append("░" if forecast else " ", "cyan")
     return line.append("]", "dim")
+
+
+def _table(cores: Sequence[Siblings], width: int) -> list[Text]:
+    """A cell for each core, with its figures and no bar."""
+    heading = "core state   load wake/s deep"
+    columns = min(len(cores), max(1, (width + _GAP) // (len(heading) + _GAP)))
+    cells = []
+    for core in cores:
+        state, load = core[0].state, sum(cpu.utilization for cpu in core) / len(core)
+        figures = "" if state == "offline" else f" {load:4.0%} {sleep_columns(*core_sleep(core))}"
+        cells.append(Text.assemble(f"{core[0].core:4} ", (f"{state:7}", COLOURS[state]), f"{figures:17}"))
+    height, gap = -(-len(cells) // columns), Text(" " * _GAP)
+    headings = gap.join([Text(heading, "bold")] * len(cells[::height]))
+    return [headings, *(gap.join(cells[start::height]) for start in range(height))]
 
 
 def _marks(groups: dict[str, list[Siblings]], width: int, *, each_cpu: bool) -> list[Text]:
@@ -109,7 +126,7 @@ def _legend(unit: str) -> Text:
         ("·", COLOURS["parked"]),
         " parked   ",
         ("o", COLOURS["parked"]),
-        " parked but in use   ",
+        " parked but awake   ",
         ("x", COLOURS["offline"]),
         " offline",
     )
@@ -118,9 +135,10 @@ def _legend(unit: str) -> Text:
 def _mark(cpus: Siblings) -> Text:
     state = min((cpu.state for cpu in cpus), key=list(COLOURS).index)
     load = sum(cpu.utilization for cpu in cpus) / len(cpus)
+    awake = load >= _IN_USE or sum(cpu.wakeups for cpu in cpus) >= AWAKE_WAKEUPS
     marks = {
         "active": _LOADS[min(len(_LOADS) - 1, int(load * len(_LOADS)))],
-        "parked": "o" if load >= _IN_USE else "·",
+        "parked": "o" if awake else "·",
         "offline": "x",
     }
     return Text(marks[state], COLOURS[state])

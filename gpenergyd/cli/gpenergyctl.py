@@ -11,6 +11,7 @@ from gpenergyd.store import RUNTIME_DIR
 _MODULES = {
     "status": "status",
     "top": "top",
+    "why": "why",
     "pause": "pause",
     "resume": "pause",
     "hold": "pause",

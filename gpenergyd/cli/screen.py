@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from gpenergyd.cli.core_map import core_map
-from gpenergyd.cli.states import COLOURS, band, demand_line, headline
+from gpenergyd.cli.states import COLOURS, band, demand_line, headline, sleep_line
 from gpenergyd.model.status import Decision, Moment, Status
 from gpenergyd.model.text import printable
 
@@ -16,7 +16,7 @@ _MIN_CHART, _MAX_CHART = 4, 11
 """Lines, with the caption."""
 _MIN_DECISIONS = 3
 _MAX_SENTENCES = 5
-_OTHER_LINES = 15
+_OTHER_LINES = 16
 """What the cores leave to the rest. It is fixed, so that their layout does not change with each sentence."""
 _AXIS_WIDTH = 6
 
@@ -53,7 +53,7 @@ def _head(status: Status, width: int, trouble: str, keys: str) -> list[Text]:
     ]
     if len(lines) > _MAX_SENTENCES:
         lines[_MAX_SENTENCES - 1 :] = [Text("… gpenergyctl status tells the rest", "yellow")]
-    return [title, Text(demand_line(status)), *lines]
+    return [title, Text(demand_line(status)), Text(sleep_line(status)), *lines]
 
 
 def _chart(status: Status, width: int, height: int) -> list[Text]:

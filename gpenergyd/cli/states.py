@@ -22,6 +22,30 @@ def band(forecast: float, sd: float, most: float) -> tuple[float, float]:
     return min(most, max(0.0, forecast - 1.96 * sd)), max(0.0, min(most, forecast + 1.96 * sd))
 
 
+def core_sleep(core: Sequence[CpuStatus]) -> tuple[float, float | None]:
+    """A core's wake-ups a second, and its deep sleep at most: it sleeps only while every sibling does."""
+    known = [cpu.deep_sleep for cpu in core if cpu.deep_sleep is not None]
+    return sum(cpu.wakeups for cpu in core), min(known, default=None)
+
+
+def sleep_columns(wakeups: float, deep: float | None) -> str:
+    """`    12  98%`, under the headings `wake/s deep`."""
+    return f"{wakeups:6.0f} {'-' if deep is None else f'{deep:.0%}':>4}"
+
+
+def sleep_line(status: Status) -> str:
+    """`parked cores: 3 wake-ups a second each, 99% deep sleep; active: 410, 35%`"""
+    parts: list[str] = []
+    for state in ("parked", "active"):
+        if cores := [core_sleep(core) for core in by_core(status.cpus) if core[0].state == state]:
+            wakeups = f"{sum(each for each, _ in cores) / len(cores):.0f}"
+            known = [each for _, each in cores if each is not None]
+            deep = f", {sum(known) / len(known):.0%}{'' if parts else ' deep sleep'}" if known else ""
+            opening = f"{state}: {wakeups}" if parts else f"{state} cores: {wakeups} wake-ups a second each"
+            parts.append(opening + deep)
+    return "; ".join(parts)
+
+
 def headline(status: Status) -> str:
     """`managing 8 CPUs: 2 active, 6 parked, 0 offline; 14.2 W`"""
     counts = Counter(cpu.state for cpu in status.cpus)

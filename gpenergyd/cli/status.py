@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from gpenergyd.cli.conventions import json_option, print_json
-from gpenergyd.cli.states import COLOURS, by_core, demand_line, headline
+from gpenergyd.cli.states import COLOURS, by_core, core_sleep, demand_line, headline, sleep_columns
 from gpenergyd.daemon.client import fetch_status
 from gpenergyd.model.cpus import format_cpus
 from gpenergyd.model.status import CpuStatus, Status
@@ -17,16 +17,16 @@ _GUTTER = " " * 4
 
 
 def _row(core: list[CpuStatus], width: int) -> str:
-    """Siblings are averaged."""
+    """Siblings' loads are averaged, and their wake-ups added."""
     state = core[0].state
     load, forecast, sd = (
         sum(values) / len(core)
         for values in zip(*((c.utilization, c.forecast, c.forecast_sd) for c in core), strict=True)
     )
     numbers = (
-        f"{'-':>4}  {'-':>4}{'':5}"
+        f"{'-':>4}  {'-':>4}{'':5} {'-':>6} {'-':>4}"
         if state == "offline"
-        else f"{load:4.0%}  {forecast:4.0%} {f'±{sd:.0%}':<4}"
+        else f"{load:4.0%}  {forecast:4.0%} {f'±{sd:.0%}':<4} {sleep_columns(*core_sleep(core))}"
     )
     name = format_cpus(cpu.cpu for cpu in core)
     return f"{name:<{width}}  {click.style(f'{state:<7}', COLOURS[state])}  {numbers}"
@@ -35,7 +35,7 @@ def _row(core: list[CpuStatus], width: int) -> str:
 def render(status: Status, screen_width: int) -> str:
     cores = by_core(status.cpus)
     width = max(len("CPUs"), *(len(format_cpus(cpu.cpu for cpu in core)) for core in cores))
-    header = f"{'CPUs':<{width}}  {'state':<7}  load  {'forecast':<9}"
+    header = f"{'CPUs':<{width}}  {'state':<7}  load  {'forecast':<9} wake/s deep"
     fitting = max(1, (screen_width + len(_GUTTER)) // (len(header) + len(_GUTTER)))
     columns = min(fitting, -(-len(cores) // _ROWS_BEFORE_COLUMNS))
     height = -(-len(cores) // columns)
@@ -54,6 +54,10 @@ def render(status: Status, screen_width: int) -> str:
 @json_option
 @click.pass_obj
 def status(runtime_dir: Path, as_json: bool) -> None:
-    """Show each core's state, load and forecast, and why."""
+    """Show each core's state, load, forecast and sleep, and why.
+
+    wake/s is the core's measured wake-ups a second, and deep the share of the time that it spent in deep idle
+    states ("-" where the kernel has none). Where parked cores do not sleep, notes name who wakes them.
+    """
     current = fetch_status(runtime_dir)
     print_json(current) if as_json else click.echo(render(current, shutil.get_terminal_size().columns))

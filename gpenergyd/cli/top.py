@@ -41,7 +41,7 @@ _PIPED_HEIGHT = 60
 @json_option
 @click.pass_obj
 def top(runtime_dir: Path, interval: float, as_json: bool) -> None:
-    """Watch each core, the forecast and the latest decisions. q quits.
+    """Watch each core's load and sleep, the forecast and the latest decisions. q quits.
 
     Into a pipe, or with --json, it prints once.
     """

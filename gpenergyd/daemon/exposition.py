@@ -37,6 +37,7 @@ def _machine(status: Status, tick_time: float) -> Iterator[Metric]:
         ("max_blocking_ratio", "The setting migrator.max_blocking.", status.max_blocking),
         ("power_watts", "Measured power. Absent without a meter.", status.watts),
         ("repinned_threads", "Threads confined to the active CPUs.", status.repinned_threads),
+        ("awake_parked_cpus", "CPUs of parked cores that do not sleep.", len(status.awake)),
         ("notes", "Things that hold the daemon back, which gpenergyctl status names.", len(status.notes)),
         ("last_tick_timestamp_seconds", "When the daemon last reported.", tick_time),
     ]
@@ -68,9 +69,18 @@ def _cpus(status: Status) -> Iterator[Metric]:
     forecast = GaugeMetricFamily(
         "gpenergyd_cpu_forecast_ratio", "The same, forecast for the next.", labels=labels
     )
+    wakeups = GaugeMetricFamily("gpenergyd_cpu_wakeups_per_second", "Measured wake-ups.", labels=labels)
+    deep = GaugeMetricFamily(
+        "gpenergyd_cpu_deep_sleep_ratio",
+        "Share of the time in deep idle states, if any exist.",
+        labels=labels,
+    )
     for cpu in status.cpus:
         place = [str(cpu.cpu), str(cpu.core), str(cpu.package)]
         state.add_metric(place, _STATES.index(cpu.state))
         load.add_metric(place, cpu.utilization)
         forecast.add_metric(place, cpu.forecast)
-    yield from (totals, state, load, forecast)
+        wakeups.add_metric(place, cpu.wakeups)
+        if cpu.deep_sleep is not None:
+            deep.add_metric(place, cpu.deep_sleep)
+    yield from (totals, state, load, forecast, wakeups, deep)

@@ -8,14 +8,18 @@ from typing import Protocol
 from gpenergyd.config import Config
 from gpenergyd.control.controller import Controller
 from gpenergyd.daemon.events import Events
+from gpenergyd.daemon.inquiry import Inquiry
 from gpenergyd.daemon.metrics import Metrics
 from gpenergyd.daemon.pauses import Holds, Pauses
 from gpenergyd.daemon.protocol import Request
 from gpenergyd.daemon.report import Report
 from gpenergyd.daemon.server import Client
+from gpenergyd.daemon.sleep_watch import SleepWatch
 from gpenergyd.daemon.systemd import Notifier
 from gpenergyd.host.machine import Host
 from gpenergyd.host.sensors.bursts import BurstWatch
+from gpenergyd.host.sensors.sleep import SleepSensor
+from gpenergyd.host.sensors.wakers import Wakers
 from gpenergyd.model.cpus import NO_CPUS
 from gpenergyd.model.errors import UserError
 from gpenergyd.model.plan import Plan
@@ -43,6 +47,8 @@ class Daemon:
         controller: Controller,
         keepers: Sequence[Keeper],
         bursts: BurstWatch,
+        sleep: SleepSensor,
+        wakers: Wakers,
         pauses: Pauses,
         holds: Holds,
         events: Events,
@@ -51,6 +57,8 @@ class Daemon:
         self._config, self._load_config = config, load_config
         self._host, self._controller, self._keepers, self._bursts = host, controller, keepers, bursts
         self._pauses, self._holds, self._events, self._notifier = pauses, holds, events, notifier
+        self._sleep = SleepWatch(sleep, lambda: host.topology)
+        self._inquiry = Inquiry(wakers, lambda: host.tasks.table.in_scope.values(), config)
         self._metrics = Metrics(config.metrics)
         self._report = Report(controller.plan, "managing" if controller.plan.enforce else "observing")
         self._given_back = ""
@@ -64,10 +72,10 @@ class Daemon:
         """Until `stop`."""
         self._follow(self._controller.plan)
         self._notifier.ready()
+        sleep, inquiry = self._sleep.job, self._inquiry.job
         while self._running:
-            self._events.wait(
-                until=min(self._next_tick, self._bursts.due, self._host.due, self._notifier.due)
-            )
+            own = min(self._next_tick, self._bursts.due, self._host.due, self._notifier.due)
+            self._events.wait(until=min(own, sleep.due, inquiry.due))
             now = time.monotonic()
             if now >= self._bursts.due and (demand := self._bursts.look(now, self._host.hotplug_threads)):
                 self._report.bursts += 1
@@ -77,6 +85,12 @@ class Daemon:
                 self.tick()
             if now >= self._host.due:
                 self._host.work()
+            elif now >= sleep.due:
+                sleep.work()
+                if self._sleep.awake:
+                    self._inquiry.find_culprits()
+            elif now >= inquiry.due:
+                inquiry.work()
             while self._awaiting_whole and (self._host.is_whole or not self._given_back):
                 self._awaiting_whole.pop().answer(self._status())
             self._notifier.feed_watchdog(now)
@@ -112,6 +126,11 @@ class Daemon:
 
     def serve(self, client: Client, request: Request) -> None:
         match request.command:
+            case "status" | "history":
+                history = request.command == "history"
+                return self._sleep.when_fresh(lambda: client.answer(self._status(history)))
+            case "why":
+                return self._inquiry.ask(client.answer)
             case "config":
                 return client.answer(self._config)
             case "reload":
@@ -122,11 +141,10 @@ class Daemon:
                 self._pauses.pause(request.seconds)
             case "hold":
                 self._holds.add(client.pid)
-        if request.changes_anything:
-            self._follow(self._controller.plan)
+        self._follow(self._controller.plan)
         if request.command in ("pause", "hold") and not self._host.is_whole:
             return self._awaiting_whole.append(client)
-        return client.answer(self._status(history=request.command == "history"))
+        return client.answer(self._status())
 
     def _follow(self, plan: Plan) -> None:
         """Put a plan into effect, unless someone has asked for the whole machine."""
@@ -141,9 +159,12 @@ class Daemon:
         self._next_tick = self._last_tick + self._config.predictor.tick * plan.ticks
         mode: Mode = "paused" if paused else "held" if held else "managing" if plan.enforce else "observing"
         self._report.planned(plan, mode)
+        self._sleep.follow(plan.parked | plan.offline if plan.enforce else NO_CPUS, self._metrics.on)
+        self._inquiry.follow(plan, mode, self._config)
         self._notifier.show(plan.reason)
         if self._metrics.on:
             self._metrics.publish(self._status())
 
     def _status(self, history: bool = False) -> Status:
-        return self._report.status(self._host, self._config.migrator.max_blocking, history)
+        blame, max_blocking = self._inquiry.blame, self._config.migrator.max_blocking
+        return self._report.status(self._host, self._sleep, blame, max_blocking, history)

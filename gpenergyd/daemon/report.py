@@ -5,13 +5,18 @@ import math
 import os
 import time
 from collections import deque
+from collections.abc import Mapping
 
+from gpenergyd.daemon.awake_note import awake_notes
+from gpenergyd.daemon.sleep_watch import SleepWatch
 from gpenergyd.host.machine import Host
+from gpenergyd.host.sensors.sleep import Sleep
 from gpenergyd.model.cpus import CpuSet, format_cpus
 from gpenergyd.model.plan import Plan
 from gpenergyd.model.sample import Sample
 from gpenergyd.model.status import CpuState, CpuStatus, Decision, Mode, Moment, Status
 from gpenergyd.model.topology import Topology
+from gpenergyd.model.why import Why
 
 log = logging.getLogger(__name__)
 
@@ -54,23 +59,23 @@ class Report:
         summary = ", ".join(f"{state} {format_cpus(cpus)}" for state, cpus in states.items() if cpus)
         log.info("%s: %s", summary, plan.reason, extra=fields)
 
-    def status(self, host: Host, max_blocking: float, history: bool) -> Status:
+    def status(
+        self, host: Host, sleep: SleepWatch, blame: Why | None, max_blocking: float, history: bool
+    ) -> Status:
         plan, forecast = self._plan, self._plan.forecast
+        troubles = [f"{each[0].upper()}{each[1:]}." for each in host.troubles]
+        notes = [*awake_notes(sleep.awake, sleep.cpus, blame), plan.offline_note, *troubles]
         return Status(
             mode=self._mode,
             reason=plan.reason,
-            cpus=self._cpus(host.topology, host.offline),
+            cpus=self._cpus(host.topology, host.offline, sleep.cpus),
             demand=plan.demand,
             forecast=forecast.demand if forecast else 0.0,
             forecast_sd=forecast.demand_sd if forecast else 0.0,
             blocking=plan.blocking,
             max_blocking=max_blocking,
             watts=self._sample.watts if self._sample else None,
-            notes=tuple(
-                filter(
-                    None, [plan.offline_note, *(f"{each[0].upper()}{each[1:]}." for each in host.troubles)]
-                )
-            ),
+            notes=tuple(filter(None, notes)),
             repinned_threads=host.tasks.repinned_threads,
             pid=os.getpid(),
             ticks=self._ticks,
@@ -78,9 +83,10 @@ class Report:
             changes=self._changes,
             decisions=tuple(self._decisions),
             history=tuple(self._history) if history else (),
+            awake=tuple(sorted(cpu for core in sleep.awake for cpu in core.cpus)),
         )
 
-    def _cpus(self, topology: Topology, offline: CpuSet) -> tuple[CpuStatus, ...]:
+    def _cpus(self, topology: Topology, offline: CpuSet, sleep: Mapping[int, Sleep]) -> tuple[CpuStatus, ...]:
         plan, forecast = self._plan, self._plan.forecast
         loads = [(0.0, 0.0, 0.0)] * len(topology.cpus)
         # A change of topology leaves no forecast until the next sample.
@@ -95,5 +101,7 @@ class Report:
             if cpu in (offline if plan.enforce else plan.offline):
                 state = "offline"
             load = (0.0, 0.0, 0.0) if cpu in offline else (0.0 if math.isnan(busy) else busy, mean, sd)
-            cpus.append(CpuStatus(cpu, cores[cpu].cpus[0], cores[cpu].package, state, *load))
+            slept = None if cpu in offline else sleep.get(cpu)
+            rest = (slept.wakeups, slept.deep) if slept else (0.0, None)
+            cpus.append(CpuStatus(cpu, cores[cpu].cpus[0], cores[cpu].package, state, *load, *rest))
         return tuple(cpus)

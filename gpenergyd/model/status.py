@@ -6,6 +6,11 @@ from typing import Literal
 CpuState = Literal["active", "parked", "offline"]
 Mode = Literal["managing", "observing", "paused", "held"]
 
+AWAKE_WAKEUPS = 25.0
+"""A second, from which a core counts as awake. The kernel's own housekeeping causes up to about so many."""
+AWAKE_LOAD = 0.1
+"""The load from which a CPU counts as awake, however seldom it wakes."""
+
 
 @dataclass(frozen=True)
 class CpuStatus:
@@ -19,6 +24,10 @@ class CpuStatus:
     utilization: float
     forecast: float
     forecast_sd: float
+    wakeups: float = 0.0
+    """Measured, a second."""
+    deep_sleep: float | None = None
+    """The measured share of the time in deep idle states; None without idle states, or if offline."""
 
 
 @dataclass(frozen=True)
@@ -71,3 +80,5 @@ class Status:
     """The latest few, oldest first."""
     history: tuple[Moment, ...]
     """The latest ticks, oldest first. Empty unless asked for."""
+    awake: tuple[int, ...] = ()
+    """The CPUs of the parked cores that were measured not to sleep."""

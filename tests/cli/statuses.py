@@ -22,7 +22,9 @@ def make_status(cpus=8, *, threads=2, packages=1, ticks=120, **changes):
         core = cpu % cores
         state = "active" if core < cores / 4 else "parked" if core < max(2, cores / 2) else "offline"
         load = rng.uniform(0.1, 0.8) * (state == "active")
-        return CpuStatus(cpu, core, core * packages // cores, state, load, load * 0.9, 0.08 * bool(load))
+        sleep = {"active": (900 * load, 0.8 - load), "parked": (2.0, 0.99), "offline": (0.0, None)}[state]
+        place = cpu, core, core * packages // cores
+        return CpuStatus(*place, state, load, load * 0.9, 0.08 * bool(load), *sleep)
 
     def moment(tick):
         level = cpus * (0.12 + 0.07 * math.sin(tick / 9))

@@ -124,3 +124,10 @@ def test_no_color_is_respected_and_a_signal_ends_it_cleanly(tmp_path):
     with serving(tmp_path, make_status), running_top(tmp_path, NO_COLOR="1") as (process, terminal):
         assert not COLOUR.search(terminal.read_until("Decision 8"))
         process.send_signal(signal.SIGTERM)
+
+
+@pytest.mark.parametrize("size", [(80, 24), (120, 40)])
+def test_each_core_shows_its_wakeups_and_deep_sleep(size):
+    text = frame(make_status(16), *size)
+    assert "parked cores: 4 wake-ups a second each, 99% deep sleep" in text
+    assert re.search(r"parked .* [24]  99%", text.split("wake/s deep")[-1])

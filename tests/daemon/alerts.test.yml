@@ -21,6 +21,10 @@ tests:
       - {series: 'gpenergyd_mode{instance="full",mode="managing"}', values: 1x20}
       - {series: 'gpenergyd_mode{instance="well",mode="paused"}', values: 0x300}
       - {series: 'gpenergyd_mode{instance="forgotten",mode="paused"}', values: 1x300}
+      - {series: 'gpenergyd_awake_parked_cpus{instance="restless"}', values: 10x20}
+      - {series: 'gpenergyd_cpus{instance="restless",state="parked"}', values: 12x20}
+      - {series: 'gpenergyd_awake_parked_cpus{instance="well"}', values: 2x20}
+      - {series: 'gpenergyd_cpus{instance="well",state="parked"}', values: 12x20}
     promql_expr_test:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 1h
@@ -30,6 +34,7 @@ tests:
           - {labels: '{alertname="GpenergydRestarting",instance="crashing"}', value: 1}
           - {labels: '{alertname="GpenergydBlockingAboveLimit",instance="starved"}', value: 1}
           - {labels: '{alertname="GpenergydFrequentBursts",instance="bursty"}', value: 1}
+          - {labels: '{alertname="GpenergydParkedCoresAwake",instance="restless"}', value: 1}
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 1d30m
         exp_samples:

@@ -74,6 +74,9 @@ def test_port_serves_the_latest_status(served):
     found = values(get(port)[1])
     assert [found["gpenergyd_cpus", state] for state in ("active", "parked", "offline")] == [2, 2, 4]
     assert (found[("gpenergyd_power_watts",)], found["gpenergyd_mode", "managing"]) == (14.25, 1)
+    assert found["gpenergyd_cpu_wakeups_per_second", "1", "1", "0"] == 2
+    assert found["gpenergyd_cpu_deep_sleep_ratio", "1", "1", "0"] == 0.99
+    assert ("gpenergyd_cpu_deep_sleep_ratio", "2", "2", "0") not in found
     metrics.publish(make_status(watts=None, mode="paused", bursts=4))
     found = values(get(port)[1])
     assert (found[("gpenergyd_bursts_total",)], found["gpenergyd_mode", "managing"]) == (4, 0)

@@ -1,0 +1,161 @@
+"""How often each CPU wakes, and how long it sleeps deeply. Reading these counters wakes no CPU.
+
+A cpuidle state's `usage` and `time` advance only when the CPU leaves it, so they miss the sleep under
+way. The idle time in /proc/stat includes it. Deep sleep is therefore idle time less that in shallow states.
+"""
+
+import math
+import time
+from collections.abc import Callable, Generator, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from gpenergyd.host.kernel.procfs import CLOCK_TICKS
+from gpenergyd.host.kernel.sysfs import numbered, read_number, read_value
+from gpenergyd.host.sensors.counters import Counters
+from gpenergyd.host.sensors.interrupt_counts import interrupt_rows
+
+_SHALLOW_LATENCY_US = 20
+"""States that only stop the clock, such as C1 and C1E, wake within this. Those that cut power are slower."""
+_LONG_SLEEP_SECONDS = 0.02
+"""Longer than any kernel tick. A governor spends such sleeps in a shallow state only under a limit."""
+_UNDER_WAY_SHARE = 0.1
+"""Less idle time than this outside every state may be rounding and the cost of entering them."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sleep:
+    """One CPU between two readings."""
+
+    wakeups: float
+    """A second."""
+    deep: float | None
+    """The share of the time in deep idle states; None if the kernel has no idle states."""
+    busy: float
+    """The share of the time at work. A CPU that never rests never wakes, either."""
+
+
+class Totals(NamedTuple):
+    """One CPU's counters. Times are in seconds."""
+
+    time: float
+    busy: float
+    idle: float
+    wakeups: int
+    deep_sleeps: int | None = None
+    """None without idle states."""
+    shallow: float = 0.0
+
+
+SleepReading = dict[int, Totals]
+"""By CPU, for those online."""
+
+
+@dataclass(slots=True)
+class _State:
+    folder: str
+    latency_us: int
+    polls: bool
+    """The CPU spins in it, so leaving it is no wake-up."""
+    usage: int = 0
+    seconds: float = 0.0
+
+    @property
+    def deep(self) -> bool:
+        return self.latency_us > _SHALLOW_LATENCY_US
+
+
+class SleepSensor:
+    def __init__(self, root: Path, clock: Callable[[], float] = time.monotonic) -> None:
+        self._root, self._clock = root, clock
+        self._folder = root / "sys/devices/system/cpu"
+        self._counters = Counters(root)
+        self._states: dict[int, list[_State]] = {}
+        self._kept_shallow: dict[int, bool] = {}
+        """Whether a CPU's latest long sleeps were shallow, as they are under /dev/cpu_dma_latency."""
+
+    def read(self, cpus: Iterable[int]) -> Generator[None, None, SleepReading]:
+        """Yields after each CPU. Without idle states, every interrupt counts as a wake-up."""
+        stat, now = self._counters.read(), self._clock()
+        times = dict(zip(stat.cpus, (stat.times / CLOCK_TICKS).tolist(), strict=True))
+        reading: SleepReading = {}
+        interrupts = None
+        for cpu in filter(times.__contains__, cpus):
+            yield
+            busy, idle = times[cpu]
+            if counts := self._read_states(cpu):
+                reading[cpu] = Totals(now, busy, idle, *counts)
+                continue
+            if interrupts is None:
+                interrupts = yield from self._count_interrupts()
+            reading[cpu] = Totals(now, busy, idle, interrupts.get(cpu, 0))
+        return reading
+
+    def between(self, cpu: int, before: Totals, after: Totals) -> Sleep | None:
+        """None if a counter was reset meanwhile."""
+        seconds, wakeups = after.time - before.time, after.wakeups - before.wakeups
+        idle, shallow = after.idle - before.idle, after.shallow - before.shallow
+        if min(wakeups, shallow) < 0 or seconds <= 0:
+            return None
+        busy = _share(after.busy - before.busy, seconds)
+        if before.deep_sleeps is None or after.deep_sleeps is None:
+            same_source = before.deep_sleeps == after.deep_sleeps
+            return Sleep(wakeups / seconds, None, busy) if same_source else None
+        deep = _share(idle - shallow, seconds)
+        if after.deep_sleeps > before.deep_sleeps:
+            self._kept_shallow[cpu] = False
+        else:
+            if shallow > _LONG_SLEEP_SECONDS * wakeups > 0:
+                self._kept_shallow[cpu] = True
+            # No deep sleep has ended, so all depends on the state of the one under way.
+            if deep < _UNDER_WAY_SHARE or not self._may_sleep_deeply(cpu, after):
+                deep = 0.0
+        return Sleep(wakeups / seconds, deep, busy)
+
+    def _may_sleep_deeply(self, cpu: int, totals: Totals) -> bool:
+        if self._kept_shallow.get(cpu, not totals.deep_sleeps):
+            return False
+        # The kernel writes "0" for no limit, and "n/a" for no latency at all.
+        text = read_value(self._folder / f"cpu{cpu}/power/pm_qos_resume_latency_us")
+        limit = 0 if text == "n/a" else int(text or 0) or math.inf
+        return any(
+            state.deep and state.latency_us <= limit and not read_number(f"{state.folder}/disable")
+            for state in self._states.get(cpu, ())
+        )
+
+    def _read_states(self, cpu: int) -> tuple[int, int, float] | None:
+        """A CPU's wake-ups, deep sleeps and seconds in shallow states."""
+        states = self._states[cpu] = self._states.get(cpu) or self._find_states(cpu)
+        wakeups, deep_sleeps, shallow = 0, 0, 0.0
+        for state in states:
+            if (usage := read_number(f"{state.folder}/usage")) is None:
+                del self._states[cpu]  # Its driver has gone, or has other states now.
+                return None
+            if state.deep:
+                deep_sleeps += usage
+            elif usage != state.usage:
+                state.usage, state.seconds = usage, (read_number(f"{state.folder}/time") or 0) / 1e6
+            wakeups += 0 if state.polls else usage
+            shallow += state.seconds
+        return (wakeups, deep_sleeps, shallow) if states else None
+
+    def _find_states(self, cpu: int) -> list[_State]:
+        folder = self._folder / f"cpu{cpu}/cpuidle"
+        return [
+            _State(
+                path, read_number(f"{path}/latency") or 0, read_value(f"{path}/name") in ("POLL", "snooze")
+            )
+            for path in (f"{folder}/state{number}" for number in numbered(folder, "state"))
+        ]
+
+    def _count_interrupts(self) -> Generator[None, None, dict[int, int]]:
+        total = None
+        for row in interrupt_rows(self._root):
+            total = row._replace(counts=row.counts + total.counts) if total else row
+            yield
+        return dict(zip(total.cpus, total.counts.tolist(), strict=True)) if total else {}
+
+
+def _share(part: float, whole: float) -> float:
+    return min(1.0, max(0.0, part / whole))
