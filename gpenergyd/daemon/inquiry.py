@@ -49,7 +49,8 @@ class Inquiry:
 
     def follow(self, plan: Plan, mode: Mode, config: Config) -> None:
         if (mode, config) != (self._mode, self._config):
-            self._latest = None
+            self._latest = self._blame = None
+            self._blamed_at = -math.inf
         self._mode, self._config = mode, config
         self._parked = plan.parked | plan.offline if plan.enforce else NO_CPUS
         self._cpus = len(plan.active) + len(plan.parked) + len(plan.offline)
@@ -79,7 +80,7 @@ class Inquiry:
             activities, lambda process: remedy(process, self._config, self._cpus, uptime())
         )
         now = self._latest_at = self._clock()
-        why = self._latest = Why(mode, tuple(sorted(parked)), now - began, units, tuple(interrupts))
+        why = self._latest = Why(mode, tuple(sorted(parked)), round(now - began, 2), units, tuple(interrupts))
         if parked:
             self._blame, self._blamed_at = why, now
         while self._waiting:

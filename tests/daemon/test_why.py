@@ -37,7 +37,7 @@ class Program:
         self.verdict, self.movable, self.wakeups = verdict, verdict.packed, wakeups
         self.stat, self.service = SimpleNamespace(name=name, cpu=cpu), unit or name
         default = SimpleNamespace(cgroup=f"system.slice/{unit}")
-        self.scan = SimpleNamespace(unit=unit, movable={}, default=default)
+        self.scan = SimpleNamespace(unit=unit, movable={}, thread_ticks={}, default=default)
         self.program, self.share, self.seconds = SimpleNamespace(started=100.0), 0.0, 0.0
 
 

@@ -81,7 +81,9 @@ class Wakers:
         load = (used - start.cpu_seconds) / seconds
         if start.threads is None:
             return Activity(process, load, wakeups=1 / seconds)  # All that is known is that it woke.
-        confined = process.scan.movable if process.scan and process.movable else {}
+        # Of a re-pinned process, only the threads that were left alone can be on a parked CPU.
+        scan = process.scan
+        loose = scan.thread_ticks.keys() - scan.movable.keys() if scan and process.movable else None
         turns, parked_turns, parked_running, waiting = 0, 0, 0.0, 0.0
         for tid, after in (yield from self._threads(process.pid)).items():
             before = start.threads.get(tid, _NEW_THREAD)
@@ -89,8 +91,9 @@ class Wakers:
                 continue
             turns += after.turns - before.turns
             waiting += after.waiting - before.waiting
+            may_stray = parked and (loose is None or tid in loose)
             with suppress(*GONE):
-                if parked and tid not in confined and self._procfs.stat(process.pid, tid).cpu in parked:
+                if may_stray and self._procfs.stat(process.pid, tid).cpu in parked:
                     parked_turns += after.turns - before.turns
                     parked_running += after.running - before.running
             yield
