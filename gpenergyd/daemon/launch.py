@@ -25,6 +25,8 @@ from gpenergyd.host.kernel.procfs import Procfs
 from gpenergyd.host.machine import Host
 from gpenergyd.host.restore import restore
 from gpenergyd.host.sensors.bursts import BurstWatch
+from gpenergyd.host.sensors.sleep import SleepSensor
+from gpenergyd.host.sensors.wakers import Wakers
 from gpenergyd.model.errors import NotGivenBackError, UserError
 from gpenergyd.store import RUNTIME_DIR, STATE_DIR
 
@@ -132,6 +134,8 @@ def _daemon(launch: Launch, events: Events, tree_only: bool) -> Iterator[Daemon]
             controller=Controller(host.topology, config, rhythm=rhythm, experiment=experiment),
             keepers=keepers,
             bursts=stack.enter_context(closing(BurstWatch(ROOT))),
+            sleep=SleepSensor(ROOT),
+            wakers=Wakers(ROOT, procfs),
             pauses=Pauses(state_dir),
             holds=Holds(launch.runtime_dir, procfs, events),
             events=events,
