@@ -13,7 +13,7 @@ from gpenergyd.control.sizing.queueing import erlang_c
 from gpenergyd.model.sample import Sample, Service
 
 _BURST_SECONDS = 1.0
-"""A burst gets every CPU for a tick, to show its height; and for this long, as Go takes to follow its mask."""
+"""A burst gets every CPU for a tick, to show its height. Go takes this long to follow its mask."""
 _FIRST_HOLD_SECONDS = {Cause.SPURTS: 5.0, Cause.DELAY: 5.0, Cause.PACKETS: 30.0, Cause.STRAYS: 60.0}
 """The more that another trial would cost, the longer."""
 _CALM_SECONDS = 100.0
@@ -70,7 +70,11 @@ class Backoff:
     def _hold_down(self, why: Why, sample: Sample, load: Load, servers: float = 0.0, cores: int = 0) -> None:
         cause, first = why.cause, max(_FIRST_HOLD_SECONDS[why.cause], 2 * sample.interval)
         if not self._floors.has(cause):
-            span = self._spans.get(cause, 0.0) * _CALM_SECONDS / max(self._calm.pop(cause, 0) * sample.interval, 1)
+            span = (
+                self._spans.get(cause, 0.0)
+                * _CALM_SECONDS
+                / max(self._calm.pop(cause, 0) * sample.interval, 1)
+            )
             self._spans[cause] = min(max(span, first), _LONGEST_HOLD_SECONDS)
         self._floors.add(Floor(why, sample.time + self._spans[cause], servers, cores, load=load.demand))
 
@@ -87,7 +91,9 @@ class Backoff:
             delay = self._delays[name]
             if service.packed and service.fan_out and (threads := cpus_for(service.fan_out, limit)) > 1:
                 until = sample.time + _FIRST_HOLD_SECONDS[Cause.DELAY]
-                self._floors.add(Floor(Why(Cause.POOL, name, threads), until, cores=layout.cores_for(threads)))
+                self._floors.add(
+                    Floor(Why(Cause.POOL, name, threads), until, cores=layout.cores_for(threads))
+                )
             if not (active.spare and service.packed):
                 delay.learn(service.waiting)
                 if self._blamed[0] == name and delay.baseline > _UNCURED * self._blamed[1]:

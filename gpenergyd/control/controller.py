@@ -8,7 +8,7 @@ from gpenergyd.control.backoff import Backoff
 from gpenergyd.control.demand import measure_load
 from gpenergyd.control.floors import Floor, Floors
 from gpenergyd.control.migrator import choose_cores
-from gpenergyd.control.migrator.layout import Layout
+from gpenergyd.control.migrator.layout import ActiveSet, Layout
 from gpenergyd.control.migrator.needs import needs
 from gpenergyd.control.migrator.offlining import Offlining
 from gpenergyd.control.migrator.rhythm import Rhythm
@@ -29,6 +29,10 @@ class Controller:
     Cores are always chosen as if the choice were obeyed. Observing, or an experiment's control, only keeps it
     from the machine.
     """
+
+    plan: Plan
+    _forecast: Forecast | None
+    _active: ActiveSet
 
     def __init__(
         self,
@@ -55,11 +59,13 @@ class Controller:
             self._reserved = sample.workload.reserved
             self._lay_out(self._layout.topology)
         layout, config, floors = self._layout, self._config, self._floors
-        in_force = self._active if self.plan.is_parking else layout.whole
+        in_force = self._active if self.plan.resting else layout.whole
         load = measure_load(sample, in_force)
         self._demand = load.demand
 
-        self._forecast = self._predictor.update(load.demand, sample.utilization + in_force.mask, load.is_burst)
+        self._forecast = self._predictor.update(
+            load.demand, sample.utilization + in_force.mask, load.is_burst
+        )
 
         sizing = self._sizer.update(self._forecast, self._predictor.last, self._active.servers, layout.total)
         floors.advance(sample.time, load.demand)
@@ -75,7 +81,7 @@ class Controller:
 
     def burst(self, time: float, demand: float) -> Plan:
         """Between ticks, the active CPUs are full and `demand` threads are runnable."""
-        if not self.plan.is_parking:
+        if not self.plan.resting:
             return self.plan
         self._backoff.burst(time, demand, self._active, self._config)
         if self._experiment:
@@ -104,7 +110,7 @@ class Controller:
     def _start_learning(self, topology: Topology) -> None:
         self._predictor = Predictor(len(topology.cpus), self._config.predictor.model)
         self._sizer = Sizer(self._config.migrator.max_blocking)
-        self._forecast: Forecast | None = None
+        self._forecast = None
         self.plan = Plan(frozenset(topology.cpus), NO_CPUS, NO_CPUS, "")
 
     def _lay_out(self, topology: Topology) -> None:
@@ -113,7 +119,7 @@ class Controller:
         self._active, self._ranking = self._layout.holding(self.plan.active), self._layout.ranking
 
     def _place(self, sample: Sample | None = None) -> Plan:
-        """Choose cores that meet the floors, and how deep the rest sleep. No sample: this is between ticks."""
+        """Choose cores that meet the floors, and how deep the rest sleep. Between ticks, no sample."""
         layout, config, floors = self._layout, self._config, self._floors.in_order()
         if self._given_back is not None or not self._sizer.is_warm:
             floors = [Floor(Why(Cause.WARMING_UP), servers=math.inf)]
@@ -137,7 +143,10 @@ class Controller:
             active.cpus,
             active.resting - offline,
             offline,
-            self._given_back or reasons.sentence(why, len(active.cpus), len(layout.index), self._forecast, config.migrator, observing),
+            self._given_back
+            or reasons.sentence(
+                why, len(active.cpus), len(layout.index), self._forecast, config.migrator, observing
+            ),
             (ban or reasons.offline_note(held_back, evidence, config)) if active.resting != offline else "",
             not observing,
             self._demand,

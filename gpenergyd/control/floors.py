@@ -75,4 +75,6 @@ class Floors:
 
     def in_order(self) -> list[Floor]:
         """In the order to meet them: the narrowest first, since their cores count towards the wider ones."""
-        return sorted(self._floors, key=lambda f: (len(f.cpus) if f.cpus else math.inf, f.why.cause, -f.servers))
+        return sorted(
+            self._floors, key=lambda f: (len(f.cpus) if f.cpus else math.inf, f.why.cause, -f.servers)
+        )

@@ -17,6 +17,10 @@ class Events:
         self._handlers: dict[int, Handler] = {}
         self._ignored_until: dict[int, float] = {}
 
+    def now(self) -> float:
+        """The clock by which `wait` goes."""
+        return time.monotonic()
+
     def watch(self, descriptor: int, handler: Handler, events: int = select.EPOLLIN) -> None:
         (self._epoll.modify if descriptor in self._handlers else self._epoll.register)(descriptor, events)
         self._handlers[descriptor] = handler
@@ -42,7 +46,7 @@ class Events:
 
     def wait(self, until: float) -> None:
         """Handle what is ready, waiting for it no longer than until this monotonic time."""
-        now = time.monotonic()
+        now = self.now()
         for descriptor, end in list(self._ignored_until.items()):
             if end <= now:
                 del self._ignored_until[descriptor]
@@ -54,5 +58,5 @@ class Events:
         ready = [(descriptor, self._handlers[descriptor]) for descriptor, _ in self._epoll.poll(timeout, 16)]
         for descriptor, handler in ready:
             if self._handlers.get(descriptor) is handler and (seconds := handler()):
-                self._ignored_until[descriptor] = time.monotonic() + seconds
+                self._ignored_until[descriptor] = self.now() + seconds
                 self._epoll.modify(descriptor, 0)

@@ -52,7 +52,7 @@ class Inquiry:
             self._latest = self._blame = None
             self._blamed_at = -math.inf
         self._mode, self._config = mode, config
-        self._parked = plan.parked | plan.offline if plan.enforce else NO_CPUS
+        self._parked = plan.resting
         self._cpus = len(plan.active) + len(plan.parked) + len(plan.offline)
 
     def ask(self, answer: Callable[[Why], None]) -> None:

@@ -1,7 +1,6 @@
 """The daemon: one loop that owns the state and the ledger, and never blocks."""
 
 import logging
-import time
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -57,13 +56,13 @@ class Daemon:
         self._config, self._load_config = config, load_config
         self._host, self._controller, self._keepers, self._bursts = host, controller, keepers, bursts
         self._pauses, self._holds, self._events, self._notifier = pauses, holds, events, notifier
-        self._sleep = SleepWatch(sleep, lambda: host.topology)
-        self._inquiry = Inquiry(wakers, lambda: host.tasks.table.in_scope.values(), config)
+        self._sleep = SleepWatch(sleep, lambda: host.topology, events.now)
+        self._inquiry = Inquiry(wakers, lambda: host.tasks.table.in_scope.values(), config, events.now)
         self._metrics = Metrics(config.metrics)
         self._report = Report(controller.plan, "managing" if controller.plan.enforce else "observing")
         self._given_back = ""
         self._awaiting_whole: list[Client] = []
-        self._last_tick = self._next_tick = time.monotonic()
+        self._next_tick = events.now() + config.predictor.tick
         self._running = True
         for descriptor, handler in host.handlers().items():
             events.watch(descriptor, handler)
@@ -76,12 +75,14 @@ class Daemon:
         while self._running:
             own = min(self._next_tick, self._bursts.due, self._host.due, self._notifier.due)
             self._events.wait(until=min(own, sleep.due, inquiry.due))
-            now = time.monotonic()
+            now = self._events.now()
             if now >= self._bursts.due and (demand := self._bursts.look(now, self._host.hotplug_threads)):
                 self._report.bursts += 1
                 self._follow(self._controller.burst(now, demand))
             if now >= self._next_tick:
-                self._last_tick = now
+                # The forecast counts ticks, so they keep to a grid. After a stall, a new grid begins.
+                tick = self._config.predictor.tick
+                self._next_tick = (self._next_tick if now < self._next_tick + tick / 2 else now) + tick
                 self.tick()
             if now >= self._host.due:
                 self._host.work()
@@ -120,6 +121,7 @@ class Daemon:
             log.error("not reloaded, so the old settings stay in force: %s", error)
             raise type(error)(f"{error}. The old settings stay in force") from None
         self._config = config
+        self._next_tick = min(self._next_tick, self._events.now() + config.predictor.tick)
         self._host.configure(config)
         self._follow(self._controller.reconfigure(self._host.topology, config))
         log.info("reloaded the settings")
@@ -154,12 +156,10 @@ class Daemon:
             self._given_back = reason
             plan = self._controller.give_back(reason or None)
         self._host.reconcile(plan)
-        at_rest = plan.enforce and (plan.parked or plan.offline)
-        self._bursts.watch(plan.active - plan.reserved if at_rest else NO_CPUS, time.monotonic())
-        self._next_tick = self._last_tick + self._config.predictor.tick * plan.ticks
+        self._bursts.watch(plan.active - plan.reserved if plan.resting else NO_CPUS, self._events.now())
         mode: Mode = "paused" if paused else "held" if held else "managing" if plan.enforce else "observing"
         self._report.planned(plan, mode)
-        self._sleep.follow(plan.parked | plan.offline if plan.enforce else NO_CPUS, self._metrics.on)
+        self._sleep.follow(plan.resting, self._metrics.on)
         self._inquiry.follow(plan, mode, self._config)
         self._notifier.show(plan.reason)
         if self._metrics.on:

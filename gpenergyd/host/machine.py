@@ -133,7 +133,7 @@ class Host:
         return sample if self.topology == topology else None
 
     def reconcile(self, plan: Plan) -> None:
-        resting = plan.parked | plan.offline if plan.enforce else NO_CPUS
+        resting = plan.resting
         offline = plan.offline if plan.enforce and not self._tree_only else NO_CPUS
         if (resting, offline) == (self._resting, self._offline):
             return

@@ -29,6 +29,6 @@ class Plan:
     """Active CPUs that count neither as load nor as room: isolated, protected or a pinned vCPU's."""
 
     @property
-    def is_parking(self) -> bool:
-        """Whether some core really rests under it."""
-        return self.enforce and bool(self.parked or self.offline)
+    def resting(self) -> CpuSet:
+        """The CPUs that really are parked or offline under it."""
+        return self.parked | self.offline if self.enforce else NO_CPUS

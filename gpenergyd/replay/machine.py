@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from gpenergyd.config import Config
 from gpenergyd.control.controller import Controller
+from gpenergyd.control.demand import FULL
 from gpenergyd.control.migrator.rhythm import Rhythm
 from gpenergyd.control.predictor import Predictor
-from gpenergyd.control.demand import FULL
 from gpenergyd.control.sizing.queueing import erlang_c
 from gpenergyd.model.cpus import parse_cpus
 from gpenergyd.model.plan import Plan
@@ -36,12 +36,12 @@ class Steps:
     online: NDArray[np.int64]
 
 
-def _sample(plan: Plan, offered: float, cpus: int, time: float, wall_time: float, interval: float) -> Sample:
+def simulate(plan: Plan, offered: float, time: float, wall_time: float, interval: float) -> Sample:
     """The active CPUs share what they can serve. The rest of the demand is lost, and nothing tells of it.
 
     Threads wait as they would in an M/M/s queue.
     """
-    active, utilization = len(plan.active), np.zeros(cpus)
+    active, utilization = len(plan.active), np.zeros(len(plan.active) + len(plan.parked) + len(plan.offline))
     served = min(offered, active)
     utilization.put(list(plan.active), served / active)
     if plan.offline:
@@ -79,7 +79,7 @@ def run_controller(
             # A recording's clock may stand still or step back; the Controller's never does.
             interval = wall_time - now if wall_time > now else config.predictor.tick
             now += interval
-            plan = controller.step(_sample(plan, offered, cpus, now, wall_time, interval))
+            plan = controller.step(simulate(plan, offered, now, wall_time, interval))
         if progress and (row + 1) % _PROGRESS_ROWS == 0:
             progress(row + 1)
     if progress:

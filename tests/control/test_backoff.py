@@ -26,6 +26,13 @@ def test_burst_gets_every_core_at_once_then_a_core_a_thread_then_what_the_load_n
     assert len(rig.settle(0.3).active) == len(before)
 
 
+def test_burst_that_lasts_is_left_to_the_forecast():
+    rig = Rig(32)
+    rig.settle(0.3)
+    rig.controller.burst(rig.time + 0.5, 30)
+    assert all(len(plan.active) < 16 for plan in rig.run(8, 6.0)[4:])
+
+
 def test_reserved_cpus_are_not_among_those_watched_for_a_burst():
     plan = Rig(8, "protect.cpus=6-7").settle(0.05, workload=Workload(reserved=frozenset({5})))
     assert plan.reserved == {5, 6, 7} and plan.active > plan.reserved

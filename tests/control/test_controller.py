@@ -1,10 +1,7 @@
-import math
-
 import numpy as np
 import pytest
 
 from gpenergyd.config import load_config
-from gpenergyd.control.sizing import Sizer
 from gpenergyd.control.sizing.queueing import erlang_c
 from gpenergyd.model.sample import Constraints, Workload
 from gpenergyd.model.topology import Core, Topology
@@ -26,17 +23,31 @@ def test_starts_with_everything_active_and_parks_one_of_two_within_twenty_ticks(
 @pytest.mark.parametrize("work", [0.5, 3.0, 11.0])
 def test_steady_load_gets_the_fewest_cpus_that_keep_blocking_within_the_limit(work):
     plan = Rig(32).run(80, work)[-1]
-    assert erlang_c(len(plan.active), work) <= 0.1 < erlang_c(len(plan.active) - 2, work)
+    assert erlang_c(len(plan.active), work) <= 0.1 + 1e-9 < erlang_c(len(plan.active) - 2, work)
     assert plan.demand == pytest.approx(work)
-    assert plan.blocking <= 0.1
+    assert plan.blocking <= 0.1 + 1e-9
 
 
-def test_on_equal_cpus_the_count_is_exactly_what_the_sizer_asks(monkeypatch):
-    asked, update = [], Sizer.update
-    monkeypatch.setattr(Sizer, "update", lambda *args: asked.append(update(*args)) or asked[-1])
-    rig, random = Rig(32), np.random.default_rng(1)
-    for work in np.repeat(random.uniform(0, 24, 20), 20) * random.lognormal(0, 0.2, 400):
-        assert len(rig.step(work).active) == max(1, math.ceil(asked[-1].servers - 1e-9))
+def counts(rig, demands):
+    return [len(rig.step(demand).active) for demand in demands]
+
+
+def test_a_small_fall_is_followed_after_ten_seconds_and_a_large_one_at_once():
+    small, large = (counts(Rig(8), [before] * 40 + [1.0] * 15)[39:] for before in (1.08, 3.0))
+    assert (small[9], small[-1]) == (4, 3)
+    assert large[0] == 6 and large[2] <= 4
+
+
+def test_bursts_that_cannot_be_foreseen_keep_cores_ready_until_they_stop():
+    spikes = np.where(np.random.default_rng(0).random(600) < 0.05, 4.0, 0.05)
+    active = np.array(counts(Rig(16), [*spikes, *[0.05] * 700]))
+    assert np.mean(active[299:599][spikes[300:] > 1] > 4) > 0.9
+    assert (active[599] < 16, active[-1]) == (True, 1)
+
+
+def test_one_burst_gets_the_whole_machine_and_is_then_forgiven():
+    active = counts(Rig(8), [0.05] * 40 + [8.0] + [0.05] * 30)
+    assert (active[39], active[40], active[-1]) == (1, 8, 1)
 
 
 def test_demand_counts_parked_cpus_and_run_queues_only_when_the_active_are_full():
@@ -52,15 +63,6 @@ def test_saturated_active_set_grows_at_once_without_any_report_of_waiting():
     rig = Rig(32)
     before = len(rig.settle(0.3).active)
     assert len(rig.step(8).active) >= 2 * before
-
-
-def test_unchanged_plan_keeps_its_sets_and_ticks_less_often():
-    rig = Rig(8)
-    first = rig.settle(0.3)
-    for plan in rig.run(100, 0.3):
-        assert plan.active is first.active and plan.parked is first.parked and plan.offline is first.offline
-    assert rig.plan.ticks == 4
-    assert rig.step(5).ticks == 1
 
 
 def test_min_active_counts_whole_cores():

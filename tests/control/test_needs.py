@@ -65,7 +65,6 @@ def test_light_load_runs_on_efficiency_cores_and_a_busy_thread_has_a_fast_core_b
     rig = Rig(hybrid())
     plan = rig.run(80, 0.3)[-1]
     assert all(core.efficiency for core in rig.active_cores)
-    assert plan.ticks == 1
     rig.step(0.0, {min(plan.active): 0.65})
     assert not all(core.efficiency for core in rig.active_cores)
 

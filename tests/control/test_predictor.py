@@ -4,12 +4,12 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from gpenergyd.control.predictor.saturation import HiddenDemand
 
 from gpenergyd.control.predictor import Predictor
 from gpenergyd.control.predictor.demand import DemandForecast
 from gpenergyd.control.predictor.experts import find_period
 from gpenergyd.control.predictor.process import LearnedProcess, Refits
-from gpenergyd.control.predictor.saturation import HiddenDemand
 from gpenergyd.control.predictor.window import Window
 
 

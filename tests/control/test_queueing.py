@@ -3,13 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from gpenergyd.control.sizing.queueing import (
-    BlockingTable,
-    erlang_c,
-    erlang_c_rows,
-    servers_needed,
-    servers_needed_rows,
-)
+from gpenergyd.control.sizing.queueing import erlang_c, exact_servers, servers_needed
+from gpenergyd.replay.scores import erlang_c_rows, servers_needed_rows
 
 
 def textbook(servers, demand):
@@ -44,19 +39,9 @@ def test_servers_needed_are_the_fewest_that_do(demand):
     assert servers == 1 or erlang_c(servers - 1, demand) > 0.1
 
 
-@pytest.mark.parametrize("most", [2, 32, 513])
-def test_table_weights_each_demand_by_its_work(most):
-    table, demands, chances = BlockingTable(most), np.array([0.1, 0.4]) * most, np.array([0.9, 0.1])
-    blocked, servers = table.blocked(demands, chances), math.ceil(0.43 * most)
-    exact = (demands * chances) @ [erlang_c(servers, demand) for demand in demands]
-    assert blocked[0] == pytest.approx(demands @ chances)
-    assert table.rate(blocked, servers) == pytest.approx(exact, rel=0.05)
-
-
-def test_table_finds_no_number_of_servers_for_too_much_demand():
-    table = BlockingTable(8)
-    assert math.ceil(table.fewest(table.curve(3.0), 0.1)) == servers_needed(3.0, 0.1)
-    assert table.fewest(table.curve(7.0), 0.1) == math.inf
+@pytest.mark.parametrize("demand", [0.3, 3.0, 400.0])
+def test_exact_servers_block_just_the_limit(demand):
+    assert erlang_c(exact_servers(demand, 0.1), demand) == pytest.approx(0.1)
 
 
 @pytest.mark.parametrize("most", [1, 2, 40])

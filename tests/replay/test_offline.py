@@ -6,11 +6,11 @@ from gpenergyd.model.errors import InputError
 from gpenergyd.replay.offline import compare_rhythm, describe_rhythm
 from tests.gp.seasonal import DAY, noisy
 
-TIMES = np.arange(0, 8 * DAY, 600.0)
+TIMES = np.arange(0, 8 * DAY, 100.0)
 
 
 def test_cores_are_online_for_a_nightly_job_at_little_cost():
-    demand = noisy(1.0 + 9 * (np.abs(TIMES % DAY - 3 * 3600) < 3600), 0.1)
+    demand = noisy(1.0 + 9 * (np.abs(TIMES % DAY - 3 * 3600) < 600), 0.1)
     effect = compare_rhythm(demand, 16, TIMES, Config())
     ours, without = effect.with_rhythm, effect.without_rhythm
     assert ours.met_offline < 0.5 * effect.fixed_reserve.met_offline <= 0.5 * without.met_offline

@@ -44,7 +44,7 @@ class Machine:
     """The same, of offlining over parking."""
 
     def watts(self, unparked_watts: float, plan: Plan) -> float:
-        parking = self.parking if plan.enforce and (plan.parked or plan.offline) else 0.0
+        parking = self.parking if plan.resting else 0.0
         return unparked_watts * (1 - parking) * (1 - (self.offlining if plan.offline else 0.0))
 
     def ticks(self, seconds: float, seed: int) -> Iterator[tuple[float, float, float]]:

@@ -21,7 +21,7 @@ def choose_cores(
     forecast: Forecast | None,
     offline: CpuSet,
 ) -> tuple[ActiveSet, list[int], Why]:
-    """The fewest cores that meet every floor, the ranking that they were taken from, and what took the last."""
+    """The fewest cores that meet every floor, the ranking that they came from, and what took the last."""
     ranking = _rank(layout, active, ranking, forecast, offline)
     least = Why(Cause.MIN_ACTIVE if layout.min_active > 1 else Cause.FORECAST)
     narrow = [floor for floor in floors if floor.cpus is not None]

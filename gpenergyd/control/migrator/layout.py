@@ -1,4 +1,4 @@
-"""A machine's cores as the Migrator counts them. A core is known by its index, the last to be parked first."""
+"""A machine's cores as the Migrator counts them. A core is known by its index, the last to park first."""
 
 import math
 from collections.abc import Iterable
@@ -70,7 +70,10 @@ class Layout:
 
     def _members(self, cpus: CpuSet | None) -> dict[int, float]:
         """The cores that have some of these CPUs to offer, or any, and how many servers each."""
-        offers = (min(c, c if cpus is None else _servers(core, cpus)) for core, c in zip(self.cores, self.capacity, strict=True))
+        offers = (
+            min(c, c if cpus is None else _servers(core, cpus))
+            for core, c in zip(self.cores, self.capacity, strict=True)
+        )
         return {index: servers for index, servers in enumerate(offers) if servers}
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,8 +48,10 @@ class Predictor:
         return self.forecast
 
     def _hidden(self, served: float) -> float:
-        """What demand probably was when full CPUs hid it: the mean of the higher ones seen whole."""
-        higher = [demand for demand in self._seen if demand >= served]
+        """What demand probably was when full CPUs hid it: the mean of earlier leaps past that level."""
+        higher = [after for before, after in pairwise(self._seen) if before < served <= after]
         # There may be none. The guess is that it passed the forecast half as far again, on a log scale.
         guess = served * min(_MAX_GUESS, math.sqrt(served / (self.forecast.demand + 1e-9)))
-        return max(served, min(self._most, (sum(higher) + _GUESS_WEIGHT * guess) / (len(higher) + _GUESS_WEIGHT)))
+        return max(
+            served, min(self._most, (sum(higher) + _GUESS_WEIGHT * guess) / (len(higher) + _GUESS_WEIGHT))
+        )

@@ -1,7 +1,5 @@
 """The forecast of total demand: experts fused by their record, inside a band that is kept honest."""
 
-import math
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -37,7 +35,9 @@ class Fused:
         period = self._experts.period
         self._means = means = self._experts.forecast(demand)
         if self._experts.period != period:
-            self._records[:, experts.PERIODIC] = (1 + 1 / _SHARPNESS) * self._records.min(axis=1, keepdims=True)
+            self._records[:, experts.PERIODIC] = (1 + 1 / _SHARPNESS) * self._records.min(
+                axis=1, keepdims=True
+            )
         self._record = self._records[int(means[experts.LAST_VALUE] > means[experts.RECENT_MEAN])]
         errors = self._record + _DOUBT * (means - demand) ** 2
         return float(softmax_weights(errors * (_SHARPNESS / errors.min()) + np.log(self._form)).dot(means))

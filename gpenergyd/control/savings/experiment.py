@@ -52,6 +52,10 @@ class Experiment:
         self._proven = Depth.PARKED
         self._judged: tuple[int, int, Config] | None = None
 
+    @property
+    def running(self) -> bool:
+        return self._pair is not None and not self._pair.cut_short
+
     def depth(self, config: Config) -> Depth:
         """How deep the next tick may go: as the present block says, or else as the evidence does."""
         proven = self.proven(config)
@@ -74,7 +78,7 @@ class Experiment:
             self.burst()
         unbroken = sample.time - self._time < 2 * sample.interval + 10 * config.predictor.tick
         self._time = sample.time
-        if plan.is_parking:
+        if plan.resting:
             self.evidence.parking.seconds_in_force += sample.interval
             self.evidence.offlining.seconds_in_force += sample.interval if plan.offline else 0.0
         if not unbroken:

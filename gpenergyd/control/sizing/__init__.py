@@ -13,21 +13,19 @@ WARM_UP = 12
 # The feedback. These were fitted in replay, on the traces that docs/benchmarks/replay.md names.
 _KEEP = 1 - 1 / 3000
 """The share of the blocking budget, and of what was spent of it, that is kept from one tick to the next."""
-_AIM = 0.9
+_AIM = 0.85
 """The share of the budget to spend. The rest is for spikes whose height full CPUs hide."""
 _OPENING_TICKS = 20
 """The budget counts this many more ticks as just on the aim, so that its first few do not swing the price."""
 _PRICE = 0.5
 """When on the aim: what blocking all that the budget allows is worth, in square roots of demand."""
-_GAIN, _MAX_LOG_GAIN = 10.0, 5.0
-"""Each tenth of the budget overspent multiplies the price by e, up to a limit that one burst cannot pass."""
+_GAIN, _MAX_LOG_GAIN = 20.0, 7.0
+"""Each twentieth of the budget overspent multiplies the price by e, up to about a thousand times."""
 
 
 class Sizing(NamedTuple):
     servers: float
     """The fewest that will do, at most the machine. Round it up to whole cores."""
-    blocking: float
-    """The blocking rate expected with that many."""
 
 
 class Sizer:
@@ -41,7 +39,7 @@ class Sizer:
         self.max_blocking = max_blocking
         self._errors, self._by_errors = Errors(1), [0.0, 0.0]
         self._ticks, self._weight = 0, 0.0
-        self._forecast = self._offered = self._blocked = 0.0
+        self._forecast = self._offered = self._blocked = self._worst = 0.0
 
     @property
     def is_warm(self) -> bool:
@@ -60,8 +58,7 @@ class Sizer:
         first = min(math.ceil(least), most)
         costs = [extra + price * blocked for extra, blocked in enumerate(self._by_errors[first:])]
         extra = costs.index(min(costs))
-        needed = min(total, first + extra if extra else least) if self.is_warm else total
-        return Sizing(needed, self.blocking(needed))
+        return Sizing(min(total, first + extra if extra else least) if self.is_warm else total)
 
     def blocking(self, servers: float) -> float:
         """The blocking rate expected in the next tick with this many servers."""
@@ -70,15 +67,18 @@ class Sizer:
         return min(1.0, max(0.0, (work + by_errors) / max(self._forecast + self._by_errors[0], 1e-9)))
 
     def _charge(self, demand: float, servers: float, total: float) -> float:
-        """Enter the blocking that parking added to the last tick. Returns the price, in servers a blocked CPU."""
+        """Enter the blocking that parking added to the last tick. Returns the price of a blocked CPU."""
         added = 0.0
         if servers < total:
             added = 1.0 if demand >= servers else erlang_c(servers, demand) - erlang_c(total, demand)
         self._weight = _KEEP * self._weight + 1
         self._offered = _KEEP * self._offered + demand
         self._blocked = _KEEP * self._blocked + demand * added
+        self._worst = max(_KEEP * self._worst, demand * added)
+        # One burst is no pattern, and must not keep an idle machine awake. From the second on, both count.
+        blocked = min(self._blocked, 2 * (self._blocked - self._worst))
         mean = self._offered / self._weight
         opening = _OPENING_TICKS * mean + 1e-9
-        spent = (self._blocked / self.max_blocking + _AIM * opening) / (self._offered + opening)
+        spent = (blocked / self.max_blocking + _AIM * opening) / (self._offered + opening)
         gain = math.exp(min(_MAX_LOG_GAIN, _GAIN * (spent - _AIM)))
         return gain * _PRICE / (self.max_blocking * math.sqrt(1 + mean))

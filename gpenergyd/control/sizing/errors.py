@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from gpenergyd.control.sizing.queueing import blocking_rates
 
-_MEMORY = 1000
-"""Ticks. From 200 to 1,000 score alike in replay, and the longer remembers rarer spikes."""
+_MEMORY = 500
+"""Ticks. From 200 to 1,000 score alike in replay."""
 _STEPS = 128
 """From no demand to a full machine. A step is then under a third of a server at half load on 32 CPUs."""
 
