@@ -13,6 +13,7 @@ import numpy as np
 from gpenergyd.config import Config
 from gpenergyd.host.hotplug import Hotplug
 from gpenergyd.host.irq.interrupts import Interrupts
+from gpenergyd.host.kernel.netlink import Uevents, subscribe_to_processes
 from gpenergyd.host.kernel.procfs import Procfs
 from gpenergyd.host.kernel.topology import read_topology
 from gpenergyd.host.ledger import Ledger, LedgerError
@@ -47,11 +48,12 @@ class Host:
         self._own_mask = frozenset(os.sched_getaffinity(0))
         self.meter = find_meter(root)
         self.tasks = Tasks(root, procfs, ledger, config, tree_only)
-        self.tasks.inheritance.listen()
+        self.tasks.inheritance.listen(subscribe_to_processes)
         self._hotplug = Hotplug(root, ledger)
         self._interrupts = Interrupts(root, ledger)
         self._sampler = Sampler(root, self.meter)
         self._drops, self._services = PacketDrops(root), Services(procfs)
+        self._uevents = None if tree_only else Uevents()
         self._forks_paid_until = 0.0
         self._scan = ProcessScan(root, self.tasks, tree_only)
         self._resting = self._offline = self._serving_irqs = NO_CPUS
@@ -109,7 +111,11 @@ class Host:
 
     def sample(self) -> Sample | None:
         """The interval since the last call, or None if it cannot be trusted. It may renew `topology`."""
-        dropping = not self._tree_only and self._drops.rose(time.monotonic())
+        dropping = False
+        if self._uevents:
+            if self._uevents.changed("net"):
+                self._drops.find_cards()
+            dropping = self._drops.rose(time.monotonic())
         before, topology = self._sampler.reading, self.topology
         sample = self._sampler.sample(topology.cpus, self._workload(), self._scan.constraints, dropping)
         now, reading = time.monotonic(), self._sampler.reading
@@ -166,6 +172,8 @@ class Host:
         problems = give_back(self._ledger, self._hotplug, self.tasks, self._interrupts)
         if self.tasks.inheritance.forks:
             self.tasks.inheritance.forks.close()
+        if self._uevents:
+            self._uevents.close()
         return problems
 
     def _advance(self, now: float, deadline: float) -> bool:

@@ -4,13 +4,14 @@ import threading
 
 import pytest
 
+from gpenergyd.host.kernel.netlink import subscribe_to_processes
 from gpenergyd.host.threads.forks import ForkWatch
 
 
 @pytest.fixture
 def forks():
     try:
-        watch = ForkWatch()
+        watch = ForkWatch(subscribe_to_processes())
     except OSError:
         pytest.skip("the proc connector is closed to this user")
     yield watch

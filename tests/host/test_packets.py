@@ -5,7 +5,10 @@ import pytest
 from gpenergyd.host.sensors.packets import PacketDrops
 from tests.host.sysroot import Sysroot
 
-COUNTERS = "sys/class/net/eth0/statistics"
+
+def dropped(machine, **counts):
+    rows = (f"{name}: 9 9 0 {count}{' 0' * 12}" for name, count in counts.items())
+    return machine.write("proc/net/dev", "\n".join(["Inter-|", " face |", *rows]))
 
 
 @pytest.fixture
@@ -21,18 +24,16 @@ def test_dropped_packets_are_noticed_once_and_a_returning_cpu_is_no_drop(machine
         rows = (f"00000001 {count:08x}{' 00000000' * 10} {cpu:08x}" for cpu, count in drops.items())
         return machine.write("proc/net/softnet_stat", "\n".join(rows)).rose()
 
-    machine.write_all(COUNTERS, rx_missed_errors=4)
     assert not backlogs({0: 1, 2: 5})
     assert not backlogs({0: 1, 1: 90, 2: 5})
     assert backlogs({0: 2, 1: 90, 2: 5})
-    machine.write_all(COUNTERS, rx_missed_errors=5)
-    assert [machine.rose() for _ in range(2)] == [True, False]
+    assert not backlogs({0: 2, 1: 90, 2: 5})
 
 
 @pytest.mark.parametrize("chatter", [[0, 0, 0, 1, 0, 9, 0], [300, 280, 500, 310, 0, 420]])
-def test_rx_dropped_counts_when_it_leaps_but_not_for_unknown_protocols(machine, chatter):
+def test_cards_drops_count_when_they_leap_but_not_for_unknown_protocols(machine, chatter):
     total, noticed = 0, []
     for rise in [0, *chatter, 5000]:
         total += rise
-        noticed.append(machine.write_all(COUNTERS, rx_dropped=total).rose())
+        noticed.append(dropped(machine, eth0=total, veth1=total**2).rose())
     assert noticed == [False] * (len(chatter) + 1) + [True]

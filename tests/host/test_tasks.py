@@ -131,7 +131,7 @@ def test_without_the_connector_a_child_is_widened_at_the_next_tick(rig, monkeypa
     def refuse(_):
         raise PermissionError
 
-    monkeypatch.setattr(ForkWatch, "_subscribe", refuse)
+    monkeypatch.setattr(ForkWatch, "_check_answer", refuse)
     worker = rig.worker()
     rig.start()
     rig.await_movable(worker)

@@ -3,9 +3,12 @@
 import os
 import signal
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
+
+import psutil
 
 from gpenergyd.model.cpus import CpuSet, parse_cpus
 
@@ -59,6 +62,16 @@ def read_file(path: str) -> bytes:
         return b"".join(chunks)
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def psutil_at(root: Path) -> Iterator[None]:
+    """Have psutil read the /proc below `root`."""
+    before, psutil.PROCFS_PATH = psutil.PROCFS_PATH, f"{root}/proc"
+    try:
+        yield
+    finally:
+        psutil.PROCFS_PATH = before
 
 
 def uptime() -> float:
@@ -121,16 +134,17 @@ class Procfs:
         running, waiting, turns = read_file(f"{self._proc}/{pid}/task/{tid}/schedstat").split()
         return Schedstat(int(running) / 1e9, int(waiting) / 1e9, int(turns))
 
-    def command_line(self, pid: int) -> bytes:
-        """Its arguments, each ending in a NUL."""
-        return read_file(f"{self._proc}/{pid}/cmdline")
+    def command_line(self, pid: int) -> str:
+        """Empty for a zombie."""
+        with suppress(psutil.Error):
+            return " ".join(psutil.Process(pid).cmdline())
+        return ""
 
-    def environment(self, pid: int) -> bytes:
+    def environment(self, pid: int) -> dict[str, str]:
         """Empty if it is closed to us, as another user's is even to the service."""
-        try:
-            return read_file(f"{self._proc}/{pid}/environ")
-        except PermissionError:
-            return b""
+        with suppress(psutil.Error):
+            return psutil.Process(pid).environ()
+        return {}
 
     def cgroups(self, pid: int) -> bytes:
         return read_file(f"{self._proc}/{pid}/cgroup")

@@ -2,15 +2,15 @@
 
 from collections import defaultdict, deque
 from collections.abc import Hashable
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
-from gpenergyd.host.kernel.sysfs import list_folder, read_number, read_value
+import psutil
 
-_CALLS_BETWEEN_SCANS = 60
-_OVERRUNS = ("rx_missed_errors", "rx_fifo_errors")
-_MIXED = "rx_dropped"
-"""Overruns in some drivers, such as ice; and everywhere, packets of protocols that nobody listens to."""
+from gpenergyd.host.kernel.procfs import psutil_at
+from gpenergyd.host.kernel.sysfs import list_folder, read_value
+
 _USUAL_CALLS = 15
 _LEAP = 4.0
 _TRICKLE = 32.0
@@ -19,44 +19,53 @@ _DROPPED_COLUMN, _CPU_COLUMN = 1, 12
 
 
 class PacketDrops:
-    """Watches the kernel's backlog queues and the receive rings of network cards."""
+    """Watches the kernel's backlog queues and the receive rings of network cards.
+
+    A card's drops are its ring's overruns, which drivers report as rx_missed_errors or as rx_dropped. They
+    also hold packets of protocols that nobody listens to, so only a leap above their usual rate counts.
+    """
 
     def __init__(self, root: Path) -> None:
-        self._backlogs = str(root / "proc/net/softnet_stat")
-        self._interfaces = root / "sys/class/net"
-        self._rings: list[str] = []
-        self._mixed: list[str] = []
+        self._root = root
         self._rates: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_USUAL_CALLS))
-        self._calls, self._time = 0, 0.0
-        self._counts: dict[Hashable, int] = {}
+        self._time = 0.0
+        self._backlogs: dict[Hashable, int] = {}
+        self._drops: dict[str, int] = {}
+        self.find_cards()
+
+    def find_cards(self) -> None:
+        """Virtual interfaces have no device, and no ring."""
+        folder = self._root / "sys/class/net"
+        self._cards = {name for name in list_folder(folder) if (folder / name / "device").exists()}
 
     def rose(self, now: float) -> bool:
         """Whether any packet was dropped for want of a CPU since the last call."""
-        before, self._counts = self._counts, self._read()
-        seconds, self._time = now - self._time, now
-        rises = {key: count - before[key] for key, count in self._counts.items() if key in before}
-        leaps = [self._leapt(key, rises.pop(key) / seconds) for key in self._mixed if key in rises]
-        return any(leaps) or any(rise > 0 for rise in rises.values())
+        backlogs, drops, seconds = self._backlogs, self._drops, now - self._time
+        self._backlogs, self._drops, self._time = self._read_backlogs(), self._read_drops(), now
+        leaps = [
+            self._leapt(card, (self._drops[card] - drops[card]) / seconds)
+            for card in self._drops.keys() & drops
+        ]
+        return any(leaps) or any(count > backlogs.get(cpu, count) for cpu, count in self._backlogs.items())
 
-    def _leapt(self, counter: str, rate: float) -> bool:
-        usual = self._rates[counter]
+    def _leapt(self, card: str, rate: float) -> bool:
+        usual = self._rates[card]
         leapt = bool(usual) and rate > _TRICKLE and rate > _LEAP * median(usual) + _TRICKLE
         usual.append(max(rate, 0.0))
         return leapt
 
-    def _read(self) -> dict[Hashable, int]:
-        if self._calls % _CALLS_BETWEEN_SCANS == 0:
-            links = [self._interfaces / name for name in list_folder(self._interfaces)]
-            cards = [link for link in links if (link / "device").exists() and read_number(link / "carrier")]
-            self._rings = [f"{card}/statistics/{name}" for card in cards for name in _OVERRUNS]
-            self._mixed = [f"{card}/statistics/{_MIXED}" for card in cards]
-        self._calls += 1
-        counts: dict[Hashable, int] = {
-            ring: count for ring in self._rings + self._mixed if (count := read_number(ring)) is not None
+    def _read_drops(self) -> dict[str, int]:
+        with psutil_at(self._root), suppress(FileNotFoundError):
+            counters = psutil.net_io_counters(pernic=True, nowrap=False) if self._cards else {}
+            return {card: counters[card].dropin for card in self._cards & counters.keys()}
+        return {}
+
+    def _read_backlogs(self) -> dict[Hashable, int]:
+        rows = [line.split() for line in read_value(f"{self._root}/proc/net/softnet_stat").splitlines()]
+        # Offline CPUs have no row, and before Linux 5.10 a row does not name its CPU.
+        return {
+            row[_CPU_COLUMN] if len(row) > _CPU_COLUMN else (position, len(rows)): int(
+                row[_DROPPED_COLUMN], 16
+            )
+            for position, row in enumerate(rows)
         }
-        rows = [line.split() for line in read_value(self._backlogs).splitlines()]
-        for position, row in enumerate(rows):
-            # Offline CPUs have no row, and before Linux 5.10 a row does not name its CPU.
-            cpu = row[_CPU_COLUMN] if len(row) > _CPU_COLUMN else (position, len(rows))
-            counts[cpu] = int(row[_DROPPED_COLUMN], 16)
-        return counts

@@ -7,10 +7,6 @@ import socket
 import struct
 from collections.abc import Iterator
 
-_NETLINK_CONNECTOR = 11
-_CN_PROC = 1  # The connector's index, its value and its multicast group.
-_NLMSG_DONE = 3
-_LISTEN = 1
 _FORK, _EXEC = 1, 2
 _SO_ATTACH_FILTER = 26
 # Offsets in an event, past the netlink and connector headers.
@@ -36,16 +32,14 @@ _EVENTS_A_READ = 2048
 
 
 class ForkWatch:
-    def __init__(self) -> None:
+    def __init__(self, connector: socket.socket) -> None:
         """Raises OSError where the connector is closed to us: in a container, or without root before 6.6."""
         self.gaps = 0
         """How often events were lost, or left unread."""
-        self._socket = socket.socket(
-            socket.AF_NETLINK, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK, _NETLINK_CONNECTOR
-        )
+        self._socket = connector
         try:
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
-            self._subscribe()
+            self._check_answer()
             self._attach_filter()
         except OSError:
             self._socket.close()
@@ -73,11 +67,8 @@ class ForkWatch:
                     yield pid, tid, child if what == _FORK else 0
         self.gaps += 1
 
-    def _subscribe(self) -> None:
-        self._socket.bind((0, _CN_PROC))
-        body = struct.pack("=IIIIHHI", _CN_PROC, _CN_PROC, 0, 0, 4, 0, _LISTEN)
-        self._socket.send(struct.pack("=IHHII", 16 + len(body), _NLMSG_DONE, 0, 0, 0) + body)
-        # The answer is queued before `send` returns. Another namespace gets none, and `recv` raises.
+    def _check_answer(self) -> None:
+        # The answer is queued by now. Another namespace gets none, and `recv` raises.
         while struct.unpack_from("=I", answer := self._socket.recv(256), _WHAT)[0]:
             pass
         if code := struct.unpack_from("=I", answer, _ACK_ERROR)[0]:

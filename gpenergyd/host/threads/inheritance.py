@@ -2,8 +2,9 @@
 
 import logging
 import math
+import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 
@@ -46,9 +47,9 @@ class Inheritance:
         self.reclassified: list[Process] = []
         """Processes that were heard to execute or start a program. The caller empties it."""
 
-    def listen(self) -> None:
+    def listen(self, subscribe: Callable[[], socket.socket]) -> None:
         try:
-            self.forks = ForkWatch()
+            self.forks = ForkWatch(subscribe())
         except OSError as error:
             log.info("no proc connector (%s): children are widened at the next tick", error.strerror)
 

@@ -1,7 +1,7 @@
 """Who is re-pinned: everything that wakes, except where a narrow mask could outlast us."""
 
 import re
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Mapping, Set
 from enum import Enum
 from fnmatch import fnmatchcase
 
@@ -15,7 +15,8 @@ HYPERVISOR = re.compile(r"qemu-system-.*|qemu-kvm|kvm|firecracker|cloud-hypervis
 _NAME_LENGTH = 15
 _JVM_THREADS = frozenset({"java", "jsvc", "VM Thread", "VM Periodic Tas", "Signal Reporter"})
 """Java 8's threads bear its launcher's name. The others are HotSpot's and OpenJ9's, under any launcher."""
-_FIXED_COUNT = re.compile(rb"-XX:ActiveProcessorCount=[1-9]")
+_FIXED_COUNT = re.compile(r"-XX:ActiveProcessorCount=[1-9]")
+_JVM_OPTIONS = ("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS")
 _LAUNCHERS = re.compile(
     r"(?:ba|da|a|z|k|mk|c|tc|fi)?sh|busybox|tmux.*|screen|SCREEN|sshd.*|dropbear|a?getty|login|su|sudo"
     r"|(?:ana|f)?crond?|atd|supercronic|g?make|ninja|xargs"
@@ -71,9 +72,11 @@ def is_jvm(thread_names: Set[str]) -> bool:
     return not _JVM_THREADS.isdisjoint(thread_names)
 
 
-def has_fixed_count(options: bytes) -> bool:
-    """Whether a JVM with this command line or environment never counts the CPUs."""
-    return bool(_FIXED_COUNT.search(options))
+def has_fixed_count(command_line: str, environment: Mapping[str, str]) -> bool:
+    """Whether a JVM that was started so never counts the CPUs."""
+    return any(
+        map(_FIXED_COUNT.search, [command_line, *(environment.get(name, "") for name in _JVM_OPTIONS)])
+    )
 
 
 def is_known_launcher(name: str) -> bool:

@@ -74,14 +74,13 @@ class ThreadScanner:
         """Remember a launcher by its command line, or recognise one that was remembered."""
         if not process.scan or process.scan.by_nature is Verdict.LAUNCHER:
             return
-        with suppress(*GONE):
-            # Only a digest is kept, since arguments can hold secrets. A zombie has no arguments.
-            arguments = self._procfs.command_line(process.pid)
-            digest = hashlib.blake2b(arguments, digest_size=12).hexdigest()
-            process.program.launcher |= digest in self.launchers
-            if arguments and process.program.launcher:
-                self.launchers.pop(digest, None)
-                self.launchers[digest] = None
+        # Only a digest is kept, since arguments can hold secrets.
+        arguments = os.fsencode(self._procfs.command_line(process.pid))
+        digest = hashlib.blake2b(arguments, digest_size=12).hexdigest()
+        process.program.launcher |= digest in self.launchers
+        if arguments and process.program.launcher:
+            self.launchers.pop(digest, None)
+            self.launchers[digest] = None
 
     def _summarize(
         self, process: Process, threads: dict[int, _Thread], default: DefaultAffinity, now: float
@@ -135,7 +134,7 @@ class ThreadScanner:
         if configured or has_vcpus:
             return configured or Verdict.VIRTUAL_MACHINE
         if policy.is_jvm({thread.stat.name for thread in threads.values()}) and not policy.has_fixed_count(
-            self._procfs.command_line(process.pid) + self._procfs.environment(process.pid)
+            self._procfs.command_line(process.pid), self._procfs.environment(process.pid)
         ):
             return Verdict.JVM
         return Verdict.LAUNCHER if policy.is_known_launcher(process.stat.name) else Verdict.SETTLED
