@@ -89,7 +89,7 @@ class Backoff:
         self._delays = {name: self._delays.get(name) or Delay() for name in ("", *services)}
         for name, service in services.items():
             delay = self._delays[name]
-            if service.packed and service.fan_out and (threads := cpus_for(service.fan_out, limit)) > 1:
+            if service.fan_out and (threads := cpus_for(service.fan_out, limit)) > 1:
                 until = sample.time + _FIRST_HOLD_SECONDS[Cause.DELAY]
                 self._floors.add(
                     Floor(Why(Cause.POOL, name, threads), until, cores=layout.cores_for(threads))

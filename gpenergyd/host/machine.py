@@ -132,7 +132,7 @@ class Host:
         if not self.tasks.inheritance.forks and reading.forks != before.forks:
             self.tasks.inheritance.sweep()
         load = float(np.fmax(sample.utilization, 0).sum()) if sample else 0.0
-        if not self._scanning and self._scan.is_due(now, reading.forks, load):
+        if not self._scanning and self._scan.is_due(now, load):
             self._start_scan(thorough=False)
         self._steer_due = True
         self._has_work |= bool(self._steering or self._resting or self._hotplug.offlined)

@@ -51,7 +51,11 @@ class Worker:
         script = [sys.executable, "-IS", str(Path(__file__).with_name("worker.py")), *arguments]
         pipe = subprocess.PIPE
         self._family = family
+        # A host keeps its own thread, which is the test's, off parked CPUs. A worker must not inherit that.
+        ours = mask(0)
+        os.sched_setaffinity(0, ALL)
         self.shell = subprocess.Popen([*under, *script], stdin=pipe, stdout=pipe, start_new_session=True)
+        os.sched_setaffinity(0, ours)
         self.pid = int(self.shell.stdout.readline())
         family.members |= {self.pid, self.shell.pid}
 

@@ -241,7 +241,7 @@ def test_release_does_not_hand_out_isolated_cpus(rig):
     assert rig.tick().workload.reserved == LAST
 
 
-def test_pin_made_since_the_last_survey_keeps_its_cpu_online(rig, parked):
+def test_pin_made_since_the_last_scan_keeps_its_cpu_online(rig, parked):
     idle = rig.worker("idle")
     rig.scan()
     os.sched_setaffinity(idle.pid, LAST)

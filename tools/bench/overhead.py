@@ -1,5 +1,6 @@
 """What the daemon costs, and how fast it reacts, on this machine's own kernel."""
 
+import math
 import os
 import random
 import signal
@@ -7,16 +8,20 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from statistics import median
 
 import click
 import numpy as np
 
-from gpenergyd.config import Config, ProtectConfig
+from gpenergyd.config import Config, load_config
 from gpenergyd.control.controller import Controller
 from gpenergyd.control.migrator.rhythm import Rhythm
+from gpenergyd.daemon.client import ask
+from gpenergyd.daemon.protocol import Request
 from gpenergyd.daemon.report import Report
 from gpenergyd.host.kernel.procfs import Procfs, cpu_seconds
 from gpenergyd.host.ledger import Ledger
@@ -24,20 +29,22 @@ from gpenergyd.host.sensors.sampler import Sampler
 from gpenergyd.host.threads.tasks import Tasks
 from gpenergyd.model.cpus import NO_CPUS
 from gpenergyd.model.sample import Constraints, Sample, Workload
+from gpenergyd.model.status import Status
 from gpenergyd.model.topology import Topology
 from tools.bench.managed import Managed, compiled, managed
 
 Rows = Iterator[tuple[str, str]]
-EAGER = "max_blocking=0.9"
-"""So that two CPUs park one under these loads. Unparked, the daemon would have less to do."""
+NO_WAIT = "settle=1"
+"""For the reaction times, which do not depend on it."""
 
 
 def resident_mb(pid: int) -> float:
     return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
-def cpu_shares(pids: list[int], seconds: float) -> list[float]:
+def cpu_shares(pids: list[int], seconds: float, first: Callable[[], object]) -> list[float]:
     before = [cpu_seconds(pid) or 0 for pid in pids]
+    first()
     time.sleep(seconds)
     return [((cpu_seconds(pid) or 0) - start) / seconds for pid, start in zip(pids, before, strict=True)]
 
@@ -53,32 +60,30 @@ def numbers(daemon: Managed) -> list[float]:
     return [float(word) for word in daemon.process.stdout.readline().split() if word[0].isdigit()]
 
 
-def steady(workload: str, seconds: int, running: int = 50, work_us: int = 300) -> Rows:
-    """Of 500 processes, those that do not run ten times a second wake every five."""
-    load = many({f"{workload} 1 5000 20": 500 - running, f"{workload} 1 100 {work_us}": running})
-    with managed(load, EAGER) as daemon:
-        daemon.wait_for(lambda status: status.repinned_threads >= running)
-        time.sleep(10)
-        with subprocess.Popen(["top", "-b", "-d", "1"], stdout=subprocess.DEVNULL) as top:
-            time.sleep(2)
-            first = daemon.status()
-            ours, tops = cpu_shares([daemon.process.pid, top.pid], seconds)
-            top.kill()
-        last = daemon.status()
-        yield (
-            f"CPU over {seconds} s, {last.repinned_threads} processes re-pinned",
-            f"{ours:.3%} of one CPU; `top` {tops:.2%}; ratio {ours / tops:.2f}",
-        )
-        yield (
-            "ticks and changes of plan meanwhile",
-            f"{last.ticks - first.ticks}, {last.changes - first.changes}",
-        )
+def cost(workload: str, seconds: int) -> Rows:
+    """Default settings. Of 500 processes, 50 wake ten times a second and the others every two seconds."""
+    load = many({f"{workload} 1 2000 20": 450, f"{workload} 1 100 20": 50})
+    with managed(load) as daemon:
+        daemon.wait_for(lambda status: status.repinned_threads >= 500, seconds=240)
+        for title, commands in (
+            ("a steady plan", []),
+            ("the plan changing twice a minute", ["pause", "resume"]),
+        ):
+            with subprocess.Popen(["top", "-b", "-d", "1"], stdout=subprocess.DEVNULL) as top:
+                time.sleep(5)
+                first, shares = daemon.status(), []
+                for half_minute in range(2 * math.ceil(seconds / 60)):
+                    request = commands and Request(commands[half_minute % 2])
+                    change = partial(ask, daemon.runtime_dir, request, Status) if request else lambda: None
+                    shares.append(cpu_shares([daemon.process.pid, top.pid], 30, change))
+                top.kill()
+            ours, tops = np.mean(shares, axis=0)
+            changes = daemon.status().changes - first.changes
+            yield (
+                f"CPU with 500 processes and {title}",
+                f"{ours:.3%} of one CPU, {ours / tops:.2f} of `top`'s; {changes} decisions in {30 * len(shares)} s",
+            )
         yield "resident memory", f"{resident_mb(daemon.process.pid):.1f} MB"
-
-
-def crowded(workload: str, seconds: int) -> Rows:
-    """All 500 run. That nearly fills the one active CPU of two, so the plan may change meanwhile."""
-    return steady(workload, seconds, running=500, work_us=100)
 
 
 def status(*_: object) -> Rows:
@@ -99,7 +104,7 @@ def status(*_: object) -> Rows:
 
 
 def forks(workload: str, _: int) -> Rows:
-    with managed(many({f"{workload} 1 100 300": 21}), EAGER) as daemon:
+    with managed(many({f"{workload} 1 100 50": 21}), NO_WAIT) as daemon:
         stormer, *parents = (int(numbers(daemon)[0]) for _ in range(21))
         daemon.wait_for(lambda status: status.repinned_threads == 21)
         times = []
@@ -117,20 +122,41 @@ def forks(workload: str, _: int) -> Rows:
             count += numbers(daemon)[0]
         seconds = time.monotonic() - start
         share = ((cpu_seconds(daemon.process.pid) or 0) - used) / seconds
-        procfs = Procfs()
-        children = [pid for pid in procfs.pids() if procfs.stat(pid).parent == stormer]
-        narrow = sum(os.sched_getaffinity(pid) != os.sched_getaffinity(0) for pid in children)
         yield (
             f"a storm of {count / seconds:.0f} forks a second",
-            f"{share:.2%} of one CPU; {narrow} of {len(children)} survivors narrow",
+            f"{share:.2%} of one CPU",
         )
+
+
+def launches(*_: object) -> Rows:
+    """The race that remains: a re-pinned process starts its very first program, which counts the CPUs."""
+    agent = (
+        "import os, signal, sys, time; "
+        "signal.signal(signal.SIGUSR1, lambda *_: os.spawnlp(os.P_WAIT, sys.argv[1], *sys.argv[1:-1]))\n"
+        "while True: time.sleep(1)"
+    )
+    # Each has a command line of its own, or the first would give all the others away as launchers.
+    ways = "nproc", "sh -c nproc"
+    agents = {f"{sys.executable} -c '{agent}' {how} {n}": 1 for how in ways for n in range(20)}
+    with managed(many(agents), NO_WAIT) as daemon:
+        pids = iter([int(numbers(daemon)[0]) for _ in agents])
+        daemon.wait_for(lambda status: status.repinned_threads == len(agents))
+        for how in ways:
+            right = 0
+            for pid in islice(pids, 20):
+                while os.sched_getaffinity(pid) == os.sched_getaffinity(0):
+                    time.sleep(0.5)
+                os.kill(pid, signal.SIGUSR1)
+                right += numbers(daemon)[0] == len(os.sched_getaffinity(0))
+                time.sleep(0.3)
+            yield f"`{how}` as a re-pinned process's first launch", f"counted every CPU in {right} of 20"
 
 
 def bursts(workload: str, _: int) -> Rows:
     times, count = [], 2 * len(os.sched_getaffinity(0))
     # After a burst the daemon is wary for a long time, so each gets a daemon of its own.
     for _ in range(5):
-        with managed(many({f"{workload} {count} 100 1000": 1})) as daemon:
+        with managed(many({f"{workload} {count} 100 1000": 1}), NO_WAIT) as daemon:
             pid = int(numbers(daemon)[0])
             daemon.wait_for(lambda status: status.repinned_threads == count)
             time.sleep(1 + random.random())
@@ -143,7 +169,11 @@ def threads(workload: str, _: int) -> Rows:
     for count in (1_000, 10_000):
         with tempfile.TemporaryDirectory() as folder:
             tasks = Tasks(
-                Path("/"), Procfs(), Ledger(Path(folder, "ledger"), ""), ProtectConfig(), tree_only=True
+                Path("/"),
+                Procfs(),
+                Ledger(Path(folder, "ledger"), ""),
+                load_config([], [NO_WAIT]),
+                tree_only=True,
             )
             load = [subprocess.Popen([workload, "100", "1000", "20"]) for _ in range(count // 100)]
             try:
@@ -158,7 +188,7 @@ def thread_costs(tasks: Tasks, processes: int) -> str:
     def milliseconds(avoid: frozenset[int], thorough: bool | None = None) -> float:
         start = time.process_time()
         tasks.avoid(avoid)
-        list(tasks.survey(thorough) if thorough is not None else ())
+        list(tasks.scan(thorough) if thorough is not None else ())
         tasks.repin()
         return (time.process_time() - start) * 1e3
 
@@ -167,10 +197,7 @@ def thread_costs(tasks: Tasks, processes: int) -> str:
     while sum(each.movable for each in table) < processes:
         time.sleep(2)
         milliseconds(NO_CPUS, thorough=True)
-    costs = {"survey": milliseconds(NO_CPUS, False), "full audit": milliseconds(NO_CPUS, True)}
-    for process in table:
-        # So many threads would take minutes to earn the clock tick that makes each movable.
-        process.audit.movable.update(dict.fromkeys(process.audit.thread_ticks, (0.0, 0)))
+    costs = {"process scan": milliseconds(NO_CPUS, False), "thread scan": milliseconds(NO_CPUS, True)}
     costs |= {"narrowing": milliseconds(last), "widening": milliseconds(NO_CPUS)}
     return ", ".join(f"{name} {cost:.1f} ms" for name, cost in costs.items())
 
@@ -196,7 +223,7 @@ def large(*_: object) -> Rows:
                 f"cpu{n} {10**8 + busy} 0 0 {10**9 + 100 * tick - busy} 0 0 0 0 0 0\n"
                 for n, busy in enumerate(totals)
             )
-            stat.write_text(f"cpu  0\n{''.join(rows)}intr {' 0' * 4000}\nprocesses 1\n")
+            stat.write_text(f"cpu  0\n{''.join(rows)}intr {' 0' * 4000}\nctxt 1\nprocesses 1\n")
             sampler = sampler or Sampler(Path(folder), None)
             time.sleep(0.05)  # Caches go cold between real ticks too.
             start = time.process_time()
@@ -224,16 +251,16 @@ def week(*_: object) -> Rows:
     yield "memory growth from day 1 to day 7 of a simulated week", f"{days[-1] - days[0]:+.2f} MB"
 
 
-PARTS = {part.__name__: part for part in (steady, crowded, status, forks, bursts, threads, large, week)}
+PARTS = {part.__name__: part for part in (cost, status, forks, launches, bursts, threads, large, week)}
 
 
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
-@click.option("--seconds", default=60, show_default=True, help="How long steady use of the CPU is measured.")
+@click.option("--seconds", default=120, show_default=True, help="How long steady use of the CPU is measured.")
 def main(parts: tuple[str, ...], seconds: int) -> None:
     """It touches only processes of its own, and needs a quiet machine with two CPUs or more."""
     print("| what | measured |\n|---|---|")
-    with compiled("guest/workload.c") as workload:
+    with compiled("guest/programs/workload.c") as workload:
         for name in parts or PARTS:
             for title, figure in PARTS[name](workload, seconds):
                 print(f"| {title} | {figure} |", flush=True)

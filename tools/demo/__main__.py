@@ -24,8 +24,8 @@ from gpenergyd.model.status import Status
 from gpenergyd.store import write_atomically
 
 PROGRAMS = Path(sys.executable).parent
-# A faster clock; and on two CPUs the default limit would park a core only below 10% of one CPU.
-SETTINGS = ("predictor.tick=0.25", "migrator.max_blocking=0.3")
+# A faster clock and no wait to settle; and on two CPUs the default limit would park a core only below 10% of one CPU.
+SETTINGS = ("predictor.tick=0.25", "migrator.settle=1", "migrator.max_blocking=0.3")
 BAR_WIDTH = 16
 REPLAY_CPUS = 32
 

@@ -47,7 +47,16 @@ def pythons() -> list[str]:
 def run_main_job(programs: Path, folder: Path) -> str:
     """The daemon manages a real process, and a replay parks cores. Says what the daemon did."""
     worker = (programs / "python", "-c", LIGHT_WORKER)
-    outcome = run(programs / "gpenergyd", "--set", "predictor.tick=0.2", "--", *worker, folder=folder)
+    outcome = run(
+        programs / "gpenergyd",
+        "--set",
+        "predictor.tick=0.2",
+        "--set",
+        "settle=1",
+        "--",
+        *worker,
+        folder=folder,
+    )
     (folder / "trace.csv").write_text("time,cpu\n" + "".join(f"{t},{10 + t % 7}\n" for t in range(300)))
     replay = (
         "replay",

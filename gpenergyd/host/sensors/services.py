@@ -40,6 +40,8 @@ class _Watched:
     packed: bool = False
     busy_until: float = 0.0
     looked_at: float = -math.inf
+    was_young: bool = False
+    """At the latest look, which may so have seen its start-up."""
     turn: float = 0.0
     at_once: Counter[int] = field(default_factory=Counter)
     """For each number of threads, in how many windows of the latest look that many ran."""
@@ -130,7 +132,9 @@ class Services:
         return running, waiting, turns, sampled
 
     def _consider_look(self, service: _Watched, turn: float, queueing: bool, now: float) -> None:
-        if now >= service.looked_at + (_LOOK_SOONER_SECONDS if queueing else _LOOK_AGAIN_SECONDS):
+        if now >= service.looked_at + (
+            _LOOK_SOONER_SECONDS if queueing or service.was_young else _LOOK_AGAIN_SECONDS
+        ):
             service.earlier, service.at_once = service.at_once, Counter()
-            service.looked_at, service.turn, self.due = now, turn, now
+            service.looked_at, service.turn, service.was_young, self.due = now, turn, not service.packed, now
         service.turn = max(service.turn, turn)

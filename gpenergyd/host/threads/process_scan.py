@@ -12,10 +12,11 @@ from gpenergyd.host.threads.workload import summarize
 from gpenergyd.model.cpus import CpuSet
 from gpenergyd.model.sample import Constraints, Workload
 
-_IN_FLUX_SECONDS = 1.5
-_AFTER_FORKS_SECONDS = 5.5
-_AT_REST_SECONDS = 11.5
-_LOAD_SHIFT_CPUS = 0.4
+_SOONEST_SECONDS = 1.5
+_USUAL_SECONDS = 19.5
+"""A scan of 500 processes takes some 3 ms, so at this pace scans cost a tenth of the daemon's CPU time."""
+_LOAD_SHIFT_CPUS, _LOAD_SHIFT_SHARE = 0.4, 0.1
+"""A change in load that may be a new CPU-bound thread or a new busy service, and not noise."""
 
 
 class ProcessScan:
@@ -25,26 +26,25 @@ class ProcessScan:
         self._tree_only = tree_only
         self._set_aside = read_cpus(root, "isolated") | read_cpus(root, "nohz_full")
         self._started = -math.inf
-        self._forks, self._load = 0, 0.0
+        self._load = 0.0
         self.workload = Workload()
         self.constraints = Constraints()
 
-    def is_due(self, now: float, forks: int, load: float) -> bool:
+    def is_due(self, now: float, load: float) -> bool:
         """A scan costs more than a tick, so it waits for a sign that something has changed."""
-        if uptime() >= self._tasks.next_verdict or abs(load - self._load) > _LOAD_SHIFT_CPUS + 0.1 * load:
-            pause = _IN_FLUX_SECONDS
-        else:
-            pause = _AFTER_FORKS_SECONDS if forks != self._forks else _AT_REST_SECONDS
-        if now < self._started + pause:
+        shifted = abs(load - self._load) > _LOAD_SHIFT_CPUS + _LOAD_SHIFT_SHARE * load
+        # A program is met, and watched for a while, before it has settled.
+        usual = min(_USUAL_SECONDS, self._tasks.scanner.config.migrator.settle / 3)
+        pause = 0.0 if shifted or uptime() >= self._tasks.next_verdict else usual
+        if now < self._started + max(pause, _SOONEST_SECONDS):
             return False
-        self._started, self._forks, self._load = now, forks, load
+        self._started, self._load = now, load
         return True
 
     def run(self, cpus: CpuSet, thorough: bool) -> Iterator[None]:
         yield from self._tasks.scan(thorough)
         processes = self._tasks.table.in_scope.values()
-        found = summarize(processes, cpus, self._set_aside)
-        self.workload = found if found != self.workload else self.workload
+        self.workload = summarize(processes, cpus, self._set_aside)
         yield
         if self._tree_only:
             self.constraints = Constraints(rival_scheduler(self._root, set()), "only one command is managed")

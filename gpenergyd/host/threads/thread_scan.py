@@ -100,7 +100,7 @@ class ThreadScanner:
         by_nature = self._nature(process, threads, default.cgroup, bool(vcpus), bool(reserved))
         left_alone = by_nature in (Verdict.PROTECTED, Verdict.PINNED)
         spared = {tid for tid, thread in threads.items() if left_alone or thread.stat.real_time}
-        last_cpus = frozenset(threads[tid].stat.cpu for tid in spared)
+        last_cpus = frozenset(threads[tid].stat.cpu for tid in spared - pinned.keys())
         return ThreadScan(
             time=now,
             process_seconds=process.seconds or 0.0,

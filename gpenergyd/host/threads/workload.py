@@ -40,7 +40,7 @@ def summarize(processes: Iterable[Process], cpus: CpuSet, reserved: CpuSet) -> W
 
 
 def _within(loads: dict[CpuSet, float], cpus: CpuSet) -> dict[CpuSet, float]:
-    """Rounded, so that noise does not make every workload a new one."""
+    """Rounded to a twentieth of a CPU, so that idle pinned threads count as no work."""
     merged: dict[CpuSet, float] = defaultdict(float)
     for mask, load in loads.items():
         merged[mask & cpus] += load
