@@ -30,6 +30,8 @@ def samples(
     root: Path, cpus: Sequence[int], interval: float, seconds: float
 ) -> Iterator[tuple[float, NDArray[np.float64]]]:
     """The Unix time and each CPU's utilization. Times rise even if the clock is set back meanwhile."""
+    import numpy as np
+
     from gpenergyd.host.sensors.counters import Counters, utilization
 
     counters = Counters(root)
@@ -40,7 +42,7 @@ def samples(
         time.sleep(max(0, start + due - time.monotonic()))
         after = counters.read()
         if (shares := utilization(before, after, cpus)) is not None:
-            yield booted + time.clock_gettime(time.CLOCK_BOOTTIME), shares
+            yield booted + time.clock_gettime(time.CLOCK_BOOTTIME), np.array(shares)
         before = after
 
 

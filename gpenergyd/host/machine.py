@@ -8,8 +8,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from gpenergyd.config import Config
 from gpenergyd.host.hotplug import Hotplug
 from gpenergyd.host.irq.interrupts import Interrupts
@@ -111,27 +109,29 @@ class Host:
 
     def sample(self) -> Sample | None:
         """The interval since the last call, or None if it cannot be trusted. It may renew `topology`."""
-        dropping = False
+        now, dropping = time.monotonic(), False
         if self._uevents:
             if self._uevents.changed("net"):
                 self._drops.find_cards()
-            dropping = self._drops.rose(time.monotonic())
+            dropping = self._drops.rose(now)
         before, topology = self._sampler.reading, self.topology
-        sample = self._sampler.sample(topology.cpus, self._workload(), self._scan.constraints, dropping)
-        now, reading = time.monotonic(), self._sampler.reading
-        services = self._services.sample(now)
+        sample = self._sampler.sample(
+            topology.cpus,
+            dropping_packets=dropping,
+            workload=self._workload(),
+            constraints=self._scan.constraints,
+            services=self._services.sample(now),
+        )
         if sample and (self._hotplugged or self._hotplug.switching):
-            sample = replace(sample, waiting=None)  # Hotplug stops every CPU for a moment.
-        elif sample and services:
-            sample = replace(sample, services=services)
+            sample = replace(sample, waiting=None, services={})  # Hotplug stops every CPU for a moment.
         self._hotplugged = False
         self._follow_cpus(now)
         self._has_work |= self.tasks.add_returned_cpus()
         if now > self._ledger_failure[0]:
             self._ledger_failure = 0.0, ""
-        if not self.tasks.inheritance.forks and reading.forks != before.forks:
+        if not self.tasks.inheritance.forks and self._sampler.reading.forks != before.forks:
             self.tasks.inheritance.sweep()
-        load = float(np.fmax(sample.utilization, 0).sum()) if sample else 0.0
+        load = sum([share for share in sample.utilization.tolist() if share > 0]) if sample else 0.0
         if not self._scanning and self._scan.is_due(now, load):
             self._start_scan(thorough=False)
         self._steer_due = True

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from gpenergyd.host.sensors.sampler import Clocks, Sampler
-from gpenergyd.model.sample import Constraints, Workload
 from tests.host.sysroot import Sysroot
 
 
@@ -21,7 +20,7 @@ class Counted(Sysroot):
 
     def sample(self, cpus, passed=(1, 1, 1)):
         self.clocks = Clocks(*np.add(self.clocks, passed))
-        return self.sampler.sample(cpus, Workload(), Constraints(), False)
+        return self.sampler.sample(cpus)
 
 
 def test_sparse_cpus_are_keyed_by_number_and_offline_ones_are_missing(tmp_path):

@@ -28,7 +28,7 @@ from gpenergyd.host.ledger import Ledger
 from gpenergyd.host.sensors.sampler import Sampler
 from gpenergyd.host.threads.tasks import Tasks
 from gpenergyd.model.cpus import NO_CPUS
-from gpenergyd.model.sample import Constraints, Sample, Workload
+from gpenergyd.model.sample import Sample
 from gpenergyd.model.status import Status
 from gpenergyd.model.topology import Topology
 from tools.bench.managed import Managed, compiled, managed
@@ -81,7 +81,7 @@ def cost(workload: str, seconds: int) -> Rows:
             changes = daemon.status().changes - first.changes
             yield (
                 f"CPU with 500 processes and {title}",
-                f"{ours:.3%} of one CPU, {ours / tops:.2f} of `top`'s; {changes} decisions in {30 * len(shares)} s",
+                f"{ours:.3%} of one CPU, {ours / tops:.2f} of `top`'s; {changes} changes",
             )
         yield "resident memory", f"{resident_mb(daemon.process.pid):.1f} MB"
 
@@ -227,7 +227,7 @@ def large(*_: object) -> Rows:
             sampler = sampler or Sampler(Path(folder), None)
             time.sleep(0.05)  # Caches go cold between real ticks too.
             start = time.process_time()
-            if sample := sampler.sample(topology.cpus, Workload(), Constraints(), False):
+            if sample := sampler.sample(topology.cpus):
                 controller.step(sample)
             times.append((time.process_time() - start) * 1e3)
     yield (

@@ -39,7 +39,10 @@ Result = dict[str, Any]
 
 def run_trial(arm: str, seconds: int, batches: int, whole_machine: bool) -> Result:
     trial = [sys.executable, "-m", "tools.bench.paper_trial", arm, str(seconds), str(batches)]
-    daemon = [*DAEMON, *(f"--set={setting}" for setting in [*ARMS[arm], "savings.experiments=false"])]
+    daemon = [
+        *DAEMON,
+        *(f"--set={setting}" for setting in [*ARMS[arm], "savings.experiments=false", "settle=3"]),
+    ]
     if arm == "none":
         return json.loads(subprocess.check_output(trial))
     if not whole_machine:

@@ -24,7 +24,7 @@ from gpenergyd.model.status import Status
 from gpenergyd.store import write_atomically
 
 PROGRAMS = Path(sys.executable).parent
-# A faster clock and no wait to settle; and on two CPUs the default limit would park a core only below 10% of one CPU.
+# A faster clock, and no wait to settle. On two CPUs the default limit parks only below a tenth of a CPU.
 SETTINGS = ("predictor.tick=0.25", "migrator.settle=1", "migrator.max_blocking=0.3")
 BAR_WIDTH = 16
 REPLAY_CPUS = 32

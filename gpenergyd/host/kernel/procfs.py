@@ -103,7 +103,9 @@ class Procfs:
         return set(map(int, filter(str.isdigit, os.listdir(self._proc))))
 
     def tids(self, pid: int) -> list[int]:
-        return list(map(int, os.listdir(f"{self._proc}/{pid}/task")))
+        folder = f"{self._proc}/{pid}/task"
+        # It has two links and one a thread. Most processes have one thread, and listing costs far more.
+        return [pid] if os.stat(folder).st_nlink == 3 else list(map(int, os.listdir(folder)))
 
     def stat(self, pid: int, tid: int | None = None) -> Stat:
         # A name may hold spaces, brackets and half a character.

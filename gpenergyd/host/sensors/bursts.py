@@ -4,8 +4,6 @@ import math
 import os
 from pathlib import Path
 
-import numpy as np
-
 from gpenergyd.host.sensors.counters import Counters, Reading, elapsed_ticks
 from gpenergyd.model.cpus import NO_CPUS, CpuSet
 
@@ -49,7 +47,8 @@ class BurstWatch:
         if suspicion is None:
             self.due = now + _CONFIRM_SECONDS
             return None
-        busy, idle = np.nansum(elapsed_ticks(suspicion[0], reading, sorted(self._cpus)), axis=0)
+        ticks = elapsed_ticks(suspicion[0], reading, self._cpus).values()
+        busy, idle = sum(busy for busy, _ in ticks), sum(idle for _, idle in ticks)
         return float(min(runnable, suspicion[1])) if idle < _IDLE_SHARE * (busy + idle) else None
 
     def close(self) -> None:

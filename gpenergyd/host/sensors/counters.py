@@ -1,30 +1,26 @@
 """The scheduler's running totals, and the load that two readings of them show."""
 
+import math
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import NamedTuple
 
 from gpenergyd.host.kernel.procfs import read_file
 
-# Columns: cpu user nice system idle iowait irq softirq. Guest time is already inside user time, and
-# steal is neither our work nor room for it.
-_BUSY_AND_IDLE = np.array([[0, 1, 1, 1, 0, 0, 1, 1], [0, 0, 0, 0, 1, 1, 0, 0]], dtype=np.float64).T
+# The first line is the total, which jumps on hotplug. Guest time is already inside user time, and steal is
+# neither our work nor room for it.
+_TIMES = re.compile(rb"\ncpu(\d+)" + rb" (\d+)" * 7)
 _RUN_DELAY = re.compile(rb"\ncpu(\d+)(?: \d+){7} (\d+) (\d+)")
 _SCHEDSTAT_MAX_CPUS = 128
 """/proc/schedstat prints every scheduling domain of every CPU: past this it would cost more than the tick."""
 
 
-@dataclass(frozen=True, slots=True)
-class Reading:
-    """/proc/stat at one moment. It lists online CPUs only."""
+class Reading(NamedTuple):
+    """/proc/stat at one moment."""
 
-    cpus: tuple[int, ...]
-    times: NDArray[np.float64]
-    """A row a CPU: its busy and its idle clock ticks."""
+    cpus: dict[int, tuple[int, int]]
+    """The busy and the idle clock ticks of each online CPU."""
     forks: int
     """Tasks created since boot."""
     switches: int
@@ -37,38 +33,35 @@ class Counters:
 
     def read(self) -> Reading:
         text = read_file(self._path)
-        # The first line is the total, which jumps on hotplug.
-        lines = text[text.index(b"\ncpu") : text.index(b"\n", text.rindex(b"\ncpu") + 1)]
-        table = np.fromstring(lines.replace(b"cpu", b""), dtype=np.int64, sep=" ").reshape(
-            lines.count(b"\n"), -1
-        )
+        cpus = {
+            int(cpu): (int(user) + int(nice) + int(system) + int(irq) + int(softirq), int(idle) + int(iowait))
+            for cpu, user, nice, system, idle, iowait, irq, softirq in _TIMES.findall(text)
+        }
         forks, switches = (
             int(text.rpartition(label)[2].partition(b"\n")[0]) for label in (b"\nprocesses ", b"\nctxt ")
         )
-        return Reading(tuple(table[:, 0].tolist()), table[:, :8] @ _BUSY_AND_IDLE, forks, switches)
+        return Reading(cpus, forks, switches)
 
 
-def elapsed_ticks(before: Reading, after: Reading, cpus: Sequence[int]) -> NDArray[np.float64]:
-    """The busy and idle ticks of each of `cpus` between two readings; NaN where either lacks the CPU."""
-
-    def times(reading: Reading) -> NDArray[np.float64]:
-        if reading.cpus == cpus:
-            return reading.times
-        rows = dict(zip(reading.cpus, range(len(reading.cpus)), strict=True))
-        return np.vstack([reading.times, [np.nan, np.nan]])[[rows.get(cpu, -1) for cpu in cpus]]
-
-    return times(after) - times(before)
+def elapsed_ticks(before: Reading, after: Reading, cpus: Iterable[int]) -> dict[int, tuple[int, int]]:
+    """The busy and idle ticks between two readings, of each of `cpus` that both have."""
+    then, now = before.cpus, after.cpus
+    return {
+        cpu: (now[cpu][0] - then[cpu][0], now[cpu][1] - then[cpu][1])
+        for cpu in cpus
+        if cpu in now and cpu in then
+    }
 
 
-def utilization(before: Reading, after: Reading, cpus: Sequence[int]) -> NDArray[np.float64] | None:
+def utilization(before: Reading, after: Reading, cpus: Sequence[int]) -> list[float] | None:
     """The busy share of each of `cpus`, NaN for one that was offline; or None if a counter stepped back."""
-    ticks = elapsed_ticks(before, after, cpus)
-    busy, idle = ticks[:, 0], ticks[:, 1]
-    # Idle and iowait are rounded apart and time moves between them, so their sum may lose one tick.
-    if np.fmin.reduce(np.minimum(busy, idle + 1)) < 0:
-        return None
-    shares: NDArray[np.float64] = busy / np.maximum(busy + np.maximum(idle, 0), 1)
-    return shares
+    shares = dict.fromkeys(cpus, math.nan)
+    for cpu, (busy, idle) in elapsed_ticks(before, after, cpus).items():
+        # Idle and iowait are rounded apart and time moves between them, so their sum may lose one tick.
+        if busy < 0 or idle < -1:
+            return None
+        shares[cpu] = busy / (busy + max(idle, 0) or 1)
+    return list(shares.values())
 
 
 class RunQueues:
@@ -89,7 +82,7 @@ class RunQueues:
         except OSError:  # ENOENT without PSI, EOPNOTSUPP with psi=0
             return {}
 
-    def waited(self, shares: NDArray[np.float64], switches: int) -> tuple[float | None, float]:
+    def waited(self, shares: Sequence[float], switches: int) -> tuple[float | None, float]:
         """Seconds waited since the last call, and for how many turns on a CPU.
 
         Meanwhile the CPUs were busy for these `shares` of the time, and switched tasks so often.
@@ -100,6 +93,7 @@ class RunQueues:
         if self._exact:
             return seconds, sum(max(total[1] - then[1], 0) for total, then in pairs)
         # PSI is a mean over the CPUs, weighted by their busy time. This is their effective number.
-        busy = np.fmax(shares, 1e-6)
+        busy = [share for share in shares if share > 0] or [1.0]
+        effective = sum(busy) ** 2 / sum([share * share for share in busy])
         # On a machine with room to spare, every other switch is to the idle task.
-        return seconds * float(busy.sum() ** 2 / (busy @ busy)) if self._totals else None, switches / 2
+        return seconds * effective if self._totals else None, switches / 2

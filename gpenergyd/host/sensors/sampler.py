@@ -3,13 +3,13 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpenergyd.host.sensors.counters import Counters, RunQueues, utilization
 from gpenergyd.host.sensors.meters import Meter
-from gpenergyd.model.sample import Constraints, Sample, Workload
+from gpenergyd.model.sample import Sample
 
 _JUMP_SECONDS = 0.5
 
@@ -39,10 +39,8 @@ class Sampler:
         if meter:
             meter.watts(self._clocks.monotonic)
 
-    def sample(
-        self, cpus: tuple[int, ...], workload: Workload, constraints: Constraints, dropping_packets: bool
-    ) -> Sample | None:
-        """The interval since the last call, or None if it must be dropped."""
+    def sample(self, cpus: tuple[int, ...], **found: Any) -> Sample | None:
+        """The interval since the last call, or None if it must be dropped. `found` are its other fields."""
         then, before = self._clocks, self.reading
         now = self._clocks = self._read_clocks()
         self.reading = self._counters.read()
@@ -52,8 +50,7 @@ class Sampler:
         )
         shares = utilization(before, self.reading, cpus)
         # These are read even for a dropped interval, so that none of it spills into the next.
-        switches = self.reading.switches - before.switches
-        waited, turns = self._run_queues.waited(np.ones(1) if shares is None else shares, switches)
+        waited, turns = self._run_queues.waited(shares or (), self.reading.switches - before.switches)
         watts = self._meter.watts(now.monotonic) if self._meter else None
         if shares is None or self.jumped:
             return None
@@ -62,11 +59,9 @@ class Sampler:
             now.monotonic,
             now.wall,
             interval,
-            shares,
+            np.array(shares),
             waiting,
             watts,
-            dropping_packets,
-            workload,
-            constraints,
-            turns / interval,
+            wakeups=turns / interval,
+            **found,
         )

@@ -78,7 +78,7 @@ class SleepSensor:
     def read(self, cpus: Iterable[int]) -> Generator[None, None, SleepReading]:
         """Yields after each CPU. Without idle states, every interrupt counts as a wake-up."""
         stat, now = self._counters.read(), self._clock()
-        times = dict(zip(stat.cpus, (stat.times / CLOCK_TICKS).tolist(), strict=True))
+        times = {cpu: (busy / CLOCK_TICKS, idle / CLOCK_TICKS) for cpu, (busy, idle) in stat.cpus.items()}
         reading: SleepReading = {}
         interrupts = None
         for cpu in filter(times.__contains__, cpus):
