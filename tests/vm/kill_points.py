@@ -15,7 +15,7 @@ import time
 import traceback
 from pathlib import Path
 
-from gpenergyd.config import Config
+from gpenergyd.config import Config, MigratorConfig
 from gpenergyd.daemon.runtime import ROOT, open_ledger
 from gpenergyd.host.kernel.procfs import Procfs
 from gpenergyd.host.machine import Host
@@ -87,7 +87,7 @@ def live_and_die(host, pids, step):
 
 def main(count, seed, *pids):
     ledger = open_ledger(RUNTIME_DIR)
-    host = Host(ROOT, Procfs(), ledger, Config(), tree_only=False)
+    host = Host(ROOT, Procfs(), ledger, Config(migrator=MigratorConfig(settle=0)), tree_only=False)
     # Each child starts from a host that already knows the processes, and has changed nothing.
     follow(host, PLANS[0], pids)
     follow(host, PLANS[2], pids)

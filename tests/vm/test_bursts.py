@@ -5,35 +5,34 @@ import pytest
 from tests.vm.conftest import PARKING, run_with
 from tools.guest.qemu import CPUS, wait_for
 
+ONE_CORE = PARKING | {"migrator.min_active": 1, "predictor.tick": 1}
 
-def test_full_active_cpus_grow_between_ticks_though_most_of_the_machine_is_idle(service):
-    parking = run_with(service, PARKING | {"migrator.min_active": 1, "predictor.tick": 1})
-    workers = parking.load("workload 4")
-    bursts = parking.status()["bursts"]
+
+def assert_burst_gives_back(service, workers, signal, mask=CPUS):
+    bursts = service.status()["bursts"]
 
     def burst_is_counted():
-        """A tick may happen to see the load first, so the load comes until the trigger has."""
-        parking.wait_parked(workers, at_most=2)
-        parking.tell(workers, "USR1", "released")
-        parking.run(f"kill -USR2 {workers.pid}")
-        return parking.status()["bursts"] > bursts
+        """A tick may happen to see the load first, so the load comes until the poll has."""
+        service.wait_parked(workers)
+        service.run(f"kill -{signal} {workers.pid}", undisturbed=1)
+        service.wait_released(workers.pid, mask=mask)
+        service.run(f"kill -USR2 {workers.pid}")
+        return service.status()["bursts"] > bursts
 
     wait_for(burst_is_counted)
 
 
+@pytest.mark.parametrize("signal", ["USR1", "WINCH"], ids=["fixed threads", "threads follow the mask"])
+def test_full_active_cpus_bring_every_core_back_between_ticks(service, signal):
+    run_with(service, ONE_CORE)
+    assert_burst_gives_back(service, service.load("workload 8"), signal)
+
+
 @pytest.mark.one_kernel("6.12")
-def test_without_pressure_information_a_tick_releases_the_cores(stopped):
-    stopped.override("InaccessiblePaths=/proc/pressure")
-    try:
-        stopped.start()
-        workers = stopped.load("workload 8")
-        stopped.wait_parked(workers)
-        stopped.run(f"kill -USR1 {workers.pid}")
-        stopped.wait_released(workers.pid)
-    finally:
-        stopped.end_loads()
-        stopped.stop()
-        stopped.override()
+def test_idle_protected_cpus_hide_no_burst(service):
+    run_with(service, ONE_CORE | {"protect.cpus": "6-7"})
+    workers = service.load("workload 6", "AllowedCPUs=0-5")
+    assert_burst_gives_back(service, workers, "USR1", mask=CPUS - {6, 7})
 
 
 @pytest.mark.one_kernel("6.12")

@@ -49,15 +49,15 @@ def test_pause_lasts_across_a_restart_until_resumed(parking):
 
 def test_reload_applies_good_settings_and_keeps_them_over_bad_ones(parking):
     daemon, workers = parking.show("MainPID"), parking.load()
-    parking.configure(PARKING | {"migrator.min_active": 3, "migrator.max_blocking": 0.2})
+    parking.configure(PARKING | {"migrator.min_active": 3, "migrator.max_blocking": 0.08})
     parking.run(f"kill -HUP {daemon}")
-    wait_for(lambda: parking.status()["max_blocking"] == 0.2)
+    wait_for(lambda: parking.status()["max_blocking"] == 0.08)
     assert len(parking.wait_parked(workers, at_most=6)) == 6
 
     parking.configure({"migrator.max_blocking": 7})
     assert parking.guest.attempt("systemctl reload gpenergyd").status != 0
     wait_for(lambda: parking.run("journalctl -u gpenergyd -n 10"), lambda text: DROP_IN in text)
-    assert parking.status()["max_blocking"] == 0.2
+    assert parking.status()["max_blocking"] == 0.08
     assert parking.show("MainPID") == daemon
 
 

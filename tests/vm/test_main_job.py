@@ -3,9 +3,18 @@
 import pytest
 
 from tools.guest.qemu import CPUS, wait_for
+from tools.guest.service import Load
 
 pytestmark = pytest.mark.stage(-1)
 CORES = [{cpu, cpu + 1} for cpu in range(0, len(CPUS), 2)]
+
+
+@pytest.fixture(scope="module")
+def workers(guest):
+    """One program for all these tests, since it must be a minute old before it is re-pinned."""
+    pid = guest.run("systemd-run -qG -u veteran -p Type=exec workload 4; systemctl show -P MainPID veteran")
+    yield Load("veteran", int(pid))
+    guest.run("systemctl stop veteran")
 
 
 def test_install_leaves_the_service_enabled_and_running(service):
@@ -15,9 +24,8 @@ def test_install_leaves_the_service_enabled_and_running(service):
 
 
 @pytest.mark.parametrize("ending", ["systemctl stop", "kill -9"])
-def test_parks_offlines_wakes_and_gives_everything_back(stopped, ending):
+def test_parks_offlines_wakes_and_gives_everything_back(stopped, workers, ending):
     stopped.configure({"migrator.offline": "always", "migrator.offline_after": 3})
-    workers = stopped.load("workload 4")
     before = stopped.state()
     stopped.start()
 
@@ -33,9 +41,8 @@ def test_parks_offlines_wakes_and_gives_everything_back(stopped, ending):
     assert stopped.changes_since(before) == {}
 
 
-def test_stress_brings_every_cpu_back(service):
+def test_stress_brings_every_cpu_back(service, workers):
     service.configure({"migrator.offline": "always", "migrator.offline_after": 3})
-    workers = service.load("workload 4")
     service.run("systemctl reset-failed; systemctl restart gpenergyd")
     service.wait_parked(workers)
     wait_for(service.online, lambda online: online < CPUS)

@@ -3,6 +3,7 @@
 import pytest
 
 from gpenergyd.model.cpus import parse_cpus
+from tests.vm.conftest import PARKING
 from tools.guest.qemu import CPUS, wait_for
 
 # It lives long and runs a little, like a re-pinned process, and runs nproc when /run/ask is written.
@@ -23,6 +24,13 @@ def parked(parking):
     workers = parking.load("workload 3")
     parking.wait_parked(workers)
     return parking, workers
+
+
+def assert_stays_wide(service, load, witness):
+    service.wait_parked(witness)
+    service.wait_ticks(12)
+    service.wait_parked(witness)
+    assert service.masks(load.pid) == {CPUS}
 
 
 def test_nproc_counts_every_cpu_from_a_shell_a_unit_make_and_an_idle_agent(parking):
@@ -48,15 +56,32 @@ def test_nproc_counts_every_cpu_from_a_shell_a_unit_make_and_an_idle_agent(parki
         assert set(output) == {"8"}
 
 
-def test_first_child_and_grandchild_are_widened_and_the_parent_becomes_a_launcher(parked):
+def test_first_child_and_grandchild_are_widened_at_once(parked):
     service, workers = parked
-    witness = service.load()
-    service.wait_parked(witness)
-    descendants = [int(pid) for pid, _ in service.tell(workers, "HUP", "widened", lines=2)]
+    assert len(service.tell(workers, "HUP", "widened", lines=2)) == 2
 
-    service.wait_released(workers.pid, *descendants)
-    service.wait_parked(witness)
-    assert service.masks(workers.pid) == {CPUS}
+
+def test_parent_of_a_new_program_is_a_launcher_even_after_a_restart(parking, unique_workload):
+    launcher, witness = parking.load(unique_workload), parking.load()
+    parking.wait_parked(launcher)
+    [[child]] = parking.tell(launcher, "URG", "launched")
+    parking.wait_released(launcher.pid, int(child))
+    assert_stays_wide(parking, launcher, witness)
+
+    # The same command again has no child to give it away: only the daemon's memory can tell.
+    parking.run(f"systemctl stop {launcher.unit}; systemctl reset-failed; systemctl restart gpenergyd")
+    assert_stays_wide(parking, parking.load(unique_workload), parking.load())
+
+
+@pytest.mark.one_kernel("6.12")
+def test_young_program_stays_wide(stopped):
+    stopped.configure(PARKING | {"migrator.settle": 20})
+    witness = stopped.load()
+    stopped.start()
+    stopped.wait_parked(witness)
+    young = stopped.load()
+    assert_stays_wide(stopped, young, witness)
+    stopped.wait_parked(young)
 
 
 def test_child_has_the_full_mask_after_the_daemon_stops_without_hearing_of_it(parked):
@@ -82,14 +107,13 @@ def test_child_that_moves_into_a_cpuset_gets_all_of_it(parked):
     container = service.load("sleep infinity", "AllowedCPUs=1-6", "Delegate=yes")
     child = int(service.tell(workers, "HUP", "widened", lines=2)[0][0])
     service.run(f"echo {child} >/sys/fs/cgroup/load.slice/{container.unit}.service/cgroup.procs")
-    service.wait_released(child, mask=parse_cpus("1-6"))
+    service.stop()
+    assert service.masks(child) == {parse_cpus("1-6")}
 
 
-def test_fork_storm_leaves_no_narrow_mask(parked):
+def test_fork_storm_leaves_no_narrow_mask_behind_the_daemon(parked):
     service, workers = parked
     service.tell(workers, "QUIT", "stormed")
     family = wait_for(lambda: service.processes(workers), lambda pids: len(pids) == 51)
-    witness = service.load()
-    service.wait_parked(witness)
-    # Had the daemon widened nothing, those born narrow would show, now that cores are parked.
-    service.wait_released(*family)
+    service.stop()
+    assert service.masks(*family) == {CPUS}

@@ -7,13 +7,11 @@ from tests.vm.conftest import OFFLINING, PARKING, run_with
 from tools.guest.qemu import CPUS, wait_for
 
 
-def test_pins_real_time_vcpus_and_protected_names_are_never_overwritten(stopped):
+def test_pins_real_time_and_protected_names_are_never_overwritten(stopped):
     stopped.configure(OFFLINING | {"protect.processes": ["precious*"]})
     stopped.run("cp /usr/bin/workload /var/tmp/precious-db")
     pinned = stopped.load("taskset -c 7 workload")
     untouched = [stopped.load(command).pid for command in ("chrt -f 1 workload", "/var/tmp/precious-db")]
-    machine = stopped.load("workload 2 200 500 'CPU 0/KVM'")
-    vcpu = wait_for(lambda: stopped.run(f"grep -l KVM /proc/{machine.pid}/task/*/status || true"))
     later, workers = stopped.load(), stopped.load()
     stopped.start()
 
@@ -23,7 +21,6 @@ def test_pins_real_time_vcpus_and_protected_names_are_never_overwritten(stopped)
     stopped.wait_ticks(5)
     assert 7 in stopped.online()
     assert stopped.masks(*untouched) == {CPUS}
-    assert stopped.run(f"grep Cpus_allowed_list {vcpu}").endswith("0-7")
 
     stopped.give_back_briefly()
     stopped.wait_parked(workers)

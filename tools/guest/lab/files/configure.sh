@@ -4,6 +4,9 @@ set -eu
 cd /srv/lab
 cp nginx.conf /etc/nginx/sites-enabled/default
 cp haproxy.cfg /etc/haproxy/
+# HAProxy's unit wants /dev/log, which the guest lacks.
+mkdir /etc/systemd/system/haproxy.service.d
+printf '[Service]\nBindReadOnlyPaths=\n' >/etc/systemd/system/haproxy.service.d/no-log.conf
 cp Caddyfile /etc/caddy/
 cp index.html /var/www/html/
 echo 'Listen 127.0.0.1:8100' >/etc/apache2/ports.conf
