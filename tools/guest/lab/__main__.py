@@ -1,6 +1,7 @@
 """The lab's command line."""
 
 import json
+import os
 import pickle
 import time
 from dataclasses import asdict
@@ -69,6 +70,14 @@ def run(lab: Lab, scenario: Scenario, options: Options) -> Results:
     return results
 
 
+def foreign_cpu_seconds(guest: Guest) -> float:
+    """The host's CPU time that did not go to this guest. Whatever competes with it shows as latency there."""
+    user, nice, system, _, _, irq, softirq, steal = map(int, Path("/proc/stat").read_text().split()[1:9])
+    pid = int((guest.folder / "qemu.pid").read_text())
+    own = sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]))
+    return (user + nice + system + irq + softirq + steal - own) / os.sysconf("SC_CLK_TCK")
+
+
 @click.command(context_settings={"show_default": True})
 @click.argument("names", nargs=-1, type=click.Choice(NAMES))
 @click.option("--seconds", default=Options.seconds, type=float, help="Of each measurement.")
@@ -117,8 +126,11 @@ def main(
             progress(f"running {scenario.name}; the daemon's account goes to {folder / scenario.name}.txt")
             lab.account = folder / f"{scenario.name}.txt"
             lab.account.write_text("")
+            began, foreign = time.monotonic(), foreign_cpu_seconds(guest)
             results = figures[scenario.name] = run(lab, scenario, Options(**options))
             click.echo(f"\n## {scenario.name}\n\n{scenario.report(results)}")
+            foreign = (foreign_cpu_seconds(guest) - foreign) / (time.monotonic() - began)
+            click.echo(f"\nMeanwhile, all else on the host used {foreign:.2f} CPUs.")
             if json_file:
                 json_file.write_text(json.dumps(figures, default=asdict))
             if picture_file and scenario is chosen[0]:

@@ -29,7 +29,8 @@ class Lab:
         self.service = Service(guest)
         self.cpus = guest.hardware.cpus
         self.account = guest.folder / "account.txt"
-        """Gets the daemon's status, reasons and journal at the end of each of its runs."""
+        """Gets the daemon's status, reasons and journal from each of its runs."""
+        self._managed = False
 
     def equip(self) -> None:
         """Load the kernel modules and configure the services. This is done once a boot."""
@@ -76,21 +77,29 @@ class Lab:
 
     @contextmanager
     def daemon(self, title: str) -> Iterator[None]:
-        """The installed service, with nothing learned. Its own account is saved under `title`."""
+        """The installed service, with nothing learned. Its journal is saved under `title`."""
         # The experiment unparks cores on purpose. Every other setting is the default.
         self.service.configure({"savings.experiments": False})
         self.run("rm -rf /var/lib/gpenergyd/*")
         self.service.start()
+        self._managed = True
+        self._note(f"# {title}")
         try:
             yield
         finally:
-            journal = (
-                f"journalctl -o short-monotonic _SYSTEMD_INVOCATION_ID={self.service.show('InvocationID')}"
-            )
-            account = self.run(f"exec 2>&1; set +e; gpenergyctl status; gpenergyctl why; {journal}")
+            self._managed = False
+            invocation = self.service.show("InvocationID")
             self.service.stop()
-            with self.account.open("a") as file:
-                print(f"# {title}\n{account}\n", file=file)
+            self._note(self.run(f"journalctl -o short-monotonic _SYSTEMD_INVOCATION_ID={invocation}"))
+
+    def note_status(self) -> None:
+        """Save what the daemon, if it runs, says of the machine now. Asking is a load on the guest."""
+        if self._managed:
+            self._note(self.run("gpenergyctl status; gpenergyctl why"))
+
+    def _note(self, text: str) -> None:
+        with self.account.open("a") as file:
+            print(text, end="\n\n", file=file)
 
     @contextmanager
     def ceiling(self, cores: int) -> Iterator[None]:

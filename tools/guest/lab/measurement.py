@@ -7,7 +7,7 @@ from statistics import fmean, quantiles
 from tools.guest.lab.lab import RUN, Lab
 
 QUIET_WAKEUPS = 25
-"""A core counts as asleep below this many wake-ups a second. Spare cores have up to that at the ceiling."""
+"""An idle core counts as asleep below this many wake-ups a second."""
 DRAIN_SECONDS = 0.5
 """Requests that fell due at the very end get this long to finish."""
 
@@ -53,7 +53,9 @@ class Measurement:
 
 def set_rates(lab: Lab, rates: Mapping[str, float]) -> None:
     """Tell the `requests` programs in these units how many requests a second to make."""
-    lab.run("\n".join(f"echo {rate} 1<>{RUN}/{unit}.in" for unit, rate in rates.items()) or ":")
+    lines = [f"echo {rate} 1<>{RUN}/{unit}.in" for unit, rate in rates.items()]
+    # The pause lets them flush their output.
+    lab.run("\n".join([*lines, "sleep 0.2"]))
 
 
 def measure(
@@ -67,6 +69,7 @@ def measure(
         f"observe {lab.pid(witness)} {settle} {seconds} >{RUN}/observed; cat {RUN}/observed",
         undisturbed=settle + seconds + DRAIN_SECONDS,
     )
+    lab.note_status()
     set_rates(lab, dict.fromkeys(clients, 0))
     [[start]], ([settled], *before), sizes, ([end], *after) = map(_numbers, text.split("\n\n"))
     elapsed = (end - settled) / 1e9
@@ -75,7 +78,6 @@ def measure(
         wakeups, deep_ns, microjoules = ((b - a) / elapsed for a, b in zip(first, last, strict=True))
         cores.append(Core(wakeups, deep_ns / 1e9, microjoules / 1e6))
     window = range(start if count_settling else settled, end)
-    lab.sleep(DRAIN_SECONDS)
     latencies = {unit: _latency(lab, unit, window) for unit in clients}
     return Measurement(cores, [size for [size] in sizes], latencies)
 

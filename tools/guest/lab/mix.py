@@ -69,7 +69,7 @@ class Mix:
         set_rates(lab, {unit: factor * rate for unit, rate in self._rates.items()})
 
     def measure(self, lab: Lab, settle: float, seconds: float) -> Measurement:
-        """Begins the load afresh, so that every arm gets the same schedule, and ends it."""
+        """The load runs for the length of the measurement."""
         self.set_load(lab)
         clients = list(self._rates)
         return measure(lab, clients[0], clients, settle, seconds)

@@ -16,8 +16,8 @@ class Options:
 
     seconds: float = 15
     """Of each measurement."""
-    settle: float = 15
-    """From the daemon's start until cores are measured."""
+    settle: float = 20
+    """From the daemon's start until cores are measured. A fresh one watches for some 15 before it parks."""
     loads: tuple[int, ...] = (5, 20, 50)
     """Percent of all CPUs, for work that is defined by time."""
     trials: int = 5

@@ -13,8 +13,8 @@ SIGNALS = {"fixed threads": "USR1", "threads that follow the mask": "WINCH"}
 UNIT = "step-workload"
 LIMIT_SECONDS = 5
 """A step that has lasted this long is ended, and counts as infinitely slow."""
-PARKING_SECONDS = 20
-"""A daemon that takes longer to park again has learned to expect steps, and a fresh one takes its place."""
+PARKING_SECONDS = 90
+"""How long a fresh daemon may take to park. It needs seconds, unless a busy host made it back off."""
 
 
 @dataclass(frozen=True)
@@ -34,15 +34,11 @@ class Step:
 
     def with_daemon(self, lab: Lab, options: Options) -> Results:
         results: dict[str, list[Trial]] = {kind: [] for kind in SIGNALS}
-        waiting, pid, seeded = list(SIGNALS) * options.trials, lab.pid(UNIT), random.Random(0)
-        while left := len(waiting):
-            with lab.daemon(f"step, with {left} trials to go"):
-                while waiting and _parks(lab, pid):
-                    # Steps come at any moment of the daemon's tick and poll.
-                    if trial := _step(lab, pid, SIGNALS[waiting[0]], delay=1 + seeded.random()):
-                        results[waiting.pop(0)].append(trial)
-            if len(waiting) == left:
-                raise RuntimeError(f"a fresh daemon did not park half the CPUs in {PARKING_SECONDS} s")
+        pid, seeded = lab.pid(UNIT), random.Random(0)
+        for kind in list(SIGNALS) * options.trials:
+            # A daemon that has seen a step expects another, so each trial gets a fresh one.
+            with lab.daemon(f"step: {kind}"):
+                results[kind].append(_step_while_parked(lab, pid, SIGNALS[kind], seeded))
         return results
 
     def report(self, results: Results) -> str:
@@ -59,12 +55,14 @@ class Step:
         )
 
 
-def _parks(lab: Lab, pid: int) -> bool:
+def _step_while_parked(lab: Lab, pid: int, signal: str, seeded: random.Random) -> Trial:
     for _ in range(PARKING_SECONDS):
         lab.sleep(1)
-        if max(map(len, lab.service.masks(pid))) <= lab.cpus // 2:
-            return True
-    return False
+        # Steps come at any moment of the daemon's tick and poll.
+        parked = max(map(len, lab.service.masks(pid))) <= lab.cpus // 2
+        if parked and (trial := _step(lab, pid, signal, delay=0.5 + seeded.random())):
+            return trial
+    raise RuntimeError(f"the daemon did not keep half the CPUs parked in {PARKING_SECONDS} s")
 
 
 def _step(lab: Lab, pid: int, signal: str, delay: float) -> Trial | None:
