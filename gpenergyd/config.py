@@ -22,6 +22,13 @@ MAX_FILE_BYTES = 1 << 20
 
 class PredictorConfig(Struct, frozen=True):
     tick: Annotated[float, Meta(ge=0.05, le=60, description="Seconds between samples.")] = 1.0
+    model: Annotated[
+        Literal["experts", "paper"],
+        Meta(
+            description='How demand is forecast. "paper" sums one squared-exponential Gaussian process for '
+            "each CPU, as Bui et al. published it. It is there for comparison, and forecasts worse."
+        ),
+    ] = "experts"
     rhythm: Annotated[
         bool, Meta(description="Learn the daily and weekly rhythm, and have cores online ahead of it.")
     ] = True

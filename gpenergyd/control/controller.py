@@ -40,7 +40,7 @@ class Controller:
         experiment: Experiment | None = None,
     ) -> None:
         self._rhythm, self._experiment = rhythm, experiment
-        self._predictor = Predictor(len(topology.cpus))
+        self._predictor = Predictor(len(topology.cpus), config.predictor.model)
         self._sizer = Sizer(config.migrator.max_blocking)
         self._backoff = Backoff(config)
         self._offlining = Offlining(config, rhythm, metered=experiment is not None)
@@ -88,8 +88,9 @@ class Controller:
         """New settings, or other CPUs. What has been learned is kept as far as it still applies."""
         if topology == self._topology and config == self._config:
             return self.plan
-        if topology.cpus != self._topology.cpus or config.predictor.tick != self._config.predictor.tick:
-            self._predictor, self._forecast = Predictor(len(topology.cpus)), None
+        new, old = config.predictor, self._config.predictor
+        if topology.cpus != self._topology.cpus or (new.tick, new.model) != (old.tick, old.model):
+            self._predictor, self._forecast = Predictor(len(topology.cpus), config.predictor.model), None
             self._sizer, self._steps = Sizer(config.migrator.max_blocking), 0
         self._backoff.config = config
         if self._experiment:

@@ -2,23 +2,8 @@
 
 import math
 
-import numpy as np
-from numpy.typing import NDArray
-
-from gpenergyd.control.predictor import experts
+from gpenergyd.control.predictor.experts import Experts
 from gpenergyd.control.predictor.saturation import HiddenDemand
-from gpenergyd.gp.fusion import softmax_weights
-
-_KEEP = 1 - 1 / 500
-"""Of an expert's record, each time that it is added to."""
-_SHARPNESS = 15.0
-"""An expert whose squared error is 1/15 above the best has 1/e of its weight."""
-_DOUBT = 0.5
-"""The share of an expert's squared distance from the last value that counts as error before the fact."""
-
-_KEEP_FORM = 0.5
-_FORM_POWER = 1.0
-"""Weights also fall with the errors of the last few ticks, which a record full of leaps would drown."""
 
 _BAND, _MISSES = 1.96, 0.05
 _MIN_SD = 0.002
@@ -57,35 +42,15 @@ class DemandForecast:
         self.mean, self.sd = 0.0, cpus / 2
         self._cpus = cpus
         self._hidden = HiddenDemand()
-        self._experts = experts.Experts()
+        self._experts = Experts()
         self._band = Band(self.sd)
-        self._means: NDArray[np.float64] | None = None
-        # What follows a rise often differs from what follows a fall, so each has its own record.
-        self._records = np.full((2, experts.COUNT), 1e-12)
-        self._record = self._records[0]
-        self._form = np.full(experts.COUNT, 1e-12)
+        self._started = False
 
-    def update(self, served: float, saturated: bool) -> None:
+    def update(self, served: float, saturated: bool, mean: float | None = None) -> None:
+        """A given `mean` takes the place of the experts'."""
         demand = self._hidden.estimate(served, saturated, self._cpus)
-        if self._means is not None:
+        if self._started:
             self._band.observe(demand - self.mean)
-            self._record *= _KEEP
-            squares = (self._means - demand) ** 2 + 1e-12
-            self._record += squares
-            self._form = _KEEP_FORM * self._form + squares
-        period = self._experts.period
-        self._means = means = self._experts.forecast(demand)
-        if self._experts.period != period:
-            self._records[:, experts.PERIODIC] = (1 + 1 / _SHARPNESS) * self._records.min(
-                axis=1, keepdims=True
-            )
-        self._record = self._records[int(means[experts.LAST_VALUE] > means[experts.RECENT_MEAN])]
-        # A record of small errors says nothing about a leap: then the last value leads until others earn it.
-        errors = self._record + _DOUBT * (means - demand) ** 2
-        fused = float(
-            softmax_weights(errors * (_SHARPNESS / errors.min()) + _FORM_POWER * np.log(self._form)).dot(
-                means
-            )
-        )
-        self.mean = min(self._cpus, max(0.0, fused))
+        self._started = True
+        self.mean = min(self._cpus, self._experts.forecast(demand) if mean is None else mean)
         self.sd = min(self._cpus / 2, max(self._band.sd, (demand - served) / 2))

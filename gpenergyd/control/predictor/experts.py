@@ -1,102 +1,103 @@
-"""Gaussian processes that each hold one view of how demand moves."""
+"""The mean of the next tick's total demand: five forecasts, fused by how they have erred together."""
 
-from functools import cache
+from operator import mul
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpenergyd.control.predictor.process import LearnedProcess, Refits, weights_for
+from gpenergyd.control.predictor.process import NOISE, ROUGH_AND_SMOOTH, learn_weights, refit_due, weights_for
 from gpenergyd.control.predictor.window import Window
-from gpenergyd.gp.kernels import Kernel, Matern
+from gpenergyd.gp.kernels import Matern
 
-HISTORY = 2048
-"""Ticks. Only the periodic experts look further back than `_REACH`."""
-_REACH = 128
-_LEARN_FROM = 512
-_MOST_CYCLES = 8
-_MIN_CORRELATION = 0.15
+_HISTORY = 2048  # Ticks: eight cycles of a four-minute job.
+_CYCLES = 8  # The most that the periodic expert averages. Older ones would get under 1% each.
+_REACH = 128  # Ticks that the other experts weigh.
+_LEARN_FROM = 512  # Ticks. More forecast no better.
+_WALK = Matern(0.5, 1000.0, 1.0)  # Nearly a random walk. The more noise beside it, the more it averages.
+_LAST_VALUE, _AVERAGE, _MOMENTUM, _LEARNED, _PERIODIC = range(5)
 
-_LEVEL = Matern(0.5, 1000.0, 1.0)
-"""As good as a random walk. The more noise beside it, the more ticks its forecast averages."""
-_FIXED: tuple[tuple[Kernel, float], ...] = (
-    (_LEVEL, 0.001),
-    (_LEVEL, 0.047),
-    (_LEVEL, 0.125),
-    (_LEVEL, 0.42),
-    (_LEVEL, 1.8),
-    (_LEVEL + Matern(0.5, 1.5, 0.5), 0.025),  # Spikes that die away at once,
-    (_LEVEL + Matern(0.5, 5.0, 0.7), 0.035),  # or in a few ticks.
-    (_LEVEL + Matern(1.5, 1.5, 0.12), 0.001),  # Swings.
-    (Matern(1.5, 30.0, 1.0) + Matern(0.5, 30.0, 0.14), 0.05),  # Ramps.
-)
-"""Kernels and their noise."""
-LAST_VALUE, _QUICK_MEAN, RECENT_MEAN, _SLOW_MEAN = range(4)
-_LEARNED = len(_FIXED)
-_CYCLES = ((0.02, _SLOW_MEAN), (0.125, _SLOW_MEAN), (0.125, _QUICK_MEAN))
-"""For each periodic expert: the noise from cycle to cycle, and the expert that forecasts what is left."""
-PERIODIC = slice(_LEARNED + 1, None)
-COUNT = _LEARNED + 1 + len(_CYCLES)
+# docs/predictor.md shows what each of these earns on public traces.
+_KEEP = np.array([0.998, 0.5])[:, None, None]  # Of the long-term and short-term loss: 500 ticks, and two.
+_RIDGE = 0.06  # The penalty of an expert doing as well as the last value, as a share of the latter's loss.
+_DISTANCE_PENALTY = 0.5  # For each squared CPU from the last value. Small past errors say nothing of a leap.
+_PROVEN = 0.9  # The periodic expert's long-term loss over the next best's. Chance seldom gets below this.
+_TINY = 1e-7  # Squared CPUs, below what can be measured. It keeps constant load from dividing by zero.
 
 
-@cache
-def _fixed_weights() -> NDArray[np.float64]:
-    return np.array([weights_for(kernel, noise, _REACH) for kernel, noise in _FIXED])
-
-
-def find_period(values: NDArray[np.float64], current: int) -> int:
-    """The lag at which changes repeat most, or 0 for none. The current one stays unless clearly beaten."""
+def find_period(values: NDArray[np.float64]) -> float:
+    """The ticks after which changes in `values` repeat most, or 0 if no more than by chance."""
     changes = np.diff(values)
-    products = np.fft.irfft(np.abs(np.fft.rfft(changes, 2 * HISTORY)) ** 2)[: len(changes) // 2]
-    best = 2 + int(products[2 : HISTORY // 3].argmax())
-    if products[best] <= products[0] * max(_MIN_CORRELATION, 4 / np.sqrt(len(changes))):
-        return 0
-    return current if current and products[current] > 0.8 * products[best] else best
+    products = np.fft.irfft(np.abs(np.fft.rfft(changes, 2 * _HISTORY)) ** 2)[:_HISTORY]
+    lag = 2 + products[2 : min(len(changes) // 2, _HISTORY // 3)].argmax()
+    if products[lag] <= 4 * products[0] / np.sqrt(len(changes)):  # Four standard errors.
+        return 0.0
+    # Ticks drift against a timer, so its period is no whole number. Its multiples show the fraction.
+    periods = lag + np.array(sorted(range(-7, 8), key=abs)) / 8
+    multiples = np.rint(np.outer(periods, range(1, _CYCLES + 1))).astype(int)
+    return float(periods[products.take(multiples, mode="clip").sum(axis=1).argmax()])
 
 
-def _periodic_weights(
-    period: int, cycles: int, noise: float, rest: NDArray[np.float64]
-) -> NDArray[np.float64]:
-    """One GP across the same tick of earlier cycles, then the weights `rest` on that GP's errors."""
-    weights = np.zeros(HISTORY + 1)
-    weights[-1 - len(rest) : -1] = rest
-    for back, share in enumerate(weights_for(_LEVEL, noise, cycles)[::-1], start=1):
-        end = HISTORY - back * period
-        weights[end] += share
-        weights[end - len(rest) : end] -= share * rest
-    return weights[:-1]
+def _periodic_weights(period: float, seen: int) -> NDArray[np.float64]:
+    """A slow average, plus what it missed at the same point of earlier cycles."""
+    average, weights = weights_for(_WALK, 0.8, _REACH), np.zeros(_HISTORY)
+    weights[-_REACH:] = average
+    if period:
+        cycles = min(_CYCLES, int(min(seen, _HISTORY - _REACH) / period))
+        for back, share in enumerate(weights_for(_WALK, 0.08, cycles)[::-1], start=1):
+            then = _HISTORY - round(back * period)
+            weights[then] += share
+            weights[then - _REACH : then] -= share * average
+    return weights
 
 
 class Experts:
-    """Between refits, all their forecasts are one product of a matrix with the history."""
+    """Each expert is a row of weights on the history, so between refits one product gives all their means."""
 
     def __init__(self) -> None:
-        self.period = 0
-        """In ticks, or 0 while none shows."""
-        self._history = Window(HISTORY)
-        self._learned = LearnedProcess(_REACH, delay=0)
-        self._period_refits = Refits(delay=5)
-        self._recent = np.vstack([_fixed_weights(), np.tile(self._learned.weights, (1 + len(_CYCLES), 1))])
-        self._periodic = np.zeros((len(_CYCLES), HISTORY))
+        self._ticks, self._period, self._history = 0, 0.0, Window(_HISTORY)
+        self._weights = weights = np.zeros((5, _HISTORY))
+        weights[_LAST_VALUE, -1] = 1.0
+        weights[_AVERAGE, -_REACH:] = weights_for(_WALK, 0.23, _REACH)
+        weights[_MOMENTUM, -_REACH:] = weights_for(_WALK + Matern(1.5, 3.0, 0.3), 0.001, _REACH)
+        weights[_LEARNED, -_REACH:] = weights_for(ROUGH_AND_SMOOTH, NOISE, _REACH)
+        weights[_PERIODIC] = _periodic_weights(0.0, 0)
+        self._means, self._ones = np.zeros(5), np.ones(5)
+        # The long-term and the short-term loss: fading sums of the products of each two experts' errors.
+        self._losses = np.full((2, 5, 5), _TINY)
 
-    def forecast(self, demand: float) -> NDArray[np.float64]:
-        """Take in one tick, and answer with each expert's mean for the next."""
-        history = self._history
-        history.push(demand)
-        if self._learned.refits.due():
-            self._learned.refit(history.latest(min(history.count, _LEARN_FROM))[None])
-            self._recent[_LEARNED:] = self._learned.weights
-        if self._period_refits.due():
-            self._refit_period()
-        means: NDArray[np.float64] = self._recent.dot(history.latest(_REACH))
-        if self.period:
-            means[PERIODIC] = self._periodic.dot(history.latest(HISTORY))
-        return means
+    def forecast(self, demand: float) -> float:
+        """Take in this tick's demand, and return the mean for the next, in CPUs. It is never negative."""
+        if self._ticks:
+            errors = self._means - demand
+            self._losses *= _KEEP
+            self._losses += errors[:, None] * errors + _TINY
+        self._ticks += 1
+        self._history.push(demand)
+        if refit_due(self._ticks):
+            self._refit()
+        self._means = self._weights.dot(self._history.latest(_HISTORY))
+        return max(0.0, self._fuse(demand))
 
-    def _refit_period(self) -> None:
-        seen, before = self._history.count, self.period
-        self.period = find_period(self._history.latest(seen), before)
-        if self.period:
-            cycles = min(_MOST_CYCLES, min(seen, HISTORY - _REACH) // self.period)
-            for row, (noise, rest) in enumerate(_CYCLES):
-                self._periodic[row] = _periodic_weights(self.period, cycles, noise, self._recent[rest])
-        self._period_refits.done(changed=self.period != before or seen < HISTORY)
+    def _fuse(self, demand: float) -> float:
+        """The mix with the least long-term loss (Bates and Granger's), penalised towards the last value."""
+        means, (long_term, short_term) = self._means.tolist(), self._losses.diagonal(0, 1, 2).tolist()
+        ridge = _RIDGE * long_term[_LAST_VALUE] / short_term[_LAST_VALUE]
+        penalised = self._losses[0].copy()
+        for expert in range(1, 5):
+            penalty = ridge * short_term[expert] + _DISTANCE_PENALTY * (means[expert] - demand) ** 2
+            penalised[expert, expert] = long_term[expert] + penalty
+        shares = np.linalg.solve(penalised, self._ones).tolist()
+        mean: float = sum(map(mul, shares, means)) / sum(shares)
+        # A job that may start a tick late would be hedged to half its height, and then find too few CPUs.
+        proven = long_term[_PERIODIC] < _PROVEN * min(long_term[:_PERIODIC])
+        return max(mean, means[_PERIODIC]) if proven else mean
+
+    def _refit(self) -> None:
+        seen = self._history.latest(self._history.count)
+        self._weights[_LEARNED, -_REACH:] = learn_weights(ROUGH_AND_SMOOTH, seen[-_LEARN_FROM:], _REACH)
+        before, self._period = self._period, find_period(seen)
+        self._weights[_PERIODIC] = _periodic_weights(self._period, len(seen))
+        if abs(self._period - before) > 1:  # This is a new expert, and it starts level with the best.
+            best = self._losses[0].diagonal()[:_PERIODIC].argmin()
+            self._losses[0, _PERIODIC] = self._losses[0, best]
+            self._losses[0, :, _PERIODIC] = self._losses[0, :, best]
