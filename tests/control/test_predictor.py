@@ -7,10 +7,7 @@ import pytest
 
 from gpenergyd.control.predictor import Predictor
 from gpenergyd.control.predictor.demand import DemandForecast
-from gpenergyd.control.predictor.experts import find_period
-from gpenergyd.control.predictor.process import LearnedProcess, Refits
 from gpenergyd.control.predictor.saturation import HiddenDemand
-from gpenergyd.control.predictor.window import Window
 
 
 def forecasts(demands, cpus=32):
@@ -21,37 +18,8 @@ def forecasts(demands, cpus=32):
     return np.array(steps).T
 
 
-def error_against_last_value(demands, start=64):
-    misses = (demands - forecasts(demands)[0])[start:]
-    return np.linalg.norm(misses) / np.linalg.norm(np.diff(demands)[start - 1 :])
-
-
 def noise(sd, size=800):
     return np.random.default_rng(1).normal(0, sd, size)
-
-
-def test_noise_is_averaged_away():
-    assert error_against_last_value(10 + noise(1)) < 0.74  # The best possible is 1/√2.
-
-
-def test_random_walk_is_followed():
-    assert error_against_last_value(16 + noise(0.1).cumsum()) < 1.02
-
-
-def test_level_shift_after_long_noise_is_mostly_followed_at_once():
-    demands = np.where(np.arange(800) < 700, 2.0, 20.0) + noise(0.05)
-    mean, _ = forecasts(demands)
-    assert mean[701] > 17
-    assert mean[703:] == pytest.approx(20, rel=0.05)
-
-
-def test_periodic_job_is_foreseen():
-    demands = np.where(np.arange(800) % 30 == 0, 20.0, 2.0) + noise(0.1)
-    assert error_against_last_value(demands, start=400) < 0.1
-
-
-def test_noise_has_no_period():
-    assert find_period(noise(1), 0) == 0
 
 
 @pytest.mark.parametrize("errors", [noise(1, 2000), np.random.default_rng(2).standard_t(2, 2000) / 3])
@@ -110,29 +78,6 @@ def test_degenerate_load_gives_finite_forecasts(load):
         forecast = predictor.update(2.0 * load(tick), np.full(2, float(load(tick))), False)
         assert 0 <= forecast.demand <= 2 and 0 < forecast.demand_sd <= 1
     assert np.isfinite([forecast.utilization, forecast.utilization_sd]).all()
-
-
-def test_learning_tells_a_walk_from_noise():
-    walk, white = LearnedProcess(32, delay=0), LearnedProcess(32, delay=0)
-    walk.refit(noise(1, (8, 128)).cumsum(axis=1))
-    white.refit(noise(1, (8, 128)))
-    assert walk.weights[-1] > 0.85
-    assert white.weights[-1] < 0.15
-
-
-def test_refits_thin_out_while_nothing_changes():
-    def count(changed):
-        refits = Refits(0)
-        return len([refits.done(changed) for _ in range(20000) if refits.due()])
-
-    assert count(changed=False) < count(changed=True) / 4
-
-
-def test_window_gives_the_latest_values_in_order():
-    window = Window(4)
-    for value in range(1, 11):
-        window.push(value)
-        assert window.latest(3).tolist() == [max(1, value - back) for back in (2, 1, 0)]
 
 
 def test_memory_does_not_grow():

@@ -11,22 +11,23 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from gpenergyd.config import Config, MigratorConfig
+from gpenergyd.config import Config, MigratorConfig, PredictorConfig
 from gpenergyd.control.predictor import Predictor
-from gpenergyd.control.predictor.demand import DemandForecast
 from gpenergyd.control.sizing import Sizer
 from gpenergyd.replay.result import Replay
-from gpenergyd.replay.run import replay
+from gpenergyd.replay.run import replay, total_demand
 from tools.bench import replay_traces
 from tools.bench.replay_traces import Load
 
 PARTS = ("suite", "sets", "forecasters", "speed")
 _FIT_ROWS, _TEST_ROWS = 250, 150
+_MODELS = {"gpenergyd": "experts", 'gpenergyd, `model` "paper"': "paper"}
 
 Array = NDArray[np.float64]
 
@@ -38,8 +39,10 @@ def _table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         print("| " + " | ".join(cells) + " |", flush=True)
 
 
-def _replays(loads: Iterable[Load], max_blocking: float = 0.1) -> list[Replay]:
-    config = Config(migrator=MigratorConfig(max_blocking=max_blocking))
+def _replays(
+    loads: Iterable[Load], max_blocking: float = 0.1, model: Literal["experts", "paper"] = "experts"
+) -> list[Replay]:
+    config = Config(PredictorConfig(model=model), MigratorConfig(max_blocking=max_blocking))
     return [replay(load.utilization, load.times, config) for load in loads]
 
 
@@ -96,6 +99,7 @@ def _summary(name: str, replays: Sequence[Replay]) -> tuple[object, ...]:
 
 def compare_sets(data: Path, full: bool) -> None:
     sets = [
+        ('suite, `model` "paper"', replay_traces.suite(data), 0.1, "paper"),
         ("suite, `max_blocking` 0.01", replay_traces.suite(data), 0.01),
         ("suite, `max_blocking` 0.2", replay_traces.suite(data), 0.2),
         ("Bitbrains", replay_traces.bitbrains(data), 0.1),
@@ -113,11 +117,11 @@ def compare_sets(data: Path, full: bool) -> None:
     )
 
 
-def _ours(demand: Array, cpus: int) -> tuple[Array, Array]:
-    forecast, steps = DemandForecast(cpus), []
-    for value in demand.tolist():
-        steps.append((forecast.mean, 1.96 * forecast.sd))
-        forecast.update(value, saturated=False)
+def _ours(model: str, utilization: Array) -> tuple[Array, Array]:
+    predictor, steps = Predictor(utilization.shape[1], model), []
+    for demand, row in zip(total_demand(utilization).tolist(), utilization, strict=True):
+        steps.append((predictor.forecast.demand, 1.96 * predictor.forecast.demand_sd))
+        predictor.update(demand, row, False)
     means, bands = np.array(steps[_FIT_ROWS:]).T
     return means, bands
 
@@ -132,10 +136,11 @@ def _statsforecast(name: str, demand: Array) -> tuple[Array, Array]:
     return means, highs - means
 
 
-def _forecaster_row(name: str, samples: Sequence[tuple[Array, int]]) -> tuple[object, ...]:
+def _forecaster_row(name: str, samples: Sequence[Array]) -> tuple[object, ...]:
     errors, coverages, start = [], [], time.process_time()
-    for demand, cpus in samples:
-        means, bands = _ours(demand, cpus) if name == "gpenergyd" else _statsforecast(name, demand)
+    for utilization in samples:
+        demand = total_demand(utilization)
+        means, bands = _ours(_MODELS[name], utilization) if name in _MODELS else _statsforecast(name, demand)
         misses = demand[_FIT_ROWS:] - means
         errors.append(np.linalg.norm(misses) / np.linalg.norm(np.diff(demand[_FIT_ROWS - 1 :])))
         coverages.append(np.mean(np.abs(misses) <= bands))
@@ -143,22 +148,26 @@ def _forecaster_row(name: str, samples: Sequence[tuple[Array, int]]) -> tuple[ob
     return name, _geometric_mean(errors), np.median(errors), max(errors), np.mean(coverages), 1e3 * cost
 
 
+def _windows(load: Load) -> list[Array]:
+    """Runs of rows to learn from and then forecast, the latest first."""
+    rows, size = load.utilization[~np.isnan(load.utilization).all(axis=1)].clip(0, 1), _FIT_ROWS + _TEST_ROWS
+    return [rows[end - size : end] for end in range(len(rows), size - 1, -size)]
+
+
 def compare_forecasters(data: Path) -> None:
     """Each learns from the same rows and then forecasts the next ones in turn, seeing all the demand."""
-    samples = [
-        (run.demand[~np.isnan(run.demand)][-_FIT_ROWS - _TEST_ROWS :], run.cpus) for run in _suite(data)
-    ]
-    names = ["gpenergyd"]
+    windows = [_windows(load) for load in replay_traces.suite(data)]
+    last, earlier = [each[0] for each in windows], [window for each in windows for window in each[1:]]
+    names = list(_MODELS)
     if find_spec("statsforecast"):
         # Its import is no part of its cost.
-        _statsforecast("AutoETS", samples[0][0])
+        _statsforecast("AutoETS", total_demand(last[0]))
         names += ["AutoETS", "AutoARIMA"]
     else:
         print("\nstatsforecast is not installed: pip install -e '.[bench]'")
-    _table(
-        ("forecaster", "error", "median error", "worst error", "coverage", "ms a forecast"),
-        (_forecaster_row(name, samples) for name in names),
-    )
+    for title, samples in (("last", last), ("earlier", earlier)):
+        heads = "error", "median error", "worst error", "coverage", "ms a forecast"
+        _table((f"the {len(samples)} {title} windows", *heads), (_forecaster_row(n, samples) for n in names))
 
 
 def _restless_load(rows: int, cpus: int) -> Array:

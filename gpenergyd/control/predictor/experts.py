@@ -10,7 +10,10 @@ from gpenergyd.control.predictor.window import Window
 from gpenergyd.gp.kernels import Matern
 
 _HISTORY = 2048  # Ticks: eight cycles of a four-minute job.
-_CYCLES = 8  # The most that the periodic expert averages. Older ones would get under 1% each.
+_CYCLES = 8  # The most that the periodic expert averages. Older ones would get little weight.
+_PERIODS = np.arange(3, _HISTORY / 3, 1 / _CYCLES)  # With fractions, because ticks drift against a timer.
+_MULTIPLES = np.outer(range(1, _CYCLES + 1), _PERIODS).round().astype(np.int16)
+_SIGNIFICANT = 7.0  # Standard errors. So many periods are tried that noise alone often reaches five.
 _REACH = 128  # Ticks that the other experts weigh.
 _LEARN_FROM = 512  # Ticks. More forecast no better.
 _WALK = Matern(0.5, 1000.0, 1.0)  # Nearly a random walk. The more noise beside it, the more it averages.
@@ -25,16 +28,14 @@ _TINY = 1e-7  # Squared CPUs, below what can be measured. It keeps constant load
 
 
 def find_period(values: NDArray[np.float64]) -> float:
-    """The ticks after which changes in `values` repeat most, or 0 if no more than by chance."""
-    changes = np.diff(values)
-    products = np.fft.irfft(np.abs(np.fft.rfft(changes, 2 * _HISTORY)) ** 2)[:_HISTORY]
-    lag = 2 + products[2 : min(len(changes) // 2, _HISTORY // 3)].argmax()
-    if products[lag] <= 4 * products[0] / np.sqrt(len(changes)):  # Four standard errors.
-        return 0.0
-    # Ticks drift against a timer, so its period is no whole number. Its multiples show the fraction.
-    periods = lag + np.array(sorted(range(-7, 8), key=abs)) / 8
-    multiples = np.rint(np.outer(periods, range(1, _CYCLES + 1))).astype(int)
-    return float(periods[products.take(multiples, mode="clip").sum(axis=1).argmax()])
+    """The period, in ticks, at whose multiples the changes in `values` correlate most. 0 if only by chance."""
+    changes = values[2:] - values[:-2]  # Over two ticks, so that runs that start a tick apart still match.
+    count = len(changes)
+    products = np.fft.irfft(np.abs(np.fft.rfft(changes, 2 * _HISTORY)) ** 2)[: count + 1]
+    lags = _MULTIPLES[:, : _PERIODS.searchsorted(count / 2)]
+    errors = np.sqrt(np.maximum(count - lags, 0).sum(axis=0)) / count  # Of a sum of autocorrelations.
+    scores = products.take(lags, mode="clip").sum(axis=0) / errors
+    return float(_PERIODS[scores.argmax()]) if scores.max() > _SIGNIFICANT * products[0] else 0.0
 
 
 def _periodic_weights(period: float, seen: int) -> NDArray[np.float64]:
