@@ -22,7 +22,13 @@ MAX_FILE_BYTES = 1 << 20
 
 class PredictorConfig(Struct, frozen=True):
     tick: Annotated[float, Meta(ge=0.05, le=60, description="Seconds between samples.")] = 1.0
-    model: Annotated[Literal["experts", "paper"], Meta(description="x")] = "experts"
+    model: Annotated[
+        Literal["experts", "paper"],
+        Meta(
+            description='How demand is forecast. "paper" sums one squared-exponential Gaussian process for '
+            "each CPU, as Bui et al. published it. It is there for comparison, and forecasts worse."
+        ),
+    ] = "experts"
     rhythm: Annotated[
         bool, Meta(description="Learn the daily and weekly rhythm, and have cores online ahead of it.")
     ] = True
@@ -101,7 +107,9 @@ class ProtectConfig(Struct, frozen=True):
     ] = ()
     units: Annotated[
         tuple[str, ...],
-        Meta(description='Systemd units or slices that are never re-pinned, as globs: "postgresql*".'),
+        Meta(
+            description='Systemd units or slices that are never re-pinned, as globs: "postgresql*".'
+        ),
     ] = ()
     cgroups: Annotated[
         tuple[str, ...],

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from itertools import count
 
 from gpenergyd.model.sample import FanOut
 
@@ -71,9 +72,9 @@ def cpus_for(fan_out: FanOut, max_delay: float) -> int:
     When n threads share s CPUs, each waits n/s − 1 times as long as it runs.
     """
     moments = fan_out.moments.items()
-    allowed = max_delay / fan_out.turn * sum(threads * count for threads, count in moments)
+    allowed = max_delay / fan_out.turn * fan_out.work
     return next(
         cpus
-        for cpus in range(1, max(fan_out.moments) + 1)
-        if sum(n * count * (n / cpus - 1) for n, count in moments if n > cpus) <= allowed
+        for cpus in count(1)
+        if sum(n * times * (n / cpus - 1) for n, times in moments if n > cpus) <= allowed
     )

@@ -50,6 +50,8 @@ class FanOut:
 
     moments: Mapping[int, int]
     """For each number of threads, at how many evenly spaced moments that many were running."""
+    work: float
+    """The threads running, summed over those moments before any rounding."""
     turn: float
     """Seconds that one of them runs at a time, on average."""
 

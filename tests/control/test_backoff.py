@@ -71,7 +71,7 @@ def test_service_that_waits_for_its_quota_releases_nothing():
 
 
 def test_pool_that_was_seen_to_fan_out_is_never_slowed():
-    rig, seen = Rig(smt(16)), FanOut({3: 5, 6: 15}, turn=0.05)
+    rig, seen = Rig(smt(16)), FanOut({3: 5, 6: 15}, work=105, turn=0.05)
     pool = {"render.service": Service(0.3, 0.0, 6, 6, 7, fan_out=seen)}
     assert all(len(plan.active) >= 12 for plan in rig.run(100, 0.3, waiting=0.0, services=pool))
     assert len(rig.active_cores) == 6 and "6 threads run at once in render.service" in rig.plan.reason
@@ -79,7 +79,7 @@ def test_pool_that_was_seen_to_fan_out_is_never_slowed():
 
 def test_threads_that_meet_only_by_chance_are_no_pool():
     moments = np.bincount(np.random.default_rng(0).poisson(0.8, 500))
-    seen = FanOut({n: count for n, count in enumerate(moments) if n}, turn=0.002)
+    seen = FanOut({n: count for n, count in enumerate(moments) if n}, work=400, turn=0.002)
     server = {"api.service": Service(0.8, 0.0, 400, 6, 64, fan_out=seen)}
     assert len(Rig(smt(8)).settle(0.8, services=server, waiting=0.0).parked) >= 10
 

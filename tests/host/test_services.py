@@ -1,5 +1,7 @@
 """Real threads that wait for a CPU, and that run at once."""
 
+import os
+import signal
 import time
 
 from gpenergyd.model.cpus import NO_CPUS
@@ -13,6 +15,7 @@ def pool_of(rig):
     worker.do("fan_out(2)")
     rig.start()
     rig.await_movable(worker)
+    return worker
 
 
 def reported(rig, condition):
@@ -37,3 +40,11 @@ def test_threads_that_share_a_cpu_are_seen_to_wait(rig):
     pool_of(rig)
     rig.follow(Plan(LAST, REST, NO_CPUS, ""))
     assert reported(rig, lambda service: service.packed and service.waiting > 0.3 * service.running > 0)
+
+
+def test_what_was_seen_of_a_pool_is_dropped_once_it_rests(rig, monkeypatch):
+    monkeypatch.setattr("gpenergyd.host.sensors.services._POOL_SECONDS", 1.0)
+    pool = pool_of(rig)
+    reported(rig, lambda service: service.fan_out)
+    os.kill(pool.pid, signal.SIGSTOP)
+    assert reported(rig, lambda service: not service.fan_out)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpenergyd.control.predictor.band import Band
 from gpenergyd.control.predictor.cpus import CpuForecast
-from gpenergyd.control.predictor.demand import Fused
+from gpenergyd.control.predictor.experts import Experts
 from gpenergyd.model.forecast import Forecast
 
 _SEEN_TICKS = 2048
@@ -25,7 +25,8 @@ class Predictor:
 
     def __init__(self, cpus: int, model: str = "experts") -> None:
         self._most = cpus
-        self._demand, self._cpus, self._band = Fused(), CpuForecast(cpus), Band(cpus / 2)
+        self._experts = Experts() if model == "experts" else None
+        self._cpus, self._band = CpuForecast(cpus, model), Band(cpus / 2)
         self.forecast = Forecast(0.0, cpus / 2, self._cpus.mean, self._cpus.sd)
         self._seen: deque[float] = deque(maxlen=_SEEN_TICKS)
         self.last = 0.0
@@ -38,13 +39,13 @@ class Predictor:
         full, so that `demand`, in CPUs, is only a lower bound.
         """
         mean, sd = self.forecast.demand, self.forecast.demand_sd
+        self._cpus.update(utilization)
         if math.isfinite(demand):
             self.last = self._hidden(demand) if saturated else demand
             self._seen.append(0.0 if saturated else demand)
             sd = min(self._most / 2, max(self._band.update(self.last - mean), (self.last - demand) / 2))
-            mean = min(self._most, max(0.0, self._demand.forecast(self.last)))
-        self._cpus.update(utilization)
-        self.forecast = Forecast(mean, sd, self._cpus.mean, self._cpus.sd)
+            mean = self._experts.forecast(self.last) if self._experts else float(self._cpus.mean.sum())
+        self.forecast = Forecast(min(mean, self._most), sd, self._cpus.mean, self._cpus.sd)
         return self.forecast
 
     def _hidden(self, served: float) -> float:

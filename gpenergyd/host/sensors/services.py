@@ -2,6 +2,7 @@
 
 import heapq
 import math
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -27,8 +28,24 @@ _LOOK_SECONDS = 10.0
 _LOOK_AGAIN_SECONDS = 300.0
 """So looking costs a thirtieth of 50 wake-ups a second."""
 _LOOK_SOONER_SECONDS = 30.0
+_POOL_SECONDS = 20.0
+"""What a look saw is dropped once the service has had no long turns for this long."""
 _QUEUEING = 0.25
 """A service that waits for this share of its running time is looked at sooner."""
+
+
+@dataclass
+class _Look:
+    """What a service's CPU clocks showed, in windows of `_WINDOW_SECONDS`."""
+
+    began: float
+    young: bool
+    """The service had not settled, so this may be its start-up."""
+    at_once: Counter[int] = field(default_factory=Counter)
+    work: float = 0.0
+    running: float = 0.0
+    turns: int = 0
+    """With `running`, of the sampled threads in the ticks of the look."""
 
 
 @dataclass
@@ -39,14 +56,9 @@ class _Watched:
     threads: int = 0
     packed: bool = False
     busy_until: float = 0.0
-    looked_at: float = -math.inf
-    was_young: bool = False
-    """At the latest look, which may so have seen its start-up."""
-    turn: float = 0.0
-    at_once: Counter[int] = field(default_factory=Counter)
-    """For each number of threads, in how many windows of the latest look that many ran."""
-    earlier: Counter[int] = field(default_factory=Counter)
-    """The same of the look before, which stands until the latest is over."""
+    long_turns_until: float = 0.0
+    looks: list[_Look] = field(default_factory=list)
+    """The latest; and until that is over, the one before."""
     clock: tuple[float, float] | None = None
     """During a look, when its CPU time was last read, and that time."""
 
@@ -81,25 +93,29 @@ class Services:
         for name, service in self._watched.items():
             running, waiting, turns, sampled = self._read(service)
             if service.threads > 1 and running > _LONG_TURN_SECONDS * turns > 0:
-                self._consider_look(service, running / turns, waiting > _QUEUEING * running, now)
-            windows = service.at_once + service.earlier if service.earlier else service.at_once
-            fan_out = FanOut(dict(windows), service.turn) if windows else None
+                self._consider_look(service, waiting > _QUEUEING * running, now)
+            elif now > service.long_turns_until:
+                service.looks = []
+            if service.looks and now < service.looks[-1].began + _LOOK_SECONDS:
+                service.looks[-1].running += running
+                service.looks[-1].turns += turns
             rates = running / seconds, waiting / seconds, turns / seconds
-            services[name] = Service(*rates, sampled, service.threads, service.packed, fan_out)
+            services[name] = Service(*rates, sampled, service.threads, service.packed, _fan_out(service.looks))
         return services
 
     def look(self, now: float) -> None:
         self.due = math.inf
         for service in self._watched.values():
-            if now > service.looked_at + _LOOK_SECONDS:
-                service.clock, service.earlier = None, Counter()
+            if not service.looks or now > service.looks[-1].began + _LOOK_SECONDS:
+                service.clock, service.looks = None, service.looks[-1:]
                 continue
-            used = sum([cpu_seconds(pid) or 0.0 for pid in service.pids])
-            if service.clock and now - service.clock[0] > _WINDOW_SECONDS / 2:
-                at_once = round((used - service.clock[1]) / (now - service.clock[0]))
-                if at_once > 0:
-                    service.at_once[min(at_once, service.threads)] += 1
-            service.clock, self.due = (now, used), now + _WINDOW_SECONDS
+            before = service.clock
+            service.clock = time.monotonic(), sum([cpu_seconds(pid) or 0.0 for pid in service.pids])
+            self.due = now + _WINDOW_SECONDS
+            if before and (seconds := service.clock[0] - before[0]) > _WINDOW_SECONDS / 2:
+                threads = min(max(service.clock[1] - before[1], 0.0) / seconds, service.threads)
+                service.looks[-1].at_once[round(threads)] += 1
+                service.looks[-1].work += threads
 
     def _follow(self, service: _Watched, members: list[Process], now: float) -> None:
         busiest = heapq.nlargest(_MAX_PROCESSES, members, lambda process: process.share)
@@ -131,10 +147,15 @@ class Services:
                 sampled += 1
         return running, waiting, turns, sampled
 
-    def _consider_look(self, service: _Watched, turn: float, queueing: bool, now: float) -> None:
-        if now >= service.looked_at + (
-            _LOOK_SOONER_SECONDS if queueing or service.was_young else _LOOK_AGAIN_SECONDS
-        ):
-            service.earlier, service.at_once = service.at_once, Counter()
-            service.looked_at, service.turn, service.was_young, self.due = now, turn, not service.packed, now
-        service.turn = max(service.turn, turn)
+    def _consider_look(self, service: _Watched, queueing: bool, now: float) -> None:
+        service.long_turns_until = now + _POOL_SECONDS
+        last = service.looks[-1] if service.looks else _Look(-math.inf, False)
+        if now >= last.began + (_LOOK_SOONER_SECONDS if queueing or last.young else _LOOK_AGAIN_SECONDS):
+            service.looks, self.due = [*service.looks[-1:], _Look(now, not service.packed)], now
+
+
+def _fan_out(looks: list[_Look]) -> FanOut | None:
+    if not (work := sum([look.work for look in looks])):
+        return None
+    turn = sum([look.running for look in looks]) / sum([look.turns for look in looks])
+    return FanOut(sum([look.at_once for look in looks], Counter()), work, turn)
