@@ -21,7 +21,7 @@ from gpenergyd.model.text import printable
 from gpenergyd.model.trace import Trace, cpu_number
 
 if TYPE_CHECKING:
-    from gpenergyd.gp.forecasting import SeriesForecast
+    from gpenergyd.gp.seasonal.forecasting import SeriesForecast
     from gpenergyd.gp.workers import AnyExecutor
 
 MAX_HORIZON = 100_000
@@ -74,7 +74,7 @@ def _chosen(path: Path, trace: Trace, wanted: Sequence[str], horizon: int) -> di
 def _forecast_all(
     trace: Trace, columns: dict[str, int], horizon: int, scheduler: str | None
 ) -> dict[str, SeriesForecast | str]:
-    from gpenergyd.gp.forecasting import forecast_or_reason
+    from gpenergyd.gp.seasonal.forecasting import forecast_or_reason
     from gpenergyd.gp.workers import Workers, one_blas_thread
 
     with _executor(scheduler, len(columns)) as executor, progress("Forecasting", "series") as show:

@@ -11,8 +11,8 @@ import click
 import numpy as np
 
 from gpenergyd.cli.plots import figure
-from gpenergyd.gp.forecasting import SeriesForecast
 from gpenergyd.gp.kernels import Array
+from gpenergyd.gp.seasonal.forecasting import SeriesForecast
 from gpenergyd.model.text import printable
 from gpenergyd.model.trace import Trace
 

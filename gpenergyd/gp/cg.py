@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpenergyd.gp import _native
+from gpenergyd.gp.fast.terms import Terms, as_terms, unsolved
 from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.model import finite
-from gpenergyd.gp.terms import Terms, as_terms, unsolved
 
 
 def solve(kernel: Kernel, noise: float, times: ArrayLike, b: ArrayLike) -> Array:

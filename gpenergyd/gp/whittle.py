@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gpenergyd.gp.fast.search import Search, kernel_at
+from gpenergyd.gp.fast.terms import as_terms
 from gpenergyd.gp.kernels import Array, Kernel
-from gpenergyd.gp.search import Search, kernel_at
-from gpenergyd.gp.terms import as_terms
 
 LEAST_SAMPLES = 4
 _TAPERED = 0.05  # of the span, at each end

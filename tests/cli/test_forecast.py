@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from gpenergyd.cli import cluster
 from gpenergyd.cli import forecast as command
 from gpenergyd.model.errors import InputError, UserError
-from tests.gp.seasonal import noisy, wave
+from tests.gp.seasonal.series import noisy, wave
 
 HOURS = 3600.0 * np.arange(120)
 

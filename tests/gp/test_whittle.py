@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from gpenergyd.gp import Matern, SquaredExponential, whittle
-from gpenergyd.gp.search import Search
-from gpenergyd.gp.terms import as_terms
-from tests.gp.series import TIMES, draw
+from gpenergyd.gp.fast.search import Search
+from gpenergyd.gp.fast.terms import as_terms
+from tests.gp.draws import TIMES, draw
 
 
 @pytest.mark.parametrize("missing", [0.0, 0.3])

@@ -4,7 +4,7 @@ import pytest
 from gpenergyd.config import Config
 from gpenergyd.model.errors import InputError
 from gpenergyd.replay.offline import compare_rhythm, describe_rhythm
-from tests.gp.seasonal import DAY, noisy
+from tests.gp.seasonal.series import DAY, noisy
 
 TIMES = np.arange(0, 8 * DAY, 600.0)
 

@@ -8,7 +8,7 @@ from gpenergyd.gp import fusion
 from gpenergyd.gp.exact import Posterior
 from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.local.base import LocalModel, StageProgress, scattered
-from gpenergyd.gp.local.learning import Block
+from gpenergyd.gp.local.composite_likelihood import Block
 from gpenergyd.gp.local.partition import Indices, Regions
 from gpenergyd.gp.model import whole
 from gpenergyd.gp.workers import AnyExecutor

@@ -13,9 +13,9 @@ import numpy as np
 
 from gpenergyd.gp import likelihood
 from gpenergyd.gp.kernels import Array, Kernel, Matern, Radial
-from gpenergyd.gp.local import learning
+from gpenergyd.gp.kernels.tilted import TiltedMatern
+from gpenergyd.gp.local import composite_likelihood
 from gpenergyd.gp.local.partition import Indices
-from gpenergyd.gp.local.tilted import TiltedMatern
 from gpenergyd.gp.model import Model, extent, spread, whole
 from gpenergyd.gp.workers import AnyExecutor, Workers, one_blas_thread
 
@@ -75,19 +75,21 @@ class LocalModel(Model):
             raise ValueError(f"learn_fraction must be above 0 and at most 1, not {fraction!r}")
         self.kernel_, self.noise_ = self._start(X, y)
         if self.optimize and len(X) > 1:
-            points = max(round(fraction * len(X)), min(len(X), learning.BLOCK_POINTS))
-            self._maximise([(X[rows], y[rows]) for rows in learning.learning_blocks(X, points, rng)], X, y)
+            points = max(round(fraction * len(X)), min(len(X), composite_likelihood.BLOCK_POINTS))
+            self._maximise(
+                [(X[rows], y[rows]) for rows in composite_likelihood.learning_blocks(X, points, rng)], X, y
+            )
 
-    def _maximise(self, blocks: list[learning.Block], X: Array, y: Array) -> None:
+    def _maximise(self, blocks: list[composite_likelihood.Block], X: Array, y: Array) -> None:
         tasks = min(_TASKS, math.ceil(len(blocks) / _LEARNING_BLOCKS_A_TASK))
         workers, steps = self._workers(batches(blocks, tasks)), count(1)
 
         def objective(kernel: Kernel, noise: float) -> tuple[float, Array]:
-            total = np.sum(workers.map(learning.summed_gradient, kernel, noise), axis=0)
+            total = np.sum(workers.map(composite_likelihood.summed_gradient, kernel, noise), axis=0)
             self._report("learning", min(next(steps), self.max_iter), self.max_iter)
             return float(total[0]), total[1:]
 
-        cost = partial(learning.summed_deviance, blocks[:: math.ceil(len(blocks) / 12)])
+        cost = partial(composite_likelihood.summed_deviance, blocks[:: math.ceil(len(blocks) / 12)])
         self.kernel_, self.noise_ = likelihood.learn(
             objective,
             *likelihood.best_start(cost, self.kernel_, self.noise_, X, spread(y)),
@@ -99,13 +101,19 @@ class LocalModel(Model):
         self._report("learning", self.max_iter, self.max_iter)
 
     def _own_parameters(
-        self, blocks: list[learning.Block], y: Array, shared: bool
+        self, blocks: list[composite_likelihood.Block], y: Array, shared: bool
     ) -> list[tuple[Kernel, float]]:
         """A kernel and a noise for each block."""
         if shared or len(blocks) == 1 or not self.optimize:
             return [(self.kernel_, self.noise_)] * len(blocks)
         return self._each(
-            "learning", learning.refine, blocks, self.kernel_, self.noise_, spread(y), self.max_iter
+            "learning",
+            composite_likelihood.refine,
+            blocks,
+            self.kernel_,
+            self.noise_,
+            spread(y),
+            self.max_iter,
         )
 
     def _units(self, X: Array) -> Array:

@@ -17,7 +17,7 @@ from gpenergyd.gp import likelihood
 from gpenergyd.gp.exact import covariance
 from gpenergyd.gp.kernels import Array, Kernel, as_points
 from gpenergyd.gp.local.base import LocalModel, StageProgress, batches, scattered
-from gpenergyd.gp.local.learning import Block
+from gpenergyd.gp.local.composite_likelihood import Block
 from gpenergyd.gp.local.partition import Indices, Regions, blocks
 from gpenergyd.gp.model import finite, whole
 from gpenergyd.gp.workers import AnyExecutor

@@ -9,11 +9,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gpenergyd.gp import _native, cg, learning
+from gpenergyd.gp import _native, cg
+from gpenergyd.gp.fast import maximum_likelihood
+from gpenergyd.gp.fast.terms import Terms, as_terms, unsolved
+from gpenergyd.gp.fast.transform import ascending, line, unsorted
 from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.model import ConvergenceError, Model, whole
-from gpenergyd.gp.terms import Terms, as_terms, unsolved
-from gpenergyd.gp.transform import ascending, line, unsorted
 from gpenergyd.gp.workers import AnyExecutor, Workers
 
 _SOLVERS = {"cg": cg.predict, "smoother": _native.smooth}
@@ -71,7 +72,7 @@ class FastGP(Model):
         self._times, self._values = (times.copy(), y) if order is None else (times, y[order])
         kernel, noise = self._start(X, y)
         if self.optimize:
-            kernel, noise = learning.learn(self._times, self._values, kernel, noise, self.max_iter)
+            kernel, noise = maximum_likelihood.learn(self._times, self._values, kernel, noise, self.max_iter)
         if not _NOISES[0] < noise < _NOISES[1]:
             raise ValueError(f"the variance of a noise of {noise:.3g} is out of range: rescale y")
         self.kernel_, self.noise_ = kernel, noise

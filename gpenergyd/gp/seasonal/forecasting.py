@@ -12,11 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from gpenergyd.gp import fusion, likelihood, seasons
-from gpenergyd.gp.blocks import make_block
-from gpenergyd.gp.distributed import DistributedGP
+from gpenergyd.gp import fusion, likelihood
 from gpenergyd.gp.kernels import Array
 from gpenergyd.gp.model import spread
+from gpenergyd.gp.seasonal import seasons
+from gpenergyd.gp.seasonal.distributed import DistributedGP
+from gpenergyd.gp.seasonal.experts import make_block
 
 WINDOW = 840
 """The most points that one model is fitted to: five weeks of hours."""

@@ -8,11 +8,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gpenergyd.gp import admm, fusion, likelihood, seasons
-from gpenergyd.gp.blocks import Block, Rows, block_size, make_block, split_rows
+from gpenergyd.gp import fusion, likelihood
 from gpenergyd.gp.exact import MAX_POINTS
 from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.model import Model, finite, spread, whole
+from gpenergyd.gp.seasonal import admm, seasons
+from gpenergyd.gp.seasonal.experts import Block, Rows, block_size, make_block, split_rows
 from gpenergyd.gp.workers import AnyExecutor, Workers
 
 _SOLVERS = {"proximal": admm.proximal, "exact": admm.exact}

@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from gpenergyd import gp
-from gpenergyd.gp.blocks import Block, ToeplitzBlock, make_block, split_rows
-from tests.gp.seasonal import KERNEL, NOISE, drawn
+from gpenergyd.gp.seasonal.experts import Block, ToeplitzBlock, make_block, split_rows
+from tests.gp.seasonal.series import KERNEL, NOISE, drawn
 
 T, Y = drawn(150)
 ROWS = {

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from gpenergyd import gp
-from tests.gp.seasonal import DAY, KERNEL, NOISE, drawn, noisy, office, wave
+from tests.gp.seasonal.series import DAY, KERNEL, NOISE, drawn, noisy, office, wave
 
 T, Y = drawn()
 TARGETS = np.arange(-3, 255, 1.5)

@@ -9,12 +9,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpenergyd.gp.kernel_algebra import STEP, positive
-from gpenergyd.gp.kernel_algebra import Array as Array
-from gpenergyd.gp.kernel_algebra import Kernel as Kernel
-from gpenergyd.gp.kernel_algebra import Product as Product
-from gpenergyd.gp.kernel_algebra import Sum as Sum
-from gpenergyd.gp.kernel_algebra import as_points as as_points
+from gpenergyd.gp.kernels.algebra import STEP, positive
+from gpenergyd.gp.kernels.algebra import Array as Array
+from gpenergyd.gp.kernels.algebra import Kernel as Kernel
+from gpenergyd.gp.kernels.algebra import Product as Product
+from gpenergyd.gp.kernels.algebra import Sum as Sum
+from gpenergyd.gp.kernels.algebra import as_points as as_points
 
 # exp() is many times slower where it underflows, and so is all arithmetic on the subnormals that follow.
 _LEAST_EXPONENT = -150.0

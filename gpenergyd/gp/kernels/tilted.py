@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpenergyd.gp.kernel_algebra import positive
 from gpenergyd.gp.kernels import Array, Matern
+from gpenergyd.gp.kernels.algebra import positive
 
 
 class TiltedMatern(Matern):

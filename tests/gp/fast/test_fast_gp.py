@@ -9,7 +9,7 @@ import pytest
 
 from gpenergyd import gp
 from gpenergyd.gp import Matern, SquaredExponential
-from tests.gp.series import TIMES, draw
+from tests.gp.draws import TIMES, draw
 
 SOLVERS = ("auto", "smoother", "cg")
 

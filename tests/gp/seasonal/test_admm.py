@@ -5,9 +5,9 @@ from scipy.optimize import minimize
 
 from gpenergyd import gp
 from gpenergyd.gp import likelihood
-from gpenergyd.gp.blocks import make_block
-from gpenergyd.gp.newton import Descent
-from tests.gp.seasonal import KERNEL, NOISE, drawn
+from gpenergyd.gp.seasonal.experts import make_block
+from gpenergyd.gp.seasonal.newton import Descent
+from tests.gp.seasonal.series import KERNEL, NOISE, drawn
 
 T, Y = drawn()
 FORMS = pytest.mark.parametrize("admm", ["proximal", "exact"])

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from gpenergyd import gp
-from tests.gp.series import TIMES
+from tests.gp.draws import TIMES
 
 
 def direct(sources, weights, targets, length):

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 
 from gpenergyd import gp
 from gpenergyd.cli.forecast import forecast
-from gpenergyd.gp.blocks import ToeplitzBlock
-from tests.gp.seasonal import Fatal, drawn
+from gpenergyd.gp.seasonal.experts import ToeplitzBlock
+from tests.gp.seasonal.series import Fatal, drawn
 
 T, Y = drawn()
 FUTURE = np.arange(240, 250)

@@ -12,11 +12,11 @@ from operator import add
 
 import numpy as np
 
-from gpenergyd.gp.blocks import Block
 from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.likelihood import unpack
 from gpenergyd.gp.model import ConvergenceError
-from gpenergyd.gp.newton import Descent, Expansion, minimise
+from gpenergyd.gp.seasonal.experts import Block
+from gpenergyd.gp.seasonal.newton import Descent, Expansion, minimise
 from gpenergyd.gp.workers import Workers
 
 _INNER_STEPS = 30

@@ -10,9 +10,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from gpenergyd.gp.fast.search import Optimum, Point, Search, kernel_at
+from gpenergyd.gp.fast.terms import as_terms
 from gpenergyd.gp.kernels import Array, Kernel
-from gpenergyd.gp.search import Optimum, Point, Search, kernel_at
-from gpenergyd.gp.terms import as_terms
 from gpenergyd.gp.whittle import LEAST_SAMPLES, SPARSEST, spectrum_at
 
 _SPECTRUM = 512  # samples

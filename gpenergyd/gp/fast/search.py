@@ -8,9 +8,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from gpenergyd.gp import _native
+from gpenergyd.gp.fast.terms import Terms
 from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.model import ConvergenceError
-from gpenergyd.gp.terms import Terms
 
 Point: TypeAlias = list[float]
 """ln length and ln(scale/noise) of each term."""

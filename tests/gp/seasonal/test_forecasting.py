@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from gpenergyd import gp
-from gpenergyd.gp.forecasting import forecast_series
-from tests.gp.seasonal import DAY, nightly_job, noisy, office, wave
+from gpenergyd.gp.seasonal.forecasting import forecast_series
+from tests.gp.seasonal.series import DAY, nightly_job, noisy, office, wave
 
 HOURS = 1.7e9 + 3600.0 * np.arange(600)
 

@@ -16,8 +16,8 @@ from scipy.linalg import lapack
 from gpenergyd.gp import likelihood
 from gpenergyd.gp.exact import Posterior
 from gpenergyd.gp.kernels import Array, Kernel
-from gpenergyd.gp.newton import Expansion
-from gpenergyd.gp.toeplitz import CholeskyInverse, DurbinInverse, GridInverse
+from gpenergyd.gp.seasonal.newton import Expansion
+from gpenergyd.gp.seasonal.toeplitz import CholeskyInverse, DurbinInverse, GridInverse
 
 Rows = NDArray[np.intp]
 
