@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gpenergyd.formats.files import FormatError, read_text
 from gpenergyd.formats.table import Table, parse_table
-from gpenergyd.formats.turbostat import is_turbostat, parse_turbostat
+from gpenergyd.formats.turbostat import TurbostatLog, is_turbostat
 from gpenergyd.model.power import PowerSamples
 from gpenergyd.model.savings import VERSION, SavingsRecord
 from gpenergyd.store import StateFile
@@ -79,6 +79,6 @@ def read_power(path: Path, cpus: int) -> PowerSamples:
         text = read_text(path)
         if text.startswith("{"):
             return _from_daemon(path, cpus)
-        return _from_table(parse_turbostat(text).summary if is_turbostat(text) else parse_table(text), cpus)
+        return _from_table(TurbostatLog(text).summary if is_turbostat(text) else parse_table(text), cpus)
     except FormatError as error:
         raise error.in_file(path) from None

@@ -1,8 +1,7 @@
 """Monitoring tools print a line for each CPU at each time. This gathers such readings into a trace."""
 
-from array import array
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,13 +11,18 @@ from gpenergyd.formats.files import FormatError, check_size
 from gpenergyd.model.cpus import MAX_CPUS
 from gpenergyd.model.trace import Trace
 
+Row = TypeVar("Row")
+
 ALL = -1
-"""In place of a CPU number, for the mean of the whole machine."""
+"""The CPU number that stands for the mean of the whole machine."""
+LABEL = "S8"
+"""The dtype of a column of CPU labels. Eight bytes can be sorted as one integer, which is far quicker."""
+MAX_PERCENT = 110
+"""The highest reading that is taken for a percentage. Counters that are read apart overshoot a little."""
 
 
-@lru_cache(MAX_CPUS)
 def cpu_of(label: str) -> int:
-    """Raises ValueError."""
+    """The CPU number that a label stands for. Raises ValueError."""
     if label in ("all", "-", "-1"):
         return ALL
     if not (label.isdecimal() and int(label) < MAX_CPUS):
@@ -26,13 +30,27 @@ def cpu_of(label: str) -> int:
     return int(label)
 
 
-def busy_percent(idle: float, iowait: float, others: Iterable[float]) -> float:
-    """Older sysstat prints nothing but zeros for an offline CPU, which must not pass for 0% idle."""
-    return 100 - idle - iowait if idle or iowait or any(others) else np.nan
+def cpus_of(labels: NDArray[np.bytes_]) -> NDArray[np.intp]:
+    """The CPU numbers of a column of dtype LABEL. Raises ValueError."""
+    distinct, index = np.unique(labels.view(np.uint64), return_inverse=True)
+    return np.array([cpu_of(label.decode("latin-1")) for label in distinct.view(LABEL)], np.intp)[index]
+
+
+def first_unreadable(rows: Sequence[Row], read: Callable[[Sequence[Row]], object]) -> int:
+    """The index of the first row on which `read` raises ValueError, found by bisection."""
+    start, end = 0, len(rows)
+    while end - start > 1:
+        middle = (start + end) // 2
+        try:
+            read(rows[start:middle])
+            start = middle
+        except ValueError:
+            end = middle
+    return start
 
 
 def _is_cut_short(samples: NDArray[np.intp], cpus: NDArray[np.intp]) -> bool:
-    """A log that stops among the CPUs of its last sample would seem to end with a fall in load."""
+    """Whether the log stops among the CPUs of its last sample, which would look like a fall in load."""
     before, last = (cpus[samples == sample] for sample in (samples[-1] - 1, samples[-1]))
     return np.array_equal(last, before[: len(last)]) and not np.isin(before, last).all()
 
@@ -46,55 +64,34 @@ def gather(
 ) -> Trace:
     """Reading i is `busy[i]` percent on `cpus[i]` at `times[samples[i]]`. The machine has `count` CPUs."""
     cut = _is_cut_short(samples, cpus)
-    if (cpus != ALL).any():
-        samples, busy, cpus = samples[cpus != ALL], busy[cpus != ALL], cpus[cpus != ALL]
     known = ~np.isnan(busy)
-    numbers = np.flatnonzero(np.bincount(cpus[known] - ALL)) + ALL
+    if (cpus != ALL).any():
+        known &= cpus != ALL
+    samples, slots, busy = samples[known], cpus[known] - ALL, busy[known]
+    listed = np.bincount(slots) > 0
+    numbers = np.flatnonzero(listed) + ALL
     if not len(numbers):
         raise FormatError("no samples of CPU utilization")
     check_size(len(times.seconds), len(numbers))
     values = np.full((len(times.seconds), len(numbers)), np.nan)
-    values[samples[known], np.searchsorted(numbers, cpus[known])] = np.round(busy[known].clip(0, 100), 6)
+    # Rounding removes the binary dust that 100 − idle leaves.
+    values[samples, (listed.cumsum() - 1)[slots]] = busy.clip(0, 100).round(6)
     whole = values[:-1] if cut else values
     filled = np.flatnonzero(~np.isnan(whole).all(axis=1))
     seconds, first = np.unique(times.seconds[filled], return_index=True)
     per_cpu = numbers[0] != ALL
-    remarks = {
-        "the last sample is incomplete and is left out": cut,
-        f"samples that repeat an earlier time are left out: {len(filled) - len(first)}": len(first)
-        < len(filled),
-        f"only {len(numbers)} of the machine's {count} CPUs are listed": per_cpu
-        and len(numbers) < (count or 0),
-    }
+    notes = list(times.notes)
+    if cut:
+        notes.append("the last sample is incomplete and is left out")
+    if len(first) < len(filled):
+        notes.append(f"samples that repeat an earlier time are left out: {len(filled) - len(first)}")
+    if per_cpu and len(numbers) < (count or 0):
+        notes.append(f"only {len(numbers)} of the machine's {count} CPUs are listed")
     return Trace(
         seconds,
         tuple(f"cpu{number}" for number in numbers) if per_cpu else ("all",),
         values[filled[first]],
         dates=times.dates,
         cpus=len(numbers) if per_cpu else count,
-        notes=(*times.notes, *(remark for remark, holds in remarks.items() if holds)),
+        notes=tuple(notes),
     )
-
-
-class Readings:
-    """Collects samples in the order of the file, compactly: a day from 32 CPUs is 3 million readings."""
-
-    def __init__(self) -> None:
-        self._sizes: list[int] = []
-        self._cpus = array("q")
-        self._busy = array("d")
-
-    def __len__(self) -> int:
-        return len(self._sizes)
-
-    def begin_sample(self) -> None:
-        self._sizes.append(0)
-
-    def add(self, cpus: Sequence[int], busy: Iterable[float]) -> None:
-        self._sizes[-1] += len(cpus)
-        self._cpus.extend(cpus)
-        self._busy.extend(busy)
-
-    def trace(self, times: Times, count: int | None) -> Trace:
-        samples = np.repeat(np.arange(len(self)), self._sizes)
-        return gather(times, samples, np.asarray(self._cpus, np.intp), np.asarray(self._busy), count)

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -15,23 +16,27 @@ from numpy.typing import NDArray
 from gpenergyd.formats.csv_trace import find_times
 from gpenergyd.formats.dates import Times
 from gpenergyd.formats.files import FormatError, line_at, quoted, read_text
-from gpenergyd.formats.readings import ALL, gather
+from gpenergyd.formats.readings import ALL, MAX_PERCENT, gather
 from gpenergyd.formats.table import Table, parse_table
 from gpenergyd.model.cpus import MAX_CPUS
 from gpenergyd.model.trace import Trace
 
-_MAGIC = (b"\x96\xd5", b"\xd5\x96")
-_PIECE_CHARACTERS = 1 << 22
+_MAGIC = (b"\x96\xd5", b"\xd5\x96")  # the first bytes of an sa file, in either byte order
+_PIECE_CHARACTERS = 1 << 22  # parsed at once, which bounds the memory that rows take as Python strings
 _HEADING_WORDS = ("imestamp", "IMESTAMP")
 """Sought one at a time, which is several times as fast as one pattern for both."""
 _HEADING = re.compile(
     r"^(?=.*\binterval\b)(?=.*\btimestamp\b)(?=.*\bhostname\b)", re.IGNORECASE | re.MULTILINE
 )
+# The columns that matter. A host's name has at most 64 bytes, and sadf's longest time has 29.
+_FIELDS = {"hostname": "S64", "timestamp": "S32", "cpu": "i2", "%iowait": "f8", "%idle": "f8"}
 _EVENT = re.compile(r"^.*(?:LINUX-RESTART|[;,\t\" ]COM ).*", re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class _Piece:
+    """Some rows: the time, CPU and busy percentage of each, and the hosts that they name."""
+
     times: Times
     cpus: NDArray[np.intp]
     busy: NDArray[np.float64]
@@ -66,9 +71,15 @@ def _column(table: Table, name: str) -> NDArray[np.float64]:
     return column
 
 
-def _read_piece(table: Table) -> _Piece:
+def _out_of_range(cpus: NDArray[np.float64], idle: NDArray[np.float64]) -> NDArray[np.bool_]:
+    return (cpus < ALL) | (cpus >= MAX_CPUS) | ~((idle >= 0) & (idle <= MAX_PERCENT))
+
+
+def _read_table(heading: str, rows: str) -> _Piece:
+    """Read rows in any form that a spreadsheet saves. Raises FormatError."""
+    table = parse_table(f"{heading}\n{rows}")
     cpus, idle = _column(table, "cpu"), _column(table, "%idle")
-    wrong = (cpus < ALL) | (cpus >= MAX_CPUS) | (cpus % 1 != 0) | (idle < 0) | (idle > 110)
+    wrong = _out_of_range(cpus, idle) | (cpus % 1 != 0)
     if wrong.any():
         raise FormatError("not a CPU number and a percentage", table.lines[int(wrong.argmax())])
     busy = 100 - idle - (_column(table, "%iowait") if "%iowait" in table.names else 0)
@@ -78,17 +89,45 @@ def _read_piece(table: Table) -> _Piece:
     return _Piece(find_times(table)[0], cpus.astype(np.intp), busy, hosts)
 
 
+def _read_as_printed(heading: str, text: str) -> _Piece:
+    """Read rows that are just as sadf prints them, twice as fast. Raises ValueError or FormatError on others.
+
+    Only a row with a new time or host, or with no idle time, needs all that `_read_table` does.
+    """
+    rows = text.replace(",", ".").removesuffix("\n").split("\n")
+    fields = np.dtype([(name, _FIELDS.get(name, "S1")) for name in heading.split(";")])
+    cells = np.loadtxt(rows, fields, comments=None, delimiter=";", ndmin=1)
+    cpus, idle, busy = cells["cpu"], cells["%idle"], 100 - cells["%idle"] - cells["%iowait"]
+    if len(cells) < len(rows) or _out_of_range(cpus, idle).any() or not np.isfinite(busy).all():
+        raise ValueError
+    chosen = idle == 0
+    chosen[0] = True
+    for name in ("hostname", "timestamp"):
+        words = cells[name][:, None].view(np.uint64)
+        chosen[1 + np.flatnonzero(words[1:] != words[:-1]) // words.shape[1]] = True
+    some = _read_table(heading, "\n".join([rows[i] for i in np.flatnonzero(chosen)]))
+    busy[chosen] = some.busy
+    times = replace(some.times, seconds=some.times.seconds[chosen.cumsum() - 1])
+    return _Piece(times, cpus.astype(np.intp), busy, some.hosts)
+
+
+def _read_piece(heading: str, rows: str) -> _Piece | None:
+    if rows.isspace():
+        return None
+    with suppress(ValueError, FormatError):
+        return _read_as_printed(heading, rows)
+    rows = _EVENT.sub("", rows) if "LINUX-RESTART" in rows or "COM " in rows else rows
+    return _read_table(heading, rows) if rows.strip() else None
+
+
 def _pieces(text: str) -> Iterator[_Piece]:
     """A row for each CPU and time makes a long table, so it is read a part at a time."""
     for heading, start, end in _sections(text):
         while start < end:
             stop = text.find("\n", start + _PIECE_CHARACTERS, end) + 1 or end
-            rows = text[start:stop]
-            if "LINUX-RESTART" in rows or "COM " in rows:
-                rows = _EVENT.sub("", rows)
             try:
-                if rows.strip():
-                    yield _read_piece(parse_table(f"{heading}\n{rows}"))
+                if piece := _read_piece(heading, text[start:stop]):
+                    yield piece
             except FormatError as error:
                 raise FormatError(error.cause, line_at(text, start) + (error.line or 1) - 2) from None
             start = stop

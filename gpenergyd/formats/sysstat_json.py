@@ -1,11 +1,16 @@
 """The JSON of `mpstat -o JSON` and `sadf -j`."""
 
-from msgspec import Struct
+from array import array
+from functools import cache
+
+import msgspec
+import numpy as np
+from msgspec import Raw, Struct
 
 from gpenergyd.formats.dates import WallClock, time_of_day
 from gpenergyd.formats.files import FormatError
 from gpenergyd.formats.json_text import decode
-from gpenergyd.formats.readings import Readings, busy_percent, cpu_of
+from gpenergyd.formats.readings import cpu_of, gather
 from gpenergyd.model.trace import Trace
 
 
@@ -24,11 +29,9 @@ class _Load(Struct, gc=False):
     guest: float = 0
     gnice: float = 0
 
-    def busy(self) -> float:
-        kernel = (self.sys, self.system, self.irq, self.soft, self.steal)
-        return busy_percent(
-            self.idle, self.iowait, (self.usr, self.user, self.nice, self.guest, self.gnice, *kernel)
-        )
+    def busy_without_rest(self) -> float:
+        """100, or NaN for an offline CPU, for which older sysstat prints nothing but zeros."""
+        return 100.0 if any(msgspec.structs.astuple(self)[1:]) else np.nan
 
 
 class _DatedStamp(Struct):
@@ -44,7 +47,8 @@ class _Statistics(Struct, rename="kebab"):
 
 
 class _Host(Struct, rename="kebab"):
-    statistics: list[_Statistics]
+    statistics: list[Raw]
+    """Each is decoded in its turn, so that a day's millions of records are never held at once."""
     number_of_cpus: int | None = None
     date: str = ""
 
@@ -61,21 +65,28 @@ def parse_sysstat_json(text: str) -> Trace:
     hosts = decode(text, _Document).sysstat.hosts
     if len(hosts) != 1:
         raise FormatError(f"holds {len(hosts)} hosts; use a file for each")
-    readings, clock, date = Readings(), WallClock(), hosts[0].date
+    decoder, number = msgspec.json.Decoder(_Statistics, strict=False), cache(lambda cpu: cpu_of(str(cpu)))
+    clock, date = WallClock(), hosts[0].date
+    sizes, cpus, busy = [], array("l"), array("d")
     clock.begin(date)
-    for index, statistics in enumerate(hosts[0].statistics):
-        if not (loads := statistics.cpu_load or statistics.cpu_load_all):
-            continue
-        stamp = statistics.timestamp
-        if isinstance(stamp, _DatedStamp) and stamp.date != date:
-            date = stamp.date
-            clock.begin(date)
+    for index, raw in enumerate(hosts[0].statistics):
         try:
+            statistics = decoder.decode(raw)
+            if not (loads := statistics.cpu_load or statistics.cpu_load_all):
+                continue
+            stamp = statistics.timestamp
+            if isinstance(stamp, _DatedStamp) and stamp.date != date:
+                date = stamp.date
+                clock.begin(date)
             clock.mark(time_of_day(stamp if isinstance(stamp, str) else stamp.time))
-            readings.begin_sample()
-            readings.add([cpu_of(str(load.cpu)) for load in loads], map(_Load.busy, loads))
-        except ValueError as error:
+            cpus.fromlist([number(load.cpu) for load in loads])
+        except (ValueError, msgspec.ValidationError) as error:
             raise FormatError(f"statistics[{index}]: {error}") from None
-    if not readings:
+        sizes.append(len(loads))
+        busy.fromlist(
+            [100 - rest if (rest := load.idle + load.iowait) else load.busy_without_rest() for load in loads]
+        )
+    if not sizes:
         raise FormatError("sysstat JSON without cpu-load; make it with: mpstat -P ALL -o JSON 1")
-    return readings.trace(clock.times(), hosts[0].number_of_cpus)
+    samples = np.repeat(np.arange(len(sizes)), sizes)
+    return gather(clock.times(), samples, np.asarray(cpus), np.asarray(busy), hosts[0].number_of_cpus)

@@ -1,20 +1,23 @@
 """The reports that sar and mpstat print, in any locale and among any other sections."""
 
 import re
-from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+import numpy as np
+from numpy.typing import NDArray
+
 from gpenergyd.formats.dates import CLOCK, WallClock, time_of_day
 from gpenergyd.formats.files import FormatError, line_at, quoted
-from gpenergyd.formats.readings import Readings, busy_percent, cpu_of
+from gpenergyd.formats.readings import LABEL, MAX_PERCENT, cpus_of, gather
 from gpenergyd.model.trace import Trace
 
 # Around the clock may stand AM or PM and a time zone, such as CET or +03, each a single space apart.
 _WORD = r"(?!all\b|CPU\b)(?:[+-]\d++|[^\s\d]++)"
 _STAMP = rf"(?>(?:{_WORD} ){{0,2}}){CLOCK}[^\s\d]*+(?>(?: {_WORD}(?!\S)){{0,2}})"
 _ROW = r"[ \t]++(?:all|\d++)[ \t]++\d[^\n]*+(?:\n|\Z)"
-_ROWS_OF_ONE_TIME = rf"(?P<rows>{_ROW}(?>(?:[ \t]*+(?P=stamp){_ROW})*))"
+_ROWS_OF_ONE_TIME = rf"(?=[ \t]++(?P<cpu>\S++)){_ROW}(?:[ \t]*+(?P=stamp){_ROW})*+"
 _BANNER = (
     r"Linux \S+ \((?P<host>[^)\n]*)\)[ \t]+(?P<date>[^\t\n]+?)[ \t]*"
     r"(?:[\t ]_\S+_[ \t]+\((?P<cpus>\d+) CPU\)[ \t]*)?$"
@@ -26,125 +29,159 @@ _COLUMN_NAMES = re.compile(r"^\s*(?:CPU|NODE)\s|[a-zA-Z]/s\b|%[a-z]")
 _TERMINAL_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _DECIMAL = re.compile(r"\d[.,]\d")
 _TOPOLOGY = ("CORE", "SOCK", "NODE")
+_BATCH = 256  # times whose rows NumPy parses in one call: enough to repay the call, and they fit the cache
+
+_Readings = tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.float64]]
+"""The sample, the CPU and the busy percentage of each row."""
 
 
 @dataclass(frozen=True)
 class _Columns:
-    """Positions in a row, counted from its CPU."""
+    """The columns of a section of CPU utilization, from the CPU's on."""
 
-    width: int
-    percents: slice
-    idle: int
-    iowait: int | None
+    fields: np.dtype[np.void]
+    """One for each column, so that a row with too few or too many is refused. Unused ones are not parsed."""
+    percents: list[int]
+    resting: list[str]
+    """The names of the fields that hold %idle and, if there is one, %iowait."""
     topology: int
     """How many columns mpstat -T leaves blank in the row of all CPUs."""
 
 
 @lru_cache(64)
 def _columns(heading: str) -> _Columns | None:
-    """None for the heading of any other section."""
+    """The columns that a heading names, or None if it begins any other section."""
     names = heading.split()
     if names[:1] != ["CPU"] or "%idle" not in names:
         return None
-    percents = [i for i, name in enumerate(names) if name.startswith("%")]
+    resting = [names.index(name) for name in ("%idle", "%iowait") if name in names]
     return _Columns(
-        len(names),
-        slice(percents[0], percents[-1] + 1),
-        names.index("%idle"),
-        names.index("%iowait") if "%iowait" in names else None,
+        np.dtype([("", float if i in resting else "U1" if i else LABEL) for i in range(len(names))]),
+        [i for i, name in enumerate(names) if name.startswith("%")],
+        [f"f{i}" for i in resting],
         sum(name in _TOPOLOGY for name in names),
     )
 
 
-@lru_cache(64)
-def _cpus(labels: tuple[str, ...]) -> "array[int]":
-    return array("q", map(cpu_of, labels))
-
-
-def _read_rows(rows: str, stamp: str, columns: _Columns) -> tuple["array[int]", list[float]]:
-    """All the rows of one time at once: row by row takes twice as long. Raises ValueError."""
-    plain = rows.replace(",", ".").replace("%", "")
+def _read_rows(texts: Sequence[str], samples: Sequence[int], columns: _Columns) -> _Readings:
+    """Each text is some rows of one sample, without their times. Raises ValueError."""
+    plain = "".join(texts).replace(",", ".").replace("%", "")
     if columns.topology:
         plain = plain.replace("all", "all" + " -" * columns.topology)
-    cells, skip = plain.split(), len(stamp.split())
-    width = skip + columns.width
-    if len(cells) != width * (rows.count("\n") + (not rows.endswith("\n"))):
-        raise ValueError(f"expected {columns.width} columns after the time")
-    idle = list(map(float, cells[skip + columns.idle :: width]))
-    iowait = list(map(float, cells[skip + columns.iowait :: width])) if columns.iowait else [0.0] * len(idle)
-    if not 0 <= sum(idle) + sum(iowait) <= 110 * len(idle):
+    rows, sizes = plain[:-1].split("\n"), [text.count("\n") for text in texts]
+    try:
+        cells = np.loadtxt(rows, columns.fields, comments=None, ndmin=1)
+    except ValueError:
+        raise ValueError(f"expected {len(columns.fields)} columns of numbers after the time") from None
+    resting = np.sum([cells[name] for name in columns.resting], axis=0)
+    means = np.add.reduceat(resting, np.cumsum(sizes) - sizes) / sizes
+    if not np.all((means >= 0) & (means <= MAX_PERCENT)):
         raise ValueError("%idle and %iowait are not percentages")
-    busy = [100 - one - other for one, other in zip(idle, iowait, strict=True)]
-    if 100 in busy:
-        for row in (row for row, percent in enumerate(busy) if percent == 100):
-            busy[row] = busy_percent(
-                0, 0, map(float, cells[row * width + skip : (row + 1) * width][columns.percents])
-            )
-    return _cpus(tuple(cells[skip::width])), busy
+    busy = 100 - resting
+    if len(full := np.flatnonzero(resting == 0)):
+        # Older sysstat prints nothing but zeros for an offline CPU, which must not pass for 0% idle.
+        percents = np.loadtxt([rows[i] for i in full], comments=None, usecols=columns.percents, ndmin=2)
+        busy[full[~percents.any(axis=1)]] = np.nan
+    return np.repeat(samples, sizes), cpus_of(cells["f0"]), busy
 
 
-def _bad_row(text: str, item: re.Match[str], columns: _Columns | None, error: ValueError) -> FormatError:
-    """Narrow a fault in an item down to its line."""
-    first = line_at(text, item.start())
-    if columns and item["rows"]:
-        for line, row in enumerate(item[0].splitlines(), first):
+def _without_time(rows: str, stamp: str) -> str:
+    return rows.replace(stamp, "").removesuffix("\n") + "\n"
+
+
+def _check_rows(item: re.Match[str], columns: _Columns) -> None:
+    """Raise a FormatError, with its line, if a row of one time cannot be read."""
+    try:
+        _read_rows([_without_time(item[0], item["stamp"])], [0], columns)
+    except ValueError:
+        for line, row in enumerate(item[0].split("\n"), line_at(item.string, item.start())):
             try:
-                _read_rows(row, item["stamp"], columns)
-            except ValueError as cause:
-                return FormatError(f"{cause}: {quoted(' '.join(row.split()))}", line)
-    return FormatError(str(error), first)
+                _read_rows([_without_time(row, item["stamp"])], [0], columns)
+            except ValueError as error:
+                raise FormatError(f"{error}: {quoted(' '.join(row.split()))}", line) from None
 
 
 class _Report:
-    """What has been read of a report so far."""
+    """What has been read of a report so far. Rows wait in a batch, to be parsed together."""
 
     def __init__(self) -> None:
-        self.readings = Readings()
-        self.clock = WallClock()
-        self.columns: _Columns | None = None
-        self.host: str | None = None
-        self.cpus: int | None = None
-        self.day_first: bool | None = None
+        self._clock = WallClock()
+        self._columns: _Columns | None = None
+        self._host: str | None = None
+        self._cpus: int | None = None
+        self._day_first: bool | None = None
         self._date = ""
         self._stamp = ""
-        self._seen: set[int] = set()
+        self._first_cpus: set[str] = set()
+        self._sample = -1
+        self._batch: list[tuple[re.Match[str], int]] = []
+        self._readings: list[_Readings] = []
 
     def banner(self, host: str, date: str, cpus: str | None) -> None:
-        if self.host not in (None, host):
+        if self._host not in (None, host):
             raise ValueError(
-                f"a report of {quoted(host)} follows one of {quoted(self.host or '')}; use a file for each"
+                f"a report of {quoted(host)} follows one of {quoted(self._host or '')}; use a file for each"
             )
-        self.host, self._date, self.columns = host, date, None
-        self.cpus = max(self.cpus or 0, int(cpus or 0)) or None
-        self.clock.begin(date)
+        self._begin_section(None)
+        self._host, self._date = host, date
+        self._cpus = max(self._cpus or 0, int(cpus or 0)) or None
+        self._clock.begin(date)
 
     def heading(self, stamp: str, heading: str, after_blank: bool) -> None:
-        """A line with a time but no CPU. Comments, and the remarks of jobs, do not end a section."""
+        """Take a line with a time but no CPU. Comments, and the remarks of jobs, do not end a section."""
         if heading.lstrip().startswith("COM "):
             return
         if after_blank or _COLUMN_NAMES.search(heading):
-            self.columns = _columns(heading)
-            if self.columns:
-                self.clock.advance(time_of_day(stamp))
-        elif self.columns and len(_DECIMAL.findall(heading)) > 3:
+            self._begin_section(_columns(heading))
+            if self._columns:
+                self._clock.advance(time_of_day(stamp))
+        elif self._columns and len(_DECIMAL.findall(heading)) > 3:
             raise ValueError(f"expected a CPU number: {quoted(' '.join(heading.split()))}")
 
-    def rows(self, stamp: str, rows: str) -> None:
-        if not self.columns:
+    def rows(self, item: re.Match[str]) -> None:
+        """Take consecutive rows that have the same time."""
+        if not self._columns:
             return
-        cpus, busy = _read_rows(rows, stamp, self.columns)
-        if not self.readings:
+        stamp, cpu = item.group("stamp", "cpu")
+        if self._sample < 0:
             # Locales with a decimal comma put the day first. Only en_US has AM, PM and a four-digit year.
-            self.day_first = (
-                True if "," in rows else False if stamp.endswith("M") and len(self._date) == 10 else None
-            )
+            american = stamp.endswith("M") and len(self._date) == 10
+            self._day_first = True if "," in item[0] else False if american else None
         # Other output may interrupt a sample.
-        if stamp != self._stamp or cpus[0] in self._seen:
-            self.clock.mark(time_of_day(stamp))
-            self.readings.begin_sample()
-            self._stamp, self._seen = stamp, set()
-        self._seen.add(cpus[0])
-        self.readings.add(cpus, busy)
+        if stamp != self._stamp or cpu in self._first_cpus:
+            self._clock.mark(time_of_day(stamp))
+            self._sample, self._stamp, self._first_cpus = self._sample + 1, stamp, set()
+        self._first_cpus.add(cpu)
+        self._batch.append((item, self._sample))
+        if len(self._batch) == _BATCH:
+            self._parse_batch()
+
+    def _begin_section(self, columns: _Columns | None) -> None:
+        if columns is not self._columns:
+            self._parse_batch()
+            self._columns = columns
+
+    def _parse_batch(self) -> None:
+        if not (self._batch and self._columns):
+            return
+        items, samples = zip(*self._batch, strict=True)
+        try:
+            texts = [_without_time(item[0], item["stamp"]) for item in items]
+            self._readings.append(_read_rows(texts, samples, self._columns))
+        except ValueError:
+            for item in items:
+                _check_rows(item, self._columns)
+            raise
+        self._batch = []
+
+    def trace(self) -> Trace:
+        self._parse_batch()
+        if not self._readings:
+            raise FormatError(
+                "a sysstat report without samples of CPU utilization; make one with: sar -u -P ALL"
+            )
+        samples, cpus, busy = map(np.concatenate, zip(*self._readings, strict=True))
+        return gather(self._clock.times(self._day_first), samples, cpus, busy, self._cpus)
 
 
 def is_sysstat_text(head: str) -> bool:
@@ -155,7 +192,7 @@ def is_sysstat_text(head: str) -> bool:
 
 
 def _whole_lines(text: str) -> str:
-    """A report that is still being written may end in the middle of a number. Its rows are equally long."""
+    """Drop a last row that is shorter than the one before: a report being written may end in mid-number."""
     last = text.rfind("\n") + 1
     before = text.rfind("\n", 0, max(0, last - 1)) + 1
     return text[:last] if len(text) - last < len(text[before:last].rstrip()) else text
@@ -169,11 +206,9 @@ def parse_sysstat_text(text: str) -> Trace:
             if item["date"]:
                 report.banner(item["host"], item["date"], item["cpus"])
             elif item["heading"] is None:
-                report.rows(item["stamp"], item[0])
+                report.rows(item)
             else:
                 report.heading(item["stamp"], item["heading"], text.endswith("\n\n", 0, item.start()))
         except ValueError as error:
-            raise _bad_row(text, item, report.columns, error) from None
-    if not report.readings:
-        raise FormatError("a sysstat report without samples of CPU utilization; make one with: sar -u -P ALL")
-    return report.readings.trace(report.clock.times(report.day_first), report.cpus)
+            raise FormatError(str(error), line_at(text, item.start())) from None
+    return report.trace()

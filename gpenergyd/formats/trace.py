@@ -9,7 +9,7 @@ from gpenergyd.formats.prometheus import parse_prometheus
 from gpenergyd.formats.sadf import is_sa_file, is_sadf, parse_sadf, read_sa_file
 from gpenergyd.formats.sysstat_json import parse_sysstat_json
 from gpenergyd.formats.sysstat_text import is_sysstat_text, parse_sysstat_text
-from gpenergyd.formats.turbostat import is_turbostat, parse_turbostat
+from gpenergyd.formats.turbostat import TurbostatLog, is_turbostat
 from gpenergyd.model.trace import Trace
 
 FORMATS = "CSV, the output of sar, mpstat, sadf or turbostat, an sa file, or Prometheus JSON"
@@ -35,7 +35,7 @@ def parse_trace(text: str) -> Trace:
     if is_sysstat_text(head):
         return parse_sysstat_text(text)
     if is_turbostat(head):
-        return parse_turbostat(text).trace
+        return TurbostatLog(text).trace
     try:
         return parse_csv_trace(text)
     except NoTableError as error:

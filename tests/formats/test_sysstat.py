@@ -115,7 +115,7 @@ def test_sadf_read_in_pieces_keeps_its_samples_and_line_numbers(saved, samples, 
     ("name", "old", "new", "message"),
     [
         ("sar-de_DE.txt", "96,00", "9x,00", "line 9: .*9x"),
-        ("sar-de_DE.txt", "     96,00", "", "line 9: expected 7 columns"),
+        ("sar-de_DE.txt", "     96,00", "", "line 9: expected 7 columns of numbers"),
         ("sar-de_DE.txt", "00:00:00          1", "00:00:00          l", "line 9: expected a CPU number"),
         ("sar-de_DE.txt", "00:00:03", "00:70:03", "line 3.: 00:70 is not a time of day"),
         ("sar-de_DE.txt", "%idle", "%other", "without samples of CPU utilization; make one with: sar -u"),
@@ -128,6 +128,31 @@ def test_sadf_read_in_pieces_keeps_its_samples_and_line_numbers(saved, samples, 
 def test_damage_is_reported_with_its_line(saved, samples, name, old, new, message):
     with pytest.raises(InputError, match=message):
         read_trace(saved((samples / name).read_text().replace(old, new)))
+
+
+def test_a_long_report_keeps_every_sample_and_the_line_of_late_damage(saved):
+    rows = [
+        f"00:{at // 60:02}:{at % 60:02}  {cpu}  {at % 97 + cpu}.00  0.00  {100 - at % 97 - cpu}.00"
+        for at in range(1, 1000)
+        for cpu in range(2)
+    ]
+    trace = read_trace(saved(report(f"00:00:00  {HEADING}", *rows)))
+    assert_array_equal(trace.values, np.arange(1, 1000)[:, None] % 97 + [0, 1])
+    rows[1501] += "x"
+    with pytest.raises(InputError, match="line 1505: expected 4 columns"):
+        read_trace(saved(report(f"00:00:00  {HEADING}", *rows)))
+
+
+@pytest.mark.parametrize("separator", [";", ","], ids=["as printed", "saved by a spreadsheet"])
+def test_sadf_keeps_times_apart_when_cpus_are_missing(saved, separator):
+    rows = ["# hostname;interval;timestamp;CPU;%user;%iowait;%idle", "host;1;1798761601;0;10.00;1.00;89.00"]
+    rows += ["host;1;1798761602;1;20.00;0.00;80.00", "host;1;1798761602;2;100.00;0.00;0.00"]
+    rows += [
+        f"host;1;1798761603;{cpu};{user};0.00;{idle}"
+        for cpu, user, idle in [(0, 5, 95), (1, 0, 0), (2, 7, 93)]
+    ]
+    trace = read_trace(saved("\n".join(rows).replace(";", separator)))
+    assert_array_equal(trace.values, [[10, np.nan, np.nan], [np.nan, 20, 100], [5, np.nan, 7]])
 
 
 def test_reports_of_two_hosts_are_not_mixed(saved):

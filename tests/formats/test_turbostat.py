@@ -1,7 +1,7 @@
 import pytest
 
 from gpenergyd.formats.trace import read_trace
-from gpenergyd.formats.turbostat import parse_turbostat
+from gpenergyd.formats.turbostat import TurbostatLog
 from gpenergyd.model.errors import InputError
 
 PREAMBLE = "turbostat version 2022.10.04\n8 * 100.0 = 800.0 MHz max efficiency frequency\n"
@@ -19,7 +19,7 @@ Core\tCPU\tBusy%\tBzy_MHz\tPkgWatt
 
 @pytest.mark.parametrize("text", [LOG, PREAMBLE + LOG, LOG.replace("\t", "    ").replace("Busy%", "%Busy")])
 def test_a_log_gives_each_cpu_and_the_watts(saved, text):
-    trace, summary = read_trace(saved(text)), parse_turbostat(text).summary
+    trace, summary = read_trace(saved(text)), TurbostatLog(text).summary
     assert (trace.values.tolist(), trace.times.tolist()) == ([[10, 20], [30, 40]], [0, 5])
     assert "5 s a sample is assumed" in trace.notes[0]
     columns = dict(zip(summary.names, summary.values.T.tolist(), strict=True))
@@ -50,3 +50,13 @@ def test_a_log_cut_in_mid_line_loses_only_its_last_sample(saved):
 def test_a_damaged_row_is_reported_with_its_line(saved):
     with pytest.raises(InputError, match="line 7: expected a CPU and its Busy%"):
         read_trace(saved(LOG.replace("40.00", "4o.00")))
+
+
+def test_a_message_among_the_rows_does_not_begin_a_sample(saved):
+    text = LOG.replace("0\t0\t10.00", "turbostat: cpu0 jitter 1024\n1.004 sec\n0\t0\t10.00")
+    assert read_trace(saved(text)).values.tolist() == [[10, 20], [30, 40]]
+
+
+def test_a_damaged_time_is_reported_with_its_line(saved):
+    with pytest.raises(InputError, match="line 3: expected Time_Of_Day_Seconds"):
+        read_trace(saved("CPU\tTime_Of_Day_Seconds\tBusy%\n-\t1700000000\t1.5\n-\t17OOOOOOO1\t2.5\n"))
