@@ -1,10 +1,11 @@
-"""The --scheduler option, which moves a command's fitting to a Dask cluster."""
+"""Where a command does its fitting: in this process, in a pool of processes, or on a Dask cluster."""
 
 from __future__ import annotations
 
 import logging
+import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 import click
@@ -15,7 +16,9 @@ from gpenergyd.model.errors import InputError, UserError
 if TYPE_CHECKING:
     from distributed import Client
 
-CONNECT_SECONDS = 5
+    from gpenergyd.gp.workers import AnyExecutor
+
+CONNECT_SECONDS = 5  # a scheduler that is running answers at once
 
 scheduler_option = click.option(
     "--scheduler",
@@ -24,12 +27,30 @@ scheduler_option = click.option(
 )
 
 
+def executor(scheduler: str | None, processes: int) -> AbstractContextManager[AnyExecutor]:
+    """A client of the scheduler if there is one, else a pool of processes, or None for fewer than two."""
+    if scheduler is not None:
+        return _connect(scheduler)
+    return _pool(processes) if processes > 1 else nullcontext()
+
+
 @contextmanager
-def connect(address: str | None) -> Iterator[Client | None]:
-    """A client of that scheduler, or None without an address. Either serves as a model's `executor`."""
-    if address is None:
-        yield None
-        return
+def _pool(processes: int) -> Iterator[AnyExecutor]:
+    from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+
+    # Ctrl-C reaches the whole process group, and each worker would print a traceback.
+    pool = ProcessPoolExecutor(processes, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN))
+    try:
+        pool.submit(int).result()  # Fork the workers before a progress bar starts its thread.
+        yield pool
+    except BrokenExecutor:
+        raise UserError("a worker process was killed; is the machine out of memory?") from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def _connect(address: str) -> Iterator[Client]:
     require_extra("cluster", "distributed", "--scheduler")
     from distributed import Client, KilledWorker
     from distributed.client import FutureCancelledError

@@ -4,56 +4,32 @@ from __future__ import annotations
 
 import os
 import re
-import signal
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from gpenergyd.cli.cluster import connect, scheduler_option
+from gpenergyd.cli.cluster import executor, scheduler_option
 from gpenergyd.cli.conventions import json_option, print_json
 from gpenergyd.cli.plots import check_plot, plot_option
 from gpenergyd.cli.progress import progress
-from gpenergyd.model.errors import InputError, UserError
+from gpenergyd.model.errors import InputError
 from gpenergyd.model.text import printable
 from gpenergyd.model.trace import Trace, cpu_number
 
 if TYPE_CHECKING:
     from gpenergyd.gp.seasonal.forecasting import SeriesForecast
-    from gpenergyd.gp.workers import AnyExecutor
 
+# Forecasts are held and printed whole, so these bound memory: the rows of one series, and of all.
 MAX_HORIZON = 100_000
 MAX_FORECASTS = 5_000_000
-_SERIES_A_PROCESS = 16  # Starting one costs about as much as fitting this many.
+_SERIES_A_PROCESS = 16  # Starting a process costs about as much as fitting this many series.
 _PERCENT = re.compile(r"%|percent|pct|util|^cpu([ _-]?(usage|busy|load))?$", re.IGNORECASE)
 
 
 def _is_percent(name: str) -> bool:
     return cpu_number(name) is not None or bool(_PERCENT.search(name))
-
-
-@contextmanager
-def _executor(scheduler: str | None, series: int) -> Iterator[AnyExecutor]:
-    from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-    from multiprocessing import get_context
-
-    processes = min(len(os.sched_getaffinity(0)), series // _SERIES_A_PROCESS)
-    if scheduler is not None or processes < 2:
-        with connect(scheduler) as client:
-            yield client
-        return
-    # Ctrl-C reaches the whole group, and only this process should answer it.
-    pool = ProcessPoolExecutor(
-        processes, get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_IGN)
-    )
-    try:
-        yield pool
-    except BrokenExecutor:
-        raise UserError("a forecasting process was killed; is the machine out of memory?") from None
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _chosen(path: Path, trace: Trace, wanted: Sequence[str], horizon: int) -> dict[str, int]:
@@ -77,9 +53,10 @@ def _forecast_all(
     from gpenergyd.gp.seasonal.forecasting import forecast_or_reason
     from gpenergyd.gp.workers import Workers, one_blas_thread
 
-    with _executor(scheduler, len(columns)) as executor, progress("Forecasting", "series") as show:
+    processes = min(len(os.sched_getaffinity(0)), len(columns) // _SERIES_A_PROCESS)
+    with executor(scheduler, processes) as pool, progress("Forecasting", "series") as show:
         parts = ((trace.times, trace.values[:, at], _is_percent(name)) for name, at in columns.items())
-        series = Workers(parts, executor)
+        series = Workers(parts, pool)
         with one_blas_thread():
             return dict(zip(columns, series.map(forecast_or_reason, horizon, progress=show), strict=True))
 

@@ -19,9 +19,9 @@ from gpenergyd.model.trace import Trace
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MAX_PANELS = 48
+MAX_PANELS = 48  # more would be too small to read
 _UNITS = {"weeks": 604800, "days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
-_MOST_ROWS_DRAWN = 20_000
+_MOST_ROWS_DRAWN = 20_000  # of the past: already many for each pixel
 _LAST_DATE = 2e11  # Unix seconds: matplotlib has no dates past the year 9999
 
 
@@ -30,7 +30,7 @@ def _dates(times: Array) -> Any:
 
 
 def _unit(seconds: float, least: float) -> tuple[str, int]:
-    """The largest unit of which this is at least `least`."""
+    """The name and length of the largest unit of time that fits `least` times into `seconds`."""
     return next((unit for unit in _UNITS.items() if seconds >= least * unit[1]), ("seconds", 1))
 
 
@@ -43,7 +43,7 @@ def _describe(name: str, periods: Sequence[float]) -> str:
 
 
 def print_forecasts(trace: Trace, forecasts: Mapping[str, SeriesForecast]) -> None:
-    """A table a series. Every series has the same times."""
+    """Print a table for each series. They all have the same times."""
     times = next(iter(forecasts.values())).times
     if trace.dates:
         labels = np.datetime_as_string(_dates(times), "ms" if np.any(times % 1) else "s").tolist()
@@ -64,7 +64,7 @@ def print_forecasts(trace: Trace, forecasts: Mapping[str, SeriesForecast]) -> No
 
 
 def draw_forecasts(path: Path, trace: Trace, forecasts: Mapping[str, SeriesForecast]) -> None:
-    """A panel a series. Of a large fleet, those with the highest forecasts."""
+    """Draw a panel for each series or, in a large fleet, for those with the highest forecasts."""
     names, title = list(forecasts), "Forecast and its 95% band"
     if len(names) > MAX_PANELS:
         highest = set(sorted(names, key=lambda name: -forecasts[name].mean.mean())[:MAX_PANELS])
@@ -88,7 +88,7 @@ def draw_forecasts(path: Path, trace: Trace, forecasts: Mapping[str, SeriesForec
 
 
 def _draw_panel(axes: Axes, trace: Trace, name: str, one: SeriesForecast, start: float) -> str:
-    """Returns the name of the time axis."""
+    """Draw one series and its forecast. Returns the label of the time axis."""
     from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
     recent = trace.times >= start

@@ -14,7 +14,7 @@ from gpenergyd.model.power import EnergyEstimate, Kwh, PowerSamples
 if TYPE_CHECKING:
     from gpenergyd.replay.power_map import PowerMap
 
-_MOSTLY_GUESSED = 0.5
+_MOSTLY_GUESSED = 0.5  # the share of the time without data, beyond which the estimate is mostly extrapolation
 
 
 def load_power_map(path: Path, cpus: int) -> PowerMap:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _MIN_INTERVAL = 0.05
-"""The kernel counts CPU time in hundredths of a second."""
+"""The shortest interval, in seconds. The kernel counts CPU time in hundredths, so this is five counts."""
 
 
 def samples(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gpenergyd.cli import regress_model
-from gpenergyd.cli.cluster import connect, scheduler_option
+from gpenergyd.cli.cluster import executor, scheduler_option
 from gpenergyd.cli.conventions import json_option, print_json
 from gpenergyd.cli.plots import check_plot, plot_option
 from gpenergyd.cli.progress import progress
@@ -26,15 +25,14 @@ if TYPE_CHECKING:
     from gpenergyd.gp.kernels import Array
     from gpenergyd.gp.local.base import StageProgress
     from gpenergyd.gp.model import Model
-    from gpenergyd.gp.workers import AnyExecutor
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
-_ROWS_A_JOB = 10_000  # Fewer do not repay a process's start.
+_ROWS_A_JOB = 10_000  # Fewer rows do not repay the start of a process.
 
 
 @dataclass(frozen=True)
 class Result:
-    """The scores are None if the test set has no targets."""
+    """What the command reports. The scores are None if the test set has no targets."""
 
     method: str
     inputs: tuple[str, ...]
@@ -51,24 +49,8 @@ class Result:
 
 
 @contextmanager
-def _executor(scheduler: str | None, jobs: int) -> Iterator[AnyExecutor]:
-    if scheduler is not None or jobs == 1:
-        with connect(scheduler) as client:
-            yield client
-        return
-    from concurrent.futures import ProcessPoolExecutor
-
-    # Ctrl-C reaches the whole process group, and each worker would print a traceback.
-    with ProcessPoolExecutor(
-        jobs, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN)
-    ) as pool:
-        pool.submit(int).result()  # Fork the workers before the progress bar starts its thread.
-        yield pool
-
-
-@contextmanager
 def _progress() -> Iterator[StageProgress]:
-    """A display for each stage in turn."""
+    """A progress callback that shows a bar for each stage in turn."""
     current: dict[str, Callable[[int, int], None]] = {}
     with ExitStack() as display:
 
@@ -159,9 +141,9 @@ def regress(
     for note in split.notes:
         click.echo(printable(note), err=True)
     jobs = jobs or min(len(os.sched_getaffinity(0)), 1 + (len(split.train) + len(split.test)) // _ROWS_A_JOB)
-    with _executor(scheduler, jobs) as executor, _progress() as report:
+    with executor(scheduler, jobs) as pool, _progress() as report:
         try:
-            model = choice.model(split.train, executor, report)
+            model = choice.model(split.train, pool, report)
             result, mean, sd = _run(choice.method, model, split)
         except ValueError as error:
             raise InputError(f"--method {choice.method}: {error}") from None

@@ -38,7 +38,7 @@ _SET_HELP = "; ".join(f"{method}: {', '.join(keys)}" for method, keys in _SETTIN
 
 
 def options(command: Callable[..., None]) -> Callable[..., None]:
-    """One for each field of `Choice`."""
+    """Add an option to the command for each field of `Choice`."""
     for option in reversed(
         [
             click.option("--method", type=click.Choice(list(_MODELS)), default="pic", show_default=True),
@@ -56,7 +56,9 @@ def options(command: Callable[..., None]) -> Callable[..., None]:
             click.option(
                 "--learn-fraction", type=float, metavar="F", help="The share of rows to learn from."
             ),
-            click.option("--seed", type=click.IntRange(0), metavar="N", help="Of every random choice."),
+            click.option(
+                "--seed", type=click.IntRange(0), metavar="N", help="The seed of every random choice."
+            ),
         ]
     ):
         command = option(command)
@@ -85,7 +87,7 @@ class Choice:
     seed: int | None
 
     def model(self, train: Array, executor: AnyExecutor, progress: StageProgress) -> Model:
-        """Raises ValueError if the options do not suit each other."""
+        """The model that the options describe. Raises ValueError if they do not suit each other."""
         arguments = {"noise": self.noise, "optimize": not self.fixed, "max_iter": self.max_iter}
         local = {
             "learn_fraction": self.learn_fraction,

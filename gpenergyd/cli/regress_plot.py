@@ -15,7 +15,7 @@ from gpenergyd.model.text import printable
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MOST_DOTS = 150_000
+_MOST_DOTS = 150_000  # about a panel's pixels: more take longer and show nothing new
 
 
 def _sample(rows: Array) -> Array:
@@ -33,7 +33,7 @@ def _band(drawing: Figure, names: list[str], train: Array, predicted: Array) -> 
 
 
 def _maps(drawing: Figure, names: list[str], train: Array, predicted: Array) -> None:
-    """Over the first two inputs."""
+    """Draw the targets, the mean and the sd over the first two inputs."""
     panels = [
         (f"training {names[-1]}", train, train[:, -1], "viridis"),
         ("predicted mean", predicted, predicted[:, -2], "viridis"),

@@ -56,7 +56,7 @@ def _read_load(path: Path, choice: Choice) -> Load:
 
 
 def _run(load: Load, config: Config, power: Path | None, rhythm: bool) -> _Findings:
-    """Whatever may refuse its input comes before the long part."""
+    """Run the replay and its extras. Those that may refuse their input come first, to fail early."""
     from gpenergyd.cli.power_map import load_power_map
     from gpenergyd.replay import offline, run
 

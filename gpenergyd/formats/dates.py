@@ -32,18 +32,18 @@ _DAY_FIRST = (*_UNMISTAKABLE, "%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y", "%d-%m-%y")
 class Times:
     seconds: NDArray[np.float64]
     dates: bool
-    """The seconds are Unix time, read from dates."""
+    """Whether the seconds are Unix time, read from dates."""
     notes: tuple[str, ...] = ()
 
 
 def _unix_time(text: str) -> float:
-    """Of an ISO 8601 date, which is UTC unless it names an offset. Raises ValueError."""
+    """The Unix time of an ISO 8601 date, which is UTC unless it names an offset. Raises ValueError."""
     moment = datetime.fromisoformat(text)
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
 def _since_midnight(hours: str, minutes: str, seconds: str | None, half: str | None) -> float:
-    """`half` is A or P on a 12-hour clock. Raises ValueError."""
+    """The seconds since midnight. `half` is A or P on a 12-hour clock. Raises ValueError."""
     second = float((seconds or "0").replace(",", "."))
     if int(hours) > (12 if half else 24) or int(minutes) > 59 or second >= 61:
         raise ValueError(f"{hours}:{minutes} is not a time of day")
@@ -99,9 +99,11 @@ class WallClock:
         self._seconds: list[float] = []
 
     def begin(self, date: str) -> None:
+        """Start a new day, whose date the log has named."""
         self._date, self._last, self._elapsed = date, 0.0, 0.0
 
     def advance(self, clock: float) -> None:
+        """Follow the clock. A step back of over an hour is midnight; a shorter one ends summer time."""
         back = self._last - clock
         if self._last // 3600 == 12 and clock // 3600 == 1:
             # A 12-hour clock, in a language whose AM and PM we do not know.
@@ -152,7 +154,7 @@ def _local_times(cells: Sequence[str], lines: Sequence[int]) -> Times:
 
 
 def parse_times(cells: Sequence[str], lines: Sequence[int]) -> Times:
-    """A column of dates, of times of day, or of both."""
+    """Read a column of dates, of times of day, or of both."""
     with suppress(ValueError):
         seconds = {cell: _unix_time(cell.strip().removesuffix(" UTC")) for cell in set(cells)}
         return Times(np.fromiter(map(seconds.__getitem__, cells), float, len(cells)), dates=True)

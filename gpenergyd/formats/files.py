@@ -4,6 +4,7 @@ from pathlib import Path
 
 from gpenergyd.model.errors import InputError
 
+# A file is read whole, so these limits bound the memory that it can take.
 MAX_BYTES = 512 << 20
 MAX_VALUES = 50_000_000
 
@@ -31,7 +32,7 @@ def quoted(text: str) -> str:
 
 
 def head_of(text: str) -> str:
-    """Enough to tell a format by, even after turbostat's long description of a machine."""
+    """The start of a text: enough to tell its format by, even after turbostat's long preamble."""
     return "\n".join(line[:2000] for line in text[:400_000].split("\n", 2000)[:2000])
 
 

@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def decode(text: str, kind: type[T]) -> T:
-    """Numbers may be written as strings, as Prometheus does. Raises FormatError."""
+    """Decode and validate. Numbers may be written as strings, as Prometheus does. Raises FormatError."""
     try:
         return msgspec.json.decode(text, type=kind, strict=False)
     except msgspec.ValidationError as error:

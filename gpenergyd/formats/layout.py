@@ -10,10 +10,10 @@ from itertools import chain, compress
 from gpenergyd.formats.files import FormatError, NoTableError, check_size, quoted
 from gpenergyd.formats.numbers import decimal_mark, is_missing, is_number, may_be_thousands, shows_thousands
 
-MAX_LINES = 10_000_000
-MAX_COLUMNS = 10_000
-_HEAD_LINES = 40
-_SAMPLE_CELLS = 4000
+MAX_LINES = 10_000_000  # bounds memory: each line becomes a Python string
+MAX_COLUMNS = 10_000  # more than any machine has CPUs
+_HEAD_LINES = 40  # searched for the header: enough for titles, units and some rows of data
+_SAMPLE_CELLS = 4000  # examined to find the numeric columns and the decimal mark, in a few milliseconds
 
 _NO_CONTENT = re.compile(r'[\s,;"]*$|"?#(?![A-Z/0]+[!?]|N/A)|```')
 _SEPARATOR_HINT = re.compile(r'"?sep=.?"?')
@@ -23,7 +23,7 @@ _DATE_OR_CLOCK = re.compile(
 _UNIT = re.compile(
     r"|-|[(\[].*[)\]]|%|percent|pct|[mµun]?s|secs?|seconds|utc|k?w|watts|°.*|deg.*", re.IGNORECASE
 )
-_SPOILT_NUMBER = re.compile(r"\d[.,]\d|\s\d+$|^#|^[+-]?inf(?:inity)?$", re.IGNORECASE)
+_DAMAGED_NUMBER = re.compile(r"\d[.,]\d|\s\d+$|^#|^[+-]?inf(?:inity)?$", re.IGNORECASE)
 _OPEN_QUOTE = re.compile(r'(?:^|[,;\t])"(?:[^"]|"")*$')
 _TOTAL = re.compile(r'[\s,;"]*(?:grand )?(?:totals?|sum|summe|gesamt|average|avg|mean)\b', re.IGNORECASE)
 
@@ -33,12 +33,12 @@ class Layout:
     separator: str
     decimal_mark: str | None
     names: list[str]
-    """One for each column; empty where the header gives none."""
+    """A name for each column; empty where the header gives none."""
     numeric: list[bool]
     rows: list[str]
     """The lines that hold data."""
     lines: list[int]
-    """Their numbers in the file, from 1."""
+    """Each row's line number in the file, from 1."""
     notes: tuple[str, ...]
 
 
@@ -100,13 +100,13 @@ def _header(head: Sequence[Sequence[str]]) -> tuple[int | None, int]:
     if not worded:
         # Columns may be named by number, as in time,0,1,2.
         return (first - 1, first) if first and first - 1 not in wordy else (None, 0)
-    named = [i for i in worded if i not in units and not all(map(_SPOILT_NUMBER.search, head[i]))]
+    named = [i for i in worded if i not in units and not all(map(_DAMAGED_NUMBER.search, head[i]))]
     header = max(reversed(named or worded[:1]), key=lambda i: sum(bool(cell.strip()) for cell in head[i]))
     return header, header + 1 + (header + 1 in units)
 
 
 def _lines(text: str) -> list[str]:
-    """A quoted cell may hold line breaks. Its row is joined up, and empty lines keep the numbering."""
+    """The lines. A row with line breaks in a quoted cell is joined, and empty lines keep the numbering."""
     if text.count("\n") > MAX_LINES:
         raise FormatError(f"more than the limit of {MAX_LINES:,} lines")
     lines = text.split("\n")
@@ -118,7 +118,7 @@ def _lines(text: str) -> list[str]:
 
 
 def find_layout(text: str) -> Layout:
-    """Look past titles, comments, units, empty rows, repeated headers and a closing row of totals."""
+    """Find the table among titles, comments, units, empty rows, repeated headers and rows of totals."""
     every = _lines(text)
     lines = [n for n, line in enumerate(every, 1) if line[:1].isalnum() or not _NO_CONTENT.match(line)]
     if lines and _SEPARATOR_HINT.fullmatch(every[lines[0] - 1]):
@@ -141,8 +141,8 @@ def find_layout(text: str) -> Layout:
     numeric = [5 * sum(map(is_number, cells)) >= len(cells) for cells in columns]
     numbers = list(chain.from_iterable(compress(columns, numeric)))
     mark = decimal_mark(numbers, separator)
-    doubt = separator == ";" and mark == "." and may_be_thousands(numbers)
-    if doubt and any(map(shows_thousands, compress(columns, numeric))):
-        mark, doubt = ",", False
-    notes = ("points, as in 1.234, are read as decimal points and not as thousands",) if doubt else ()
+    ambiguous = separator == ";" and mark == "." and may_be_thousands(numbers)
+    if ambiguous and any(map(shows_thousands, compress(columns, numeric))):
+        mark, ambiguous = ",", False
+    notes = ("points, as in 1.234, are read as decimal points and not as thousands",) if ambiguous else ()
     return Layout(separator, mark, names, numeric, rows, lines, notes)

@@ -46,13 +46,13 @@ def is_number(cell: str) -> bool:
 
 
 def may_be_thousands(cells: Iterable[str]) -> bool:
-    """Every point in these cells might also group thousands, as in 12.794."""
+    """Whether every point in these cells might also group thousands, as in 12.794."""
     pointed = [cell for cell in cells if "." in cell]
     return bool(pointed) and all(len(_readings(cell)) > 1 for cell in pointed)
 
 
 def shows_thousands(column: Sequence[str]) -> bool:
-    """As in 950 and 1.200: a program that keeps that decimal's zeros would have written 950.000."""
+    """Whether points must group thousands, as in 950 and 1.200: as decimals, 950 would be 950.000."""
     padded = any("." in cell and _tidy(cell).endswith("0") for cell in column)
     return padded and may_be_thousands(column) and not all("." in cell for cell in column)
 

@@ -69,7 +69,7 @@ def _on_one_grid(series: Sequence[_Series]) -> tuple[Floats, Floats]:
 
 
 def _counts_seconds(series: Sequence[_Series], values: Floats) -> bool:
-    """An aggregation drops the metric's name, but a counter still shows by being large and not falling."""
+    """Whether the values are counters. Where a query dropped the name, those are large and seldom fall."""
     name, *others = sorted({one.metric.get("__name__", "") for one in series})
     if others:
         raise FormatError(f"holds both {quoted(name)} and {quoted(others[0])}; query one metric")
@@ -103,7 +103,7 @@ def _idle_shares(values: Floats) -> tuple[Floats, tuple[str, ...]]:
 
 
 def _busy_percent(modes: Mapping[str, Floats]) -> Floats:
-    """From the rates of the modes that the query kept, for one CPU or machine."""
+    """The utilization of one CPU or machine, from the rates of the modes that the query kept."""
     zero = np.zeros(len(next(iter(modes.values()))))
     resting = sum((modes[mode] for mode in _RESTING if mode in modes), zero)
     working = sum((rate for mode, rate in modes.items() if mode not in _RESTING + _COUNTED_TWICE), zero)
@@ -142,7 +142,7 @@ def _as_given(series: Sequence[_Series], values: Floats) -> tuple[dict[Labels, F
 
 
 def _names(keys: Sequence[Labels]) -> list[str]:
-    """By the labels that tell the series apart."""
+    """A name for each series, made of the labels that tell it from the others."""
     shared = set(keys[0]).intersection(*keys)
     lone = dict(keys[0]).get("instance") or dict(keys[0]).get("__name__") or "all"
     return [",".join(value for name, value in key if (name, value) not in shared) or lone for key in keys]

@@ -26,7 +26,7 @@ class Recording:
         self._whole_bytes = 0
         self.rows = 0
         self.max_rows = min(MAX_LINES - 1, MAX_VALUES // (1 + len(cpus)))
-        """The most that can be read back."""
+        """The most rows that the trace reader takes."""
 
     def append(self, wall_time: float, utilization: NDArray[np.float64]) -> None:
         cells = np.append(round(wall_time, 3), (100 * utilization).round(2))

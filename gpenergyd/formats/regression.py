@@ -30,7 +30,7 @@ def _column(table: Table, name: str) -> int:
 
 
 def _test_columns(train: Table, test: Table, path: Path) -> NDArray[np.float64]:
-    """In the training set's order: by name where both files have names. The target may be absent."""
+    """The test set's columns in the training set's order, matched by name if both files have names."""
     width = len(train.names)
     padded = np.column_stack([test.values, np.full(len(test.values), np.nan)])
     if train.has_header and test.has_header:
@@ -59,7 +59,7 @@ def _whole_rows(path: Path, table: Table, values: NDArray[np.float64], notes: li
 
 
 def read_split(train_path: Path, test_path: Path) -> Split:
-    """Raises InputError with the file and the cause."""
+    """Read a training and a test set. Raises InputError with the file and the cause."""
     train, test = read_table(train_path), read_table(test_path)
     text = ", ".join(map(quoted, train.text))
     if len(train.names) < 2:

@@ -24,7 +24,7 @@ from gpenergyd.model.trace import Trace
 _MAGIC = (b"\x96\xd5", b"\xd5\x96")  # the first bytes of an sa file, in either byte order
 _PIECE_CHARACTERS = 1 << 22  # parsed at once, which bounds the memory that rows take as Python strings
 _HEADING_WORDS = ("imestamp", "IMESTAMP")
-"""Sought one at a time, which is several times as fast as one pattern for both."""
+"""The words that find headings. Two plain searches are several times as fast as one pattern."""
 _HEADING = re.compile(
     r"^(?=.*\binterval\b)(?=.*\btimestamp\b)(?=.*\bhostname\b)", re.IGNORECASE | re.MULTILINE
 )
@@ -121,7 +121,7 @@ def _read_piece(heading: str, rows: str) -> _Piece | None:
 
 
 def _pieces(text: str) -> Iterator[_Piece]:
-    """A row for each CPU and time makes a long table, so it is read a part at a time."""
+    """Read the sections a piece at a time. Raises FormatError with the line in the whole text."""
     for heading, start, end in _sections(text):
         while start < end:
             stop = text.find("\n", start + _PIECE_CHARACTERS, end) + 1 or end

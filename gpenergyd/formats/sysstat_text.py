@@ -72,7 +72,7 @@ def _read_rows(texts: Sequence[str], samples: Sequence[int], columns: _Columns) 
     try:
         cells = np.loadtxt(rows, columns.fields, comments=None, ndmin=1)
     except ValueError:
-        raise ValueError(f"expected {len(columns.fields)} columns of numbers after the time") from None
+        raise ValueError(f"expected {len(columns.fields.descr)} columns of numbers after the time") from None
     resting = np.sum([cells[name] for name in columns.resting], axis=0)
     means = np.add.reduceat(resting, np.cumsum(sizes) - sizes) / sizes
     if not np.all((means >= 0) & (means <= MAX_PERCENT)):

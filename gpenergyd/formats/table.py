@@ -17,16 +17,16 @@ from gpenergyd.formats.layout import Layout, find_layout, split
 from gpenergyd.formats.numbers import to_number
 from gpenergyd.formats.output import write_output
 
-_BLOCK_ROWS = 2048
+_CHUNK_ROWS = 2048  # parsed at once: few, because one odd cell sends its whole chunk the slow way
 
-Block = tuple[NDArray[np.float64], list[list[str]]]
+_Chunk = tuple[NDArray[np.float64], list[list[str]]]
 """Some rows' numbers, and their columns of text."""
 
 
 @dataclass(frozen=True)
 class Table:
     names: tuple[str, ...]
-    """Of the numeric columns, in the file's order. One without a name is `column 3`."""
+    """The names of the numeric columns, in the file's order. One without a name is `column 3`."""
     values: NDArray[np.float64]
     """A row for each row of data and a column for each name. NaN is missing; nothing is infinite."""
     lines: Sequence[int]
@@ -39,7 +39,7 @@ class Table:
 
 
 def _with_points(rows: list[str], layout: Layout) -> list[str]:
-    """Raises ValueError if decimal commas cannot simply be swapped, since 1.234 beside them is a thousand."""
+    """The rows with decimal points. Raises ValueError if they mix marks, since 1.234 may then be 1234."""
     if layout.decimal_mark == ".":
         return rows
     text = "\n".join(rows)
@@ -48,8 +48,8 @@ def _with_points(rows: list[str], layout: Layout) -> list[str]:
     return text.replace(",", ".").split("\n")
 
 
-def _read_plain(rows: list[str], layout: Layout) -> Block:
-    """NumPy's parser, for the usual rows: plain numbers, none missing. Raises ValueError on others."""
+def _read_plain(rows: list[str], layout: Layout) -> _Chunk:
+    """Read the usual rows, of plain numbers with none missing, by NumPy. Raises ValueError on others."""
     fields = np.dtype([(str(i), float if numeric else object) for i, numeric in enumerate(layout.numeric)])
     plain = _with_points(rows, layout)
     cells = np.loadtxt(plain, fields, comments=None, delimiter=layout.separator, quotechar='"', ndmin=1)
@@ -69,8 +69,8 @@ def _cells(row: str, line: int, layout: Layout, required: int) -> list[str]:
     return cells[:width] + [""] * (width - len(cells))
 
 
-def _read_cells(rows: list[str], lines: list[int], layout: Layout, number: Callable[[str], float]) -> Block:
-    """Cell by cell, for every other spelling, and to say what is wrong."""
+def _read_cells(rows: list[str], lines: list[int], layout: Layout, number: Callable[[str], float]) -> _Chunk:
+    """Read rows cell by cell, which takes every other spelling and can say which cell is wrong."""
     named = [i for i, name in enumerate(layout.names) if name and layout.numeric[i]]
     required = named[-1] + 1 if named else len(layout.names)
     table = [_cells(row, line, layout, required) for row, line in zip(rows, lines, strict=True)]
@@ -86,15 +86,15 @@ def _read_cells(rows: list[str], lines: list[int], layout: Layout, number: Calla
     return np.array(values).reshape(len(rows), sum(layout.numeric)), text
 
 
-def _read_blocks(layout: Layout) -> Iterable[Block]:
+def _read_chunks(layout: Layout) -> Iterable[_Chunk]:
     number = lru_cache(1 << 16)(partial(to_number, mark=layout.decimal_mark))
-    for start in range(0, len(layout.rows), _BLOCK_ROWS):
-        rows = layout.rows[start : start + _BLOCK_ROWS]
+    for start in range(0, len(layout.rows), _CHUNK_ROWS):
+        rows = layout.rows[start : start + _CHUNK_ROWS]
         try:
-            block = _read_plain(rows, layout)
+            chunk = _read_plain(rows, layout)
         except ValueError:
-            block = _read_cells(rows, layout.lines[start : start + _BLOCK_ROWS], layout, number)
-        yield block
+            chunk = _read_cells(rows, layout.lines[start : start + _CHUNK_ROWS], layout, number)
+        yield chunk
 
 
 def _names(layout: Layout) -> list[str]:
@@ -102,7 +102,7 @@ def _names(layout: Layout) -> list[str]:
 
 
 def _is_filler(column: NDArray[np.float64], first: bool) -> bool:
-    """What a trailing separator leaves, or the row numbers that pandas and R put first."""
+    """Whether a column is left by a trailing separator, or is the row numbers of pandas and R."""
     counts = first and column[0] in (0, 1) and bool((np.diff(column) == 1).all())
     return counts or bool(np.isnan(column).all())
 
@@ -113,8 +113,8 @@ def parse_table(text: str) -> Table:
     names = _names(layout)
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise FormatError(f"more than one column is named {quoted(repeated[0])}", layout.lines[0] - 1)
-    blocks = list(_read_blocks(layout))
-    values = np.concatenate([numbers for numbers, _ in blocks])
+    chunks = list(_read_chunks(layout))
+    values = np.concatenate([numbers for numbers, _ in chunks])
     has_header = any(layout.names)
     numeric = list(compress(range(len(names)), layout.numeric))
     keep = [
@@ -128,7 +128,7 @@ def parse_table(text: str) -> Table:
         tuple(names[i] for i in compress(numeric, keep)),
         values if all(keep) else values[:, keep],
         layout.lines,
-        {name: list(chain.from_iterable(text[i] for _, text in blocks)) for i, name in enumerate(others)},
+        {name: list(chain.from_iterable(text[i] for _, text in chunks)) for i, name in enumerate(others)},
         has_header,
         layout.notes,
     )

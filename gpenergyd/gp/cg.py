@@ -58,7 +58,7 @@ def within(times: Array, first: float, last: float, halo: float) -> slice:
 
 
 def _weights(terms: Terms, times: Array, target: float) -> tuple[Array, float]:
-    """C⁻¹·k*, and the variance at the target, in noise variances."""
+    """C⁻¹·k*, and the variance at the target divided by the noise variance."""
     prior, cross = sum(scale * scale for _, _, scale in terms), np.empty(len(times))
     _native.multiply(terms, np.array([target], dtype=np.float64), np.ones(1), times, cross)
     weights = _solve(terms, times, cross) if len(times) else cross

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -14,8 +15,8 @@ from gpenergyd.gp.model import Model, spread
 from gpenergyd.gp.workers import one_blas_thread
 
 MAX_POINTS = 20_000  # a 3.2 GB matrix
-_THREADED_POINTS = 2000
-_ENTRIES = 2**14  # of the cross-covariance that are held at once
+_THREADED_POINTS = 2000  # from which more than one BLAS thread pays
+_ENTRIES = 2**14  # entries of the cross-covariance that are made at once, so that they fit the cache
 
 
 class Posterior:
@@ -63,24 +64,15 @@ def covariance(kernel: Kernel, X: Array) -> Array:
 
 
 def _threads(points: int) -> AbstractContextManager[object]:
-    """On small matrices, numpy's and scipy's BLAS threads only spin against each other."""
+    """Limit BLAS to one thread on small matrices, where numpy's and scipy's threads only spin."""
     return one_blas_thread() if points < _THREADED_POINTS else nullcontext()
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class ExactGP(Model):
     """Exact inference and maximum likelihood, for up to a few thousand points in any dimension."""
 
-    def __init__(
-        self,
-        kernel: Kernel | None = None,
-        noise: float | None = None,
-        *,
-        optimize: bool = True,
-        center: bool = True,
-        max_iter: int = 100,
-    ) -> None:
-        super().__init__(kernel, noise, optimize=optimize, center=center)
-        self.max_iter = max_iter
+    max_iter: int = 100
 
     def _fit(self, X: Array, y: Array) -> None:
         check_size(len(X))
@@ -95,7 +87,7 @@ class ExactGP(Model):
         start = likelihood.best_start(
             partial(likelihood.deviance, X=X, y=y), *self._start(X, y), X, spread(y)
         )
-        objective = partial(likelihood.deviance_and_gradient, X=X, y=y)
+        objective = partial(likelihood.expand, X=X, y=y)
         return likelihood.learn(objective, *start, count=len(y), spread=spread(y), max_iter=self.max_iter)
 
     def _predict(self, X: Array, with_variance: bool) -> tuple[Array, Array | None]:

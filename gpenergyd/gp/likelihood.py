@@ -15,17 +15,19 @@ from scipy.optimize import minimize
 
 from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.model import ConvergenceError
+from gpenergyd.gp.newton import Expansion
 
-Objective = Callable[[Kernel, float], tuple[float, Array]]
+Objective = Callable[[Kernel, float], Expansion]
 
-TOLERANCE = 1e-8  # learning stops at a step that gains less deviance than this, a point
-_REACH = math.log(1e4)  # how far a parameter may move from its start
-_LEAST_NOISE = 1e-4  # of the targets' spread: repeated points would otherwise drive it to zero
-_ROWS = 2**20  # entries of a gradient matrix that are held at once
+TOLERANCE = 1e-8  # learning stops at a step that gains less deviance than this for each point
+_REACH = math.log(1e4)  # how far a log parameter may move from its start, which keeps the matrix finite
+_LEAST_NOISE = 1e-4  # as a share of the targets' spread: repeated points would otherwise drive it to zero
+_STRIP = 64  # rows of a matrix that are made at once, so that they fit the cache
+_MOST_KEPT = 1024  # points up to which the kernel's derivatives are kept (4 MB each) rather than made again
 
 
 def pack(kernel: Kernel, noise: float) -> Array:
-    """All log parameters."""
+    """The kernel's log parameters, followed by the logarithm of the noise."""
     return np.append(kernel.theta, math.log(noise))
 
 
@@ -70,26 +72,37 @@ def deviance(kernel: Kernel, noise: float, X: Array, y: Array) -> float:
     return factored_deviance(factor, y, solve(factor, y))
 
 
-def deviance_and_gradient(kernel: Kernel, noise: float, X: Array, y: Array) -> tuple[float, Array]:
-    """The deviance and its gradient, tr((C⁻¹ − ααᵀ)·∂C) with α = C⁻¹y."""
-    rows = max(1, _ROWS // len(X))
-    covariance, slopes = kernel.matrix_and_gradient(X, X) if rows >= len(X) else (kernel.matrix(X, X), None)
+def expand(kernel: Kernel, noise: float, X: Array, y: Array) -> Expansion:
+    """The deviance with its gradient and curvature, in the log parameters of `pack`.
+
+    With α = C⁻¹y, the gradient is tr(C⁻¹·∂C) − αᵀ·∂C·α. The curvature is the average information,
+    (∂ᵢC·α)ᵀC⁻¹(∂ⱼC·α), whose expectation is the Hessian's and which costs little more than the gradient.
+    """
+    # Evaluating the kernel is most of the cost, so only the upper triangle is made, a strip at a time.
+    strips = [(slice(first, first + _STRIP), slice(first, None)) for first in range(0, len(X), _STRIP)]
+    covariance, kept = np.zeros((len(X), len(X))), []
+    for rows, columns in strips:
+        if len(X) <= _MOST_KEPT:
+            covariance[rows, columns], slopes = kernel.matrix_and_gradient(X[rows], X[columns])
+            kept.append(slopes)
+        else:
+            covariance[rows, columns] = kernel.matrix(X[rows], X[columns])
     factor = cholesky(covariance, noise)
     weights = solve(factor, y)
-    value = factored_deviance(factor, y, weights)
     # ∂C is symmetric, so twice the one triangle that LAPACK fills stands for all of C⁻¹.
-    residual = lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T
-    residual *= 2
-    residual.flat[:: len(X) + 1] /= 2
-    residual -= np.outer(weights, weights)
-    if slopes is not None:
-        by_kernel = np.tensordot(slopes, residual)
-    else:
-        parts = (slice(start, start + rows) for start in range(0, len(X), rows))
-        by_kernel = np.sum(
-            [np.tensordot(kernel.gradient(X[part], X), residual[part]) for part in parts], axis=0
-        )
-    return value, np.append(by_kernel, 2 * noise**2 * residual.trace())
+    inverse = lapack.dpotri(factor, lower=True)[0].T
+    inverse *= 2
+    inverse.flat[:: len(X) + 1] /= 2
+    size = len(kernel.theta) + 1
+    traces, products = np.zeros(size), np.zeros((size, len(X)))
+    traces[-1], products[-1] = 2 * noise**2 * inverse.trace(), 2 * noise**2 * weights
+    for index, (rows, columns) in enumerate(strips):
+        slopes = kept[index] if kept else kernel.gradient(X[rows], X[columns])
+        traces[:-1] += np.einsum("kij,ij->k", slopes, inverse[rows, columns])
+        products[:-1, rows] += slopes @ weights[columns]
+        products[:-1, rows.stop :] += weights[rows] @ slopes[:, :, _STRIP:]
+    white = whiten(factor, products.T)
+    return Expansion(factored_deviance(factor, y, weights), traces - products @ weights, white.T @ white)
 
 
 def best_start(
@@ -136,15 +149,15 @@ def learn(
 
     def per_point(theta: Array) -> tuple[float, Array]:
         try:
-            value, gradient = objective(*unpack(kernel, theta))
+            found = objective(*unpack(kernel, theta))
         except ConvergenceError:
             if not values:
                 raise
             # A finite wall makes the line search step back, where infinity would end it.
             return values[0] + 1, np.zeros_like(theta)
-        # Free of y's unit, so that the stopping rule is too.
-        values.append(value / count - 2 * math.log(spread))
-        return values[-1], gradient / count
+        # Dividing out y's unit makes the stopping rule independent of it.
+        values.append(found.value / count - 2 * math.log(spread))
+        return values[-1], found.gradient / count
 
     options = {"maxiter": max_iter, "ftol": tolerance}
     best = minimize(per_point, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from abc import ABC, abstractmethod
+from dataclasses import KW_ONLY, dataclass, field
 from numbers import Integral
 from typing import Any, Literal, Self, overload
 
@@ -43,7 +44,7 @@ def finite(name: str, values: ArrayLike) -> Array:
 
 
 def whole(name: str, value: Any, least: int = 1) -> int:
-    """A setting that counts something."""
+    """The value of a setting that counts something, refusing any that is not a whole number in range."""
     if not isinstance(value, Integral) or not least <= int(value) < 2**31:
         raise ValueError(f"{name} must be a whole number, at least {least} and below 2**31, not {value!r}")
     return int(value)
@@ -60,30 +61,31 @@ def extent(X: Array) -> Array:
     return np.where(ranges > 0, ranges, 1.0)
 
 
+def median_step(times: Array, default: float = 1.0) -> float:
+    """The median distance between distinct, sorted times, or `default` if they are all the same."""
+    steps = times[1:] - times[:-1]
+    steps = np.sort(steps[steps > 0])  # On short series, np.median takes several times as long.
+    return float(steps[len(steps) // 2] + steps[(len(steps) - 1) // 2]) / 2 if len(steps) else default
+
+
+@dataclass(eq=False, repr=False)
 class Model(ABC):
     """A regressor. `noise` is a standard deviation; it and `kernel` are chosen from the data when None.
 
     They are where learning starts, or with `optimize=False` the values used. With `center=False` the prior
-    mean is zero, not the mean of y. A subclass stores its constructor's arguments unchanged, by name.
+    mean is zero, not the mean of y. A subclass adds its own settings as dataclass fields.
     """
 
-    kernel_: Kernel
-    noise_: float
-    mean_: float
-    n_features_in_: int
+    kernel: Kernel | None = None
+    noise: float | None = None
+    _: KW_ONLY
+    optimize: bool = True
+    center: bool = True
 
-    def __init__(
-        self,
-        kernel: Kernel | None = None,
-        noise: float | None = None,
-        *,
-        optimize: bool = True,
-        center: bool = True,
-    ) -> None:
-        self.kernel = kernel
-        self.noise = noise
-        self.optimize = optimize
-        self.center = center
+    kernel_: Kernel = field(init=False)
+    noise_: float = field(init=False)
+    mean_: float = field(init=False)
+    n_features_in_: int = field(init=False)
 
     @abstractmethod
     def _fit(self, X: Array, y: Array) -> None:

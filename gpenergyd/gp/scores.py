@@ -1,4 +1,4 @@
-"""How good predictions are."""
+"""Scores of predictions against held-out targets."""
 
 import numpy as np
 

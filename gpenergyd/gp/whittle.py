@@ -13,9 +13,9 @@ from gpenergyd.gp.fast.search import Search, kernel_at
 from gpenergyd.gp.fast.terms import as_terms
 from gpenergyd.gp.kernels import Array, Kernel
 
-LEAST_SAMPLES = 4
-_TAPERED = 0.05  # of the span, at each end
-SPARSEST = 4  # cells a sample: times on a finer grid than that are treated as off it
+LEAST_SAMPLES = 4  # one more than a mean, a scale and a length take
+_TAPERED = 0.05  # the share of the span that is tapered at each end: little, so that few samples lose weight
+SPARSEST = 4  # the most grid cells for each sample, which bounds the FFT; finer times count as off the grid
 
 
 class Spectrum(NamedTuple):
@@ -88,7 +88,10 @@ def _on_grid(cells: NDArray[np.intp], values: Array, count: int, step: float) ->
 
 
 def _off_grid(places: Array, values: Array, step: float) -> Spectrum:
-    """The window's own transform, taken back to lags, spreads each pair of times over the nearest lags."""
+    """The spectrum at uneven times, by the non-uniform FFT.
+
+    The window's own transform, taken back to lags, spreads each pair of times over the nearest lags.
+    """
     count = 1 << (len(places) - 1).bit_length()
     window = _taper(places, len(places))
     signals = np.array([window, window * values], dtype=np.complex128)
@@ -103,7 +106,7 @@ def _off_grid(places: Array, values: Array, step: float) -> Spectrum:
 
 @lru_cache(maxsize=16)
 def _plan(modes: int, thread: int) -> Any:
-    """Planning costs more than the transform does. A plan holds its points, so each thread has its own."""
+    """A plan, cached since it costs more than the transform. It holds its points, so it is one thread's."""
     import finufft  # Too large for the daemon, whose samples are on a grid.
 
     return finufft.Plan(1, (modes,), n_trans=2, eps=1e-5, nthreads=1, upsampfac=2.0)

@@ -1,4 +1,4 @@
-"""The one way that work divides: in this process, over a `concurrent.futures` executor, or on Dask."""
+"""Running a function on each part of the data: in this process, on an executor, or on Dask."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ Part = TypeVar("Part")
 Result = TypeVar("Result")
 AnyExecutor: TypeAlias = "Executor | Client | None"
 Progress = Callable[[int, int], None]
-"""Told how many parts are done, and how many there are."""
+"""A callback that is given how many parts are done, and how many there are."""
 
 
 class Workers(Generic[Part]):
@@ -128,14 +128,14 @@ def _is_dask(executor: object) -> bool:
 
 @cache
 def _blas(with_scipy: bool) -> Any:
-    """Finding the libraries takes milliseconds, and scipy brings a second one: hence the argument."""
+    """The loaded BLAS libraries. Finding them is slow, so it is done again only once scipy adds its own."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")
 
 
 def one_blas_thread() -> AbstractContextManager[object]:
-    """On small blocks, numpy's and scipy's BLAS threads spin against each other and against other workers."""
+    """Limit BLAS to one thread. On small matrices its threads only spin, and slow other workers."""
     blas = _blas("scipy.linalg" in sys.modules)
     crowded = any(library.num_threads > 1 for library in blas.lib_controllers)
     return blas.limit(limits=1) if crowded else nullcontext()

@@ -1,4 +1,4 @@
-"""Series over a trace's rows as inline SVG, whose size does not grow with the trace."""
+"""The geometry of the report's charts: SVG paths whose size does not grow with the trace, and axes."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -8,31 +8,23 @@ from datetime import UTC, datetime
 import numpy as np
 from numpy.typing import NDArray
 
+from gpenergyd.gp.model import median_step
+
 Floats = NDArray[np.float64]
 
-_HEIGHT = 500
+HEIGHT = 500  # steps of the vertical axis: finer than the chart's pixels, so paths can hold whole numbers
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
-_TIME_STEPS = (
-    1,
-    2,
-    5,
-    10,
-    30,
-    *(_MINUTE * n for n in (1, 2, 5, 10, 30)),
-    *(_HOUR * n for n in (1, 2, 3, 6, 12)),
-)
+# The distances between labels that read as round times.
+_TIME_STEPS = [unit * n for unit in (1, _MINUTE) for n in (1, 2, 5, 10, 30)]
+_TIME_STEPS += [_HOUR * n for n in (1, 2, 3, 6, 12)]
 _CALENDAR = (1e8, 1e10)
-"""Times in this range are Unix seconds."""
+"""Times in this range, the years 1973 to 2286, are taken for Unix seconds."""
 
 
 def duration(seconds: float) -> str:
     units = ((2 * _DAY, _DAY, "days"), (2 * _HOUR, _HOUR, "h"), (2 * _MINUTE, _MINUTE, "min"))
     size, unit = next(((size, unit) for least, size, unit in units if seconds >= least), (1, "s"))
     return f"{seconds / size:.3g} {unit}" if seconds < 1000 * size else f"{seconds / size:,.0f} {unit}"
-
-
-def usual_step(times: Floats) -> float:
-    return float(np.median(np.diff(times))) if len(times) > 1 else 1.0
 
 
 def calendar(time: float, form: str = "%Y-%m-%d %H:%M:%S") -> str | None:
@@ -47,9 +39,9 @@ def _time_label(time: float, step: float) -> str:
     return calendar(time, form) or (f"−{elapsed}" if time < 0 else elapsed)
 
 
-def _time_ticks(times: Floats) -> Iterator[tuple[float, str]]:
-    """Round times, and where from 0 to 1 their rows lie. Rows are evenly spaced, so a gap takes no room."""
-    wanted = usual_step(times) * len(times) / 7
+def time_ticks(times: Floats) -> Iterator[tuple[float, str]]:
+    """The position, from 0 to 1, and label of some round times. Rows are drawn evenly, without gaps."""
+    wanted = median_step(times) * len(times) / 7
     step = next((step for step in _TIME_STEPS if step >= wanted), _DAY * math.ceil(wanted / _DAY))
     periods = np.floor(times / step)
     taken = -1.0
@@ -61,7 +53,7 @@ def _time_ticks(times: Floats) -> Iterator[tuple[float, str]]:
             taken = place
 
 
-def _cpu_ticks(top: float) -> range:
+def cpu_ticks(top: float) -> range:
     return range(0, math.floor(top) + 1, 2 ** max(0, math.ceil(math.log2(top / 5))))
 
 
@@ -72,7 +64,10 @@ def _runs(known: NDArray[np.bool_]) -> Iterable[tuple[int, int]]:
 
 @dataclass(frozen=True)
 class Chart:
-    """Where rows outnumber the columns, a column shows the extremes of its rows, so that no peak is lost."""
+    """Makes the `d` attributes of SVG paths, one unit wide for each column.
+
+    Where rows outnumber the columns, a band shows the extremes of a column's rows, so that no peak is lost.
+    """
 
     times: Floats
     top: float
@@ -80,56 +75,42 @@ class Chart:
     max_columns: int
 
     @property
+    def columns(self) -> int:
+        return min(len(self.times), self.max_columns)
+
+    @property
     def _starts(self) -> NDArray[np.intp]:
-        columns = min(len(self.times), self.max_columns)
-        return np.arange(columns) * len(self.times) // columns
+        return np.arange(self.columns) * len(self.times) // self.columns
 
     def _heights(self, cpus: Floats) -> list[int]:
-        return [round(_HEIGHT * (1 - value / self.top)) for value in cpus.clip(0, self.top).tolist()]
+        return [round(HEIGHT * (1 - value / self.top)) for value in cpus.clip(0, self.top).tolist()]
 
     def _steps(self, cpus: Floats, direction: int) -> str:
-        """A column's width at each value, rightwards or leftwards."""
+        """A staircase through the values, rightwards for direction 1 and leftwards for −1."""
         heights = self._heights(cpus)[::direction]
         changes = [i for i in range(len(heights)) if i == 0 or heights[i] != heights[i - 1]]
         ends = [*changes[1:], len(heights)]
         return "".join(f"V{heights[i]}h{direction * (end - i)}" for i, end in zip(changes, ends, strict=True))
 
-    def band(self, kind: str, low: Floats, high: Floats) -> str:
-        """From the least of `low` to the greatest of `high`."""
+    def band(self, low: Floats, high: Floats) -> str:
+        """The area from the least of `low` to the greatest of `high`."""
         least, most = np.fmin.reduceat(low, self._starts), np.fmax.reduceat(high, self._starts)
-        outline = "".join(
+        return "".join(
             f"M{start} {self._heights(most[start : start + 1])[0]}"
             f"{self._steps(most[start:end], 1)}{self._steps(least[start:end], -1)}z"
             for start, end in _runs(~np.isnan(least + most))
         )
-        return f'<path class="{kind}" d="{outline}"/>'
 
-    def line(self, kind: str, cpus: Floats) -> str:
-        """Through the mean of each column."""
+    def line(self, cpus: Floats) -> str:
+        """A line through the mean of each column."""
         known = np.add.reduceat(~np.isnan(cpus), self._starts, dtype=float)
         means = np.add.reduceat(np.nan_to_num(cpus), self._starts) / known.clip(1)
-        course = "".join(
+        return "".join(
             f"M{start} {self._heights(means[start : start + 1])[0]}{self._steps(means[start:end], 1)}"
             for start, end in _runs(known > 0)
         )
-        return f'<path class="{kind}" d="{course}"/>'
 
-    def marks(self, kind: str, rows: NDArray[np.bool_]) -> str:
+    def marks(self, rows: NDArray[np.bool_]) -> str:
         """A dash along the top, over each column that holds one of `rows`."""
         marked = np.logical_or.reduceat(rows, self._starts)
-        dashes = "".join(f"M{start} 0H{end}" for start, end in _runs(marked))
-        return f'<path class="{kind}" d="{dashes}"/>'
-
-    def svg(self, layers: Iterable[str], label: str) -> str:
-        return (
-            f'<svg viewBox="0 0 {len(self._starts)} {_HEIGHT}" preserveAspectRatio="none" role="img" '
-            f'aria-label="{label}">{"".join(layers)}</svg>'
-        )
-
-    def with_axes(self, svg: str) -> str:
-        """The labels are HTML, so that they keep their size when the picture stretches."""
-        levels = (
-            f'<i style="bottom:{cpus / self.top:.2%}"><b>{cpus}</b></i>' for cpus in _cpu_ticks(self.top)
-        )
-        ticks = (f'<span style="left:{place:.2%}">{text}</span>' for place, text in _time_ticks(self.times))
-        return f'<div class="chart">{"".join(levels)}{svg}{"".join(ticks)}</div>'
+        return "".join(f"M{start} 0H{end}" for start, end in _runs(marked))

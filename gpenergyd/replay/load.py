@@ -97,7 +97,7 @@ def _check_range(trace: Trace, columns: list[int], percent: NDArray[np.float64])
 
 
 def machine_load(trace: Trace, choice: Choice) -> Load:
-    """Raises FormatError, which says which option would help."""
+    """The trace as one machine's utilization. Raises FormatError, naming the option that would help."""
     columns, cpus = _columns(trace, choice)
     values = trace.values[:, columns]
     if np.isnan(values).all():
@@ -106,14 +106,11 @@ def machine_load(trace: Trace, choice: Choice) -> Load:
     _check_range(trace, columns, percent)
     unused = sorted(set(range(len(trace.names))) - set(columns)) if choice.series is None else []
     clipped = np.count_nonzero((percent < 0) | (percent > 100))
-    remarks = {
-        f"left out, as empty or not a CPU: {_listed([trace.names[i] for i in unused])}": unused,
-        f"values a little outside 0 to 100% are clipped: {clipped:,}": clipped,
-        "no value is above 1%; if these are shares from 0 to 1, give --scale 100": 0 < np.nanmax(percent) <= 1
-        and not trace.cpus,
-    }
-    return Load(
-        trace.times,
-        np.broadcast_to(percent.clip(0, 100) / 100, (len(percent), cpus)),
-        (*trace.notes, *(remark for remark, holds in remarks.items() if holds)),
-    )
+    notes = list(trace.notes)
+    if unused:
+        notes.append(f"left out, as empty or not a CPU: {_listed([trace.names[i] for i in unused])}")
+    if clipped:
+        notes.append(f"values a little outside 0 to 100% are clipped: {clipped:,}")
+    if 0 < np.nanmax(percent) <= 1 and not trace.cpus:
+        notes.append("no value is above 1%; if these are shares from 0 to 1, give --scale 100")
+    return Load(trace.times, np.broadcast_to(percent.clip(0, 100) / 100, (len(percent), cpus)), tuple(notes))

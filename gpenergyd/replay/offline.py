@@ -11,7 +11,7 @@ from gpenergyd.model.errors import InputError
 from gpenergyd.replay.machine import Progress, run_controller
 from gpenergyd.replay.scores import Judge
 
-_LEAST_DAYS = 2
+_LEAST_DAYS = 2  # one to learn the rhythm from, and one to use it on
 
 
 @dataclass(frozen=True)
@@ -19,11 +19,11 @@ class OfflineScores:
     """Shares from 0 to 1, over the whole trace: the first days, before there is a rhythm, count too."""
 
     met_offline: float
-    """Of the demand, arriving when `max_blocking` called for more CPUs than were online."""
+    """The share of demand that arrived when `max_blocking` called for more CPUs than were online."""
     beyond_online: float
-    """Of the demand, more than the online CPUs could have served even at full load."""
+    """The share of demand that the online CPUs could not have served even at full load."""
     offline: float
-    """Of the machine's CPU time."""
+    """The share of the machine's CPU time that was spent offline."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def compare_rhythm(
 
 
 def describe_rhythm(effect: RhythmEffect) -> list[str]:
-    """Sentences, for a terminal or a page."""
+    """The comparison in sentences, for a terminal or a page."""
     ours, without = effect.with_rhythm, effect.without_rhythm
     return [
         f'With offline = "always", {ours.met_offline:.2%} of the demand met offline cores with the rhythm, '

@@ -13,20 +13,22 @@ from gpenergyd.gp import likelihood
 from gpenergyd.gp.exact import Posterior
 from gpenergyd.gp.kernels import Array, Kernel, Matern
 from gpenergyd.gp.local.partition import Indices, by_label
-from gpenergyd.gp.model import extent, spread
+from gpenergyd.gp.model import extent, median_step, spread
+from gpenergyd.gp.newton import Expansion
 from gpenergyd.gp.workers import one_blas_thread
 from gpenergyd.model.errors import InputError
 from gpenergyd.model.power import EnergyEstimate, Kwh, PowerSamples
 
-LEAST_SAMPLES = 10
+LEAST_SAMPLES = 10  # two for each stretch of the jackknife
 NEAR = 0.075
 """The map has data at a place if a sample is within this share of the machine, along both axes."""
 
-_LEARNED_FROM, _CONDITIONED_ON = 400, 1200
-_STRETCHES = 5
+_LEARNED_FROM = 400  # samples: learning factors their matrix at each of its steps
+_CONDITIONED_ON = 1200  # samples: their matrix is factored only once, and once for each stretch
+_STRETCHES = 5  # of the jackknife: few, so that each outlasts a change of temperature or of work
 _T_95 = 2.571  # Student's t for as many degrees of freedom as stretches
-_BINS = 48
-_LONGEST_STEP = 10  # usual steps; a longer one is a gap in the recording
+_BINS = 48  # along each axis: so fine that power hardly varies within a bin
+_LONGEST_STEP = 10  # in median steps; a longer one is a gap in the recording
 
 
 def _bins(places: Array) -> Indices:
@@ -51,7 +53,7 @@ def _pooled(places: Array, seconds: Array) -> tuple[Array, Array]:
 
 
 def _learn(places: Array, watts: Array) -> tuple[Kernel, float]:
-    """A broad trend, and the detail around it.
+    """The kernel, which is a broad trend plus the detail around it, and the noise.
 
     The trend is not learned: samples of an idle machine would teach it that load costs nothing, and the map
     would then be sure of places that it has never seen.
@@ -59,9 +61,9 @@ def _learn(places: Array, watts: Array) -> tuple[Kernel, float]:
     trend = Matern(2.5, length=2.0, scale=4 * float(watts.max()))
     y, fixed = watts - watts.mean(), len(trend.theta)
 
-    def objective(detail: Kernel, noise: float) -> tuple[float, Array]:
-        value, gradient = likelihood.deviance_and_gradient(trend + detail, noise, places, y)
-        return value, gradient[fixed:]
+    def objective(detail: Kernel, noise: float) -> Expansion:
+        whole = likelihood.expand(trend + detail, noise, places, y)
+        return Expansion(whole.value, whole.gradient[fixed:], whole.curvature[fixed:, fixed:])
 
     unit = max(spread(y), 0.01 * float(watts.max()))
     learn = partial(likelihood.learn, objective, count=len(y), spread=unit, max_iter=30, tolerance=1e-5)
@@ -101,7 +103,7 @@ class PowerMap:
         return near
 
     def _awake_unparked(self, demand: Array) -> Array:
-        """Without parking every CPU is active, but by turbostat's count idle ones still sleep."""
+        """The awake CPUs at each demand without parking: all, unless the samples count idle ones as asleep."""
         if not self._residency:
             return np.full(len(demand), float(self.cpus))
         bins = by_label(np.rint(self._places[:, 0] * _BINS).astype(np.intp))
@@ -112,7 +114,7 @@ class PowerMap:
     def estimate(self, times: Array, demand: Array, active: Array) -> EnergyEstimate:
         """The energy of a replay, with every CPU active and with only `active`. Rows with NaN are skipped."""
         steps = np.diff(times)
-        usual = float(np.median(steps)) if len(steps) else math.nan
+        usual = median_step(times, default=math.nan)
         seconds = np.append(usual, np.where(steps > _LONGEST_STEP * usual, usual, steps))
         known = np.isfinite(seconds + demand + active)
         if not known.any():
@@ -136,11 +138,13 @@ class PowerMap:
         energies = kwh_a_watt @ (self._posterior.mean(places) + self._level)
         white = likelihood.whiten(self._posterior.factor, (kwh_a_watt @ self._kernel(places, self._places)).T)
         variances = np.diag(kwh_a_watt @ self._kernel(places) @ kwh_a_watt.T - white.T @ white)
-        margins = np.sqrt(1.96**2 * np.maximum(variances, 0) + _T_95**2 * self._drift(places, kwh_a_watt))
+        margins = np.sqrt(
+            1.96**2 * np.maximum(variances, 0) + _T_95**2 * self._jackknife_variance(places, kwh_a_watt)
+        )
         lows = np.maximum(energies - margins, [0, 0, -np.inf])
         return [Kwh(*map(float, row)) for row in zip(energies, lows, energies + margins, strict=True)]
 
-    def _drift(self, places: Array, kwh_a_watt: Array) -> Array:
+    def _jackknife_variance(self, places: Array, kwh_a_watt: Array) -> Array:
         """The variance that comes of leaving out each stretch of the samples in turn.
 
         Temperature and the kind of work change slowly, so errors do not average out as the process assumes.

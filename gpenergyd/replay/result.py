@@ -8,25 +8,28 @@ from numpy.typing import NDArray
 OURS = "gpenergyd"
 """The name of the daemon's own rule."""
 
+BAND_SDS = 1.96
+"""The standard deviations on each side of the forecast that make its 95% band."""
+
 CAVEAT = (
     "Each row is one tick, and every rule sees only what its active CPUs served. The peers are their "
     "decision rules at equal information, not the programs: scx_lavd itself decides every 10 ms inside the "
     "kernel. Replay keeps all work on the active CPUs, so parked is an upper bound, and it leaves out "
     "the release between ticks, so blocking is pessimistic."
 )
-"""To be shown wherever the scores are."""
+"""What replay leaves out. It is shown wherever the scores are."""
 
 
 @dataclass(frozen=True)
 class Scores:
-    """Shares from 0 to 1."""
+    """How well one rule did."""
 
     parked: float
-    """Of the machine's CPU time, not active."""
+    """The share of the machine's CPU time that was not active."""
     waste: float
-    """Of the machine's CPU time, active beyond what the oracle keeps."""
+    """The share of the machine's CPU time that was active beyond what the oracle keeps."""
     blocking: float
-    """Of the work, finding every active CPU busy although the whole machine would have had room."""
+    """The share of work that found every active CPU busy although the whole machine would have had room."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Accuracy:
     """How good the one-step forecast of demand was."""
 
     rmse: float
-    """In CPUs."""
+    """The root mean square error, in CPUs."""
     last_value_rmse: float
     """The same for repeating the last value; NaN for a trace of one row."""
     coverage: float

@@ -10,14 +10,14 @@ from gpenergyd.replay.peers import PEERS
 from gpenergyd.replay.result import OURS, Outcome, Replay
 from gpenergyd.replay.scores import Judge
 
-_CELLS_AT_ONCE = 1 << 20
+_CELLS_AT_ONCE = 1 << 20  # bounds memory: a single series is broadcast to every CPU, and summing copies it
 
 
 def total_demand(utilization: NDArray[np.float64]) -> NDArray[np.float64]:
     """Each row's sum, in CPUs. A CPU without a value was offline; a row without any is NaN."""
-    blocks = np.array_split(utilization, 1 + utilization.size // _CELLS_AT_ONCE)
+    parts = np.array_split(utilization, 1 + utilization.size // _CELLS_AT_ONCE)
     return np.concatenate(
-        [np.where(np.isnan(rows).all(axis=1), np.nan, np.nansum(rows.clip(0, 1), axis=1)) for rows in blocks]
+        [np.where(np.isnan(rows).all(axis=1), np.nan, np.nansum(rows.clip(0, 1), axis=1)) for rows in parts]
     )
 
 

@@ -4,11 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpenergyd.control.sizing.queueing import erlang_c_rows, servers_needed_rows
-from gpenergyd.replay.result import Accuracy, Scores
+from gpenergyd.replay.result import BAND_SDS, Accuracy, Scores
 
 WARM_UP = 64
-"""Rows with a value that no score counts."""
-_BAND = 1.96
+"""The first rows with a value, which no score counts because the rules are still settling."""
 
 
 class Judge:
@@ -42,5 +41,5 @@ class Judge:
         return Accuracy(
             rmse=float(np.sqrt(np.mean(errors**2))),
             last_value_rmse=float(np.sqrt(np.mean((self._demand - self._last_value) ** 2))),
-            coverage=float(np.mean(np.abs(errors) <= _BAND * forecast_sd[self._rows])),
+            coverage=float(np.mean(np.abs(errors) <= BAND_SDS * forecast_sd[self._rows])),
         )

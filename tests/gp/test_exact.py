@@ -61,10 +61,9 @@ def test_one_point_claims_no_certainty(kind):
     assert sd == pytest.approx(5)
 
 
-@pytest.mark.parametrize("entries", [2**20, 500])
-def test_likelihood_gradient_matches_differences(entries, monkeypatch):
-    monkeypatch.setattr(likelihood, "_ROWS", entries)
-    X, y = sample(d=2)
+@pytest.mark.parametrize("points", [5, 150, 1100])
+def test_likelihood_gradient_matches_differences(points):
+    X, y = sample(points, d=2)
     kernel = gp.Matern(1.5, [1, 2]) + gp.RationalQuadratic(3)
     theta = likelihood.pack(kernel, 0.3)
 
@@ -72,7 +71,7 @@ def test_likelihood_gradient_matches_differences(entries, monkeypatch):
         return likelihood.deviance(*likelihood.unpack(kernel, at), X, y)
 
     expected = [(deviance(theta + h) - deviance(theta - h)) / 2e-5 for h in 1e-5 * np.eye(len(theta))]
-    np.testing.assert_allclose(likelihood.deviance_and_gradient(kernel, 0.3, X, y)[1], expected, rtol=1e-5)
+    np.testing.assert_allclose(likelihood.expand(kernel, 0.3, X, y).gradient, expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("n", [1, 20])

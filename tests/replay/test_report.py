@@ -29,13 +29,14 @@ def test_a_day_of_samples_makes_a_small_page_that_loads_nothing():
 def test_one_row_in_a_day_still_shows_at_its_full_height():
     demand = np.full(86400, 8.0)
     demand[[40_001, 50_001]] = 32, 0
-    shown = heights(Chart(np.arange(86400.0), 32, 900).band("demand", demand, demand))
+    shown = heights(Chart(np.arange(86400.0), 32, 900).band(demand, demand))
     assert set(shown) == {0, 375, 500}
 
 
 def test_missing_rows_break_the_line():
-    path = Chart(np.arange(5.0), 4, 900).line("demand", np.array([1, 1, np.nan, 2, 4]))
-    assert 'd="M0 375V375h2M3 250V250h1V0h1"' in path
+    path = Chart(np.arange(5.0), 4, 900).line(np.array([1, 1, np.nan, 2, 4]))
+    assert path.count("M") == 2
+    assert heights(path) == [375, 250, 0]
 
 
 @pytest.mark.parametrize(
@@ -51,7 +52,7 @@ def test_the_time_axis_has_round_labels(times, label):
 
 
 def test_the_users_text_stays_text():
-    hostile = "<script>$title\x1b</script>"
+    hostile = "<script>{{ title }}\x1b</script>"
     page = render_report(made_up(np.arange(99.0), np.ones(99)), hostile, [hostile], {"Energy": [hostile]})
     assert "<script" not in page
-    assert page.count("&lt;script&gt;$title\\x1b") == 4
+    assert page.count("&lt;script&gt;{{ title }}\\x1b") == 4

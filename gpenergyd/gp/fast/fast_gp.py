@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
@@ -13,15 +14,15 @@ from gpenergyd.gp import _native, cg
 from gpenergyd.gp.fast import maximum_likelihood
 from gpenergyd.gp.fast.terms import Terms, as_terms, unsolved
 from gpenergyd.gp.fast.transform import ascending, line, unsorted
-from gpenergyd.gp.kernels import Array, Kernel
+from gpenergyd.gp.kernels import Array
 from gpenergyd.gp.model import ConvergenceError, Model, whole
 from gpenergyd.gp.workers import AnyExecutor, Workers
 
 _SOLVERS = {"cg": cg.predict, "smoother": _native.smooth}
-_CG_RATIO = 300  # of a scale to the noise, past which CG takes many steps
-_NOISES = (1e-150, 1e150)  # whose squares are ordinary floats
-_PART = 2**14  # samples
-_HALOS = 16  # the least width of a part, so that little work is done twice
+_CG_RATIO = 300  # the ratio of a kernel's scale to the noise past which CG takes many steps
+_NOISES = (1e-150, 1e150)  # the range of noise whose square neither underflows nor overflows
+_PART = 2**14  # the fewest samples in a window, so that its work repays a call
+_HALOS = 16  # the least width of a window in halos (the kernel's reach), so that little work is done twice
 
 
 class _Window(NamedTuple):
@@ -32,6 +33,7 @@ class _Window(NamedTuple):
     targets: Array
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class FastGP(Model):
     """Regression on a line, within 1e-6 of `ExactGP`, for sums of SquaredExponential and Matern kernels.
 
@@ -39,26 +41,9 @@ class FastGP(Model):
     is faster at each call. An `executor` divides a long series' predictions between its workers.
     """
 
-    _times: Array
-    _values: Array
-    _terms: Terms
-    _halo: float
-
-    def __init__(
-        self,
-        kernel: Kernel | None = None,
-        noise: float | None = None,
-        *,
-        optimize: bool = True,
-        center: bool = True,
-        max_iter: int = 100,
-        solver: Literal["auto", "cg", "smoother"] = "auto",
-        executor: AnyExecutor = None,
-    ) -> None:
-        super().__init__(kernel, noise, optimize=optimize, center=center)
-        self.max_iter = max_iter
-        self.solver = solver
-        self.executor = executor
+    max_iter: int = 100
+    solver: Literal["auto", "cg", "smoother"] = "auto"
+    executor: AnyExecutor = None
 
     def _fit(self, X: Array, y: Array) -> None:
         if X.shape[1] != 1:
@@ -89,7 +74,7 @@ class FastGP(Model):
         return unsorted(rows[0], order), unsorted(rows[1], order) * self.noise_**2 if with_variance else None
 
     def _suits_cg(self, targets: int) -> bool:
-        """Beside the smoother of a squared exponential, CG pays more for a sample and far less for a mean."""
+        """Whether CG beats the smoother. On squared exponentials it costs more a sample, less a target."""
         orders, _, ratios = zip(*self._terms, strict=True)
         return 0 in orders and max(ratios) <= _CG_RATIO and 2 * targets >= len(self._times)
 
@@ -115,7 +100,7 @@ class FastGP(Model):
 
 
 def _posterior(window: _Window, solver: str, terms: Terms, halo: float, with_variance: bool) -> Array:
-    """A row of means and, if asked, one of variances, in noise variances."""
+    """A row of means and, if asked, a row of variances divided by the noise variance."""
     rows = np.empty((1 + with_variance, len(window.targets)))
     try:
         _SOLVERS[solver](

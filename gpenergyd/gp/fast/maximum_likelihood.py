@@ -13,16 +13,18 @@ from numpy.typing import NDArray
 from gpenergyd.gp.fast.search import Optimum, Point, Search, kernel_at
 from gpenergyd.gp.fast.terms import as_terms
 from gpenergyd.gp.kernels import Array, Kernel
+from gpenergyd.gp.model import median_step
 from gpenergyd.gp.whittle import LEAST_SAMPLES, SPARSEST, spectrum_at
 
-_SPECTRUM = 512  # samples
-_SAMPLE = (2048, 32768)  # the fewest and most samples that a long series is judged by
-_STRETCHES = 8
+_SPECTRUM = 512  # samples in a periodogram: it only has to find a start
+_SAMPLE = (2048, 32768)  # the fewest and most samples that a long series is learned from
+_STRETCHES = 8  # unbroken parts of that sample, spread out so that no one episode decides
 _ALIKE = 0.06  # how far the noise may differ between a sample and the whole: four standard errors
-_SECOND_DESCENTS = 4
-_NEIGHBOURS = ((-1.3, 0.0), (-0.6, 0.3), (1.3, -0.5))  # steps in ln length and ln ratio
+_SECOND_DESCENTS = 4  # the likeliest starts that are followed when the first optimum is in question
+_NEIGHBOURS = ((-1.3, 0.0), (-0.6, 0.3), (1.3, -0.5))  # steps in ln length and ln ratio to other time scales
 _CLOSE = 0.08  # nats a sample: a neighbour that is less likely by more seldom leads anywhere better
-_FAINT_RATIO, _MODEST_RATIO = math.log(0.35), math.log(2)  # of a scale to the noise
+_FAINT_RATIO = math.log(0.35)  # of a scale to the noise, below which a term explains about a tenth or less
+_MODEST_RATIO = math.log(2)  # of a scale to the noise, for a second start that assumes more noise
 _CONSTANT = 1e-4  # what is left of the starting scale and noise when the series never varies
 
 
@@ -37,23 +39,25 @@ def learn(times: Array, values: Array, kernel: Kernel, noise: float, max_iter: i
     y, chosen = values / unit, _sample(len(times))
     if not y[chosen].any():
         chosen = slice(None)
-    spacing = _spacing(times[chosen]) or terms[0][1]
+    spacing = median_step(times[chosen], default=terms[0][1])
     search = Search(terms, spacing, float(times[-1] - times[0]) or spacing)
     # A sum has many optima, and the given values may say which is meant.
-    starts = [search.off_plateaus(search.given())] if len(terms) > 1 else []
-    for view in _views(len(times)):
-        starts += _whittle_starts(search, times[view], y[view])
-    doubtful = len(terms) > 1 or _is_clustered(times[-_SPECTRUM:], spacing)
-    best = _climb(search, times[chosen], y[chosen], starts, max_iter, doubtful)
+    starts = [search.clamp_start(search.given())] if len(terms) > 1 else []
+    for part in _spectrum_slices(len(times)):
+        starts += _whittle_starts(search, times[part], y[part])
+    multimodal = len(terms) > 1 or _is_clustered(times[-_SPECTRUM:], spacing)
+    best = _multi_start(search, times[chosen], y[chosen], starts, max_iter, multimodal)
     if not isinstance(chosen, slice):
-        best = _confirm(search, times, y, best, max_iter)
+        best = _check_on_whole(search, times, y, best, max_iter)
     return kernel_at(kernel, best.point, best.noise * unit), best.noise * unit
 
 
-def _climb(search: Search, t: Array, y: Array, starts: list[Point], max_iter: int, doubtful: bool) -> Optimum:
+def _multi_start(
+    search: Search, t: Array, y: Array, starts: list[Point], max_iter: int, multimodal: bool
+) -> Optimum:
     """Descend from the likeliest start and, if the best optimum may lie elsewhere, from others."""
     best = search.exact(t, y, starts, 1, max_iter)
-    if doubtful or _finds_little(best.point, search.spacing):
+    if multimodal or _is_nearly_noise(best.point, search.spacing):
         best = search.exact(t, y, [best.point, *search.starts()], _SECOND_DESCENTS, max_iter)
     if [order for order, _, _ in search.terms] == [0]:
         return _try_neighbours(search, t, y, best, max_iter)
@@ -61,12 +65,12 @@ def _climb(search: Search, t: Array, y: Array, starts: list[Point], max_iter: in
 
 
 def _try_neighbours(search: Search, t: Array, y: Array, best: Optimum, max_iter: int) -> Optimum:
-    """A lone squared exponential follows one time scale, and real series have several."""
-    starts = [search.off_plateaus(np.add(best.point, step).tolist()) for step in _NEIGHBOURS]
-    rival = search.exact(t, y, starts, 1, 0)
-    if rival.cost < best.cost + _CLOSE * len(t):
-        rival = search.exact(t, y, [rival.point], 1, max_iter)
-    return rival if rival.cost < best.cost else best
+    """Try a shorter and a longer length: a squared exponential has one time scale, real series several."""
+    starts = [search.clamp_start(np.add(best.point, step).tolist()) for step in _NEIGHBOURS]
+    other = search.exact(t, y, starts, 1, 0)
+    if other.cost < best.cost + _CLOSE * len(t):
+        other = search.exact(t, y, [other.point], 1, max_iter)
+    return other if other.cost < best.cost else best
 
 
 def _is_clustered(times: Array, spacing: float) -> bool:
@@ -74,22 +78,22 @@ def _is_clustered(times: Array, spacing: float) -> bool:
     return bool(times[-1] - times[0] > SPARSEST * len(times) * spacing)
 
 
-def _confirm(search: Search, t: Array, y: Array, sampled: Optimum, max_iter: int) -> Optimum:
-    """One pass over the whole series shows whether the sample was like it, or missed jumps and spikes."""
+def _check_on_whole(search: Search, t: Array, y: Array, sampled: Optimum, max_iter: int) -> Optimum:
+    """Keep the sample's optimum if the whole series has the same noise, and else learn from the whole."""
     overall = search.exact(t, y, [sampled.point], 1, 0)
     if abs(overall.noise / sampled.noise - 1) < _ALIKE:
         return overall
-    return _climb(search, t, y, [search.off_plateaus(sampled.point), *search.starts()], max_iter, False)
+    return _multi_start(search, t, y, [search.clamp_start(sampled.point), *search.starts()], max_iter, False)
 
 
-def _finds_little(point: Point, spacing: float) -> bool:
+def _is_nearly_noise(point: Point, spacing: float) -> bool:
     """Whether every term is faint or white. A short spectrum can miss what all the samples would show."""
     terms = zip(point[::2], point[1::2], strict=True)
     return all(ratio < _FAINT_RATIO or length < math.log(spacing / 2) for length, ratio in terms)
 
 
 def _sample(count: int) -> slice | NDArray[np.intp]:
-    """Unbroken stretches, for the noise and short lengths, and single samples between, for long ones."""
+    """The rows to learn from: stretches for the noise and short lengths, single ones for long lengths."""
     budget = min(max(count // 8, _SAMPLE[0]), _SAMPLE[1])
     if count <= budget:
         return slice(None)
@@ -100,21 +104,14 @@ def _sample(count: int) -> slice | NDArray[np.intp]:
     return indices[np.diff(indices, prepend=-1) > 0]
 
 
-def _views(count: int) -> list[slice]:
-    """The latest samples, and for a long series every so many of the whole."""
+def _spectrum_slices(count: int) -> list[slice]:
+    """The samples to take periodograms of: the latest, and for a long series an even thinning of all."""
     latest = slice(-_SPECTRUM, None)
     return [latest, slice(None, None, math.ceil(count / _SPECTRUM))] if count > _SAMPLE[0] else [latest]
 
 
-def _spacing(times: Array) -> float:
-    """The median step between distinct times, or 0 if there is none."""
-    steps = times[1:] - times[:-1]
-    steps = steps[steps > 0]
-    return float(np.partition(steps, len(steps) // 2)[len(steps) // 2]) if len(steps) else 0.0
-
-
 def _whittle_starts(search: Search, times: Array, values: Array) -> list[Point]:
-    spacing, centred = _spacing(times), values - values.sum() / len(values)
+    spacing, centred = median_step(times, default=0.0), values - values.sum() / len(values)
     if not spacing or values.min() == values.max():
         return search.starts()
     own = Search(search.terms, spacing, float(times[-1] - times[0]))
@@ -123,4 +120,4 @@ def _whittle_starts(search: Search, times: Array, values: Array) -> list[Point]:
     # Where Whittle's likelihood cannot see the noise, there may yet be plenty.
     excess = max(point[1::2]) - _MODEST_RATIO
     noisier = [value - index % 2 * excess for index, value in enumerate(point)]
-    return [own.off_plateaus(point), own.off_plateaus(noisier)] if excess > 1 else [own.off_plateaus(point)]
+    return [own.clamp_start(point), own.clamp_start(noisier)] if excess > 1 else [own.clamp_start(point)]

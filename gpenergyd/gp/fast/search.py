@@ -1,4 +1,4 @@
-"""Where learning starts and how far it may go."""
+"""The starting points and bounds of the likelihood search that the C code runs."""
 
 from __future__ import annotations
 
@@ -15,15 +15,12 @@ from gpenergyd.gp.model import ConvergenceError
 Point: TypeAlias = list[float]
 """ln length and ln(scale/noise) of each term."""
 
-_MOST_RATIO = math.log(1e4)  # of a scale to the noise, or the reverse
-_SHORTEST, _LONGEST = 0.1, 100.0  # lengths, in spacings and in spans
-_STARTING_RATIOS = (math.log(0.2), math.log(300))
-_GUESSES = (
-    (0.0, 0.0),
-    (0.25, 0.5),
-    (0.5, 0.0),
-    (0.75, 0.5),
-)  # shares of the range of ln length, and ln ratios
+_MOST_RATIO = math.log(1e4)  # of a scale to the noise, or the reverse: beyond it the solvers lose digits
+_SHORTEST = 0.1  # length, in spacings: a shorter term cannot be told from noise
+_LONGEST = 100.0  # length, in spans: a longer term cannot be told from a constant
+_STARTING_RATIOS = (math.log(0.2), math.log(300))  # outside them, the likelihood is nearly flat
+# Starts that cover the plausible values: a share of the range of ln length, and an ln ratio.
+_GUESSES = ((0.0, 0.0), (0.25, 0.5), (0.5, 0.0), (0.75, 0.5))
 
 
 class Optimum(NamedTuple):
@@ -41,11 +38,11 @@ class Search(NamedTuple):
     span: float
 
     def given(self) -> Point:
-        """The terms as they came."""
+        """The point of the terms' own values."""
         return [math.log(max(value, 1e-300)) for _, *values in self.terms for value in values]
 
-    def off_plateaus(self, point: Point) -> Point:
-        """The nearest point with a slope to follow. Where all is noise, or nothing is, there is none."""
+    def clamp_start(self, point: Point) -> Point:
+        """The nearest point that is a useful start. Where all is noise, or none, the gradient vanishes."""
         ranges = [(math.log(self.spacing / 2), math.log(self.span)), _STARTING_RATIOS] * len(self.terms)
         return [min(max(value, low), high) for value, (low, high) in zip(point, ranges, strict=True)]
 
@@ -62,7 +59,7 @@ class Search(NamedTuple):
             for order in orders
             for offset, ratio in _GUESSES
         ]
-        return [self.off_plateaus(self.given()), *guesses]
+        return [self.clamp_start(self.given()), *guesses]
 
     def whittle(
         self, spectrum: tuple[Array, Array, float], starts: list[Point], descents: int, max_iter: int
@@ -71,7 +68,7 @@ class Search(NamedTuple):
         return self._run(*spectrum, starts, descents, max_iter)
 
     def exact(self, t: Array, y: Array, starts: list[Point], descents: int, max_iter: int) -> Optimum:
-        """The same by the exact likelihood of centred values at sorted times."""
+        """The best point by the exact likelihood of centred values at sorted times."""
         return self._run(t, y, 0.0, starts, descents, max_iter)
 
     def _run(

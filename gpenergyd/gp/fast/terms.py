@@ -14,7 +14,7 @@ _RANGE = 1e120  # of lengths, and of scales over the noise, whose squares must b
 
 
 def as_terms(kernel: Kernel, noise: float) -> Terms:
-    """Refuses, by name, a kernel that has no fast product."""
+    """The kernel's summands. Raises ValueError, naming the term, if one has no fast matrix product."""
     if len(kernel.terms) > _native.MAX_TERMS:
         raise ValueError(f"FastGP takes at most {_native.MAX_TERMS} terms, not {len(kernel.terms)}")
     return tuple([_as_term(term, noise) for term in kernel.terms])

@@ -15,7 +15,7 @@ from gpenergyd.gp.kernels import Array
 from gpenergyd.gp.model import finite
 from gpenergyd.gp.workers import AnyExecutor, Workers
 
-LEAST_EPS = 1e-14
+LEAST_EPS = 1e-14  # below it, rounding outweighs the error of the expansion
 _PART = 2**17  # targets: about a millisecond of work
 
 
@@ -69,7 +69,7 @@ def line(name: str, array: Array) -> Array:
 
 
 def _sorted_line(name: str, values: ArrayLike) -> tuple[Array, NDArray[np.intp] | None]:
-    """Finite points in ascending order, and the order that sorted them unless they came so."""
+    """As `ascending`, for input that has not been checked."""
     is_floats = isinstance(values, np.ndarray) and values.dtype == np.float64
     points = line(name, np.asarray(values) if is_floats else finite(name, values))
     # Sorted points with finite ends are all finite, which saves a pass.
@@ -79,7 +79,7 @@ def _sorted_line(name: str, values: ArrayLike) -> tuple[Array, NDArray[np.intp] 
 
 
 def ascending(points: Array) -> tuple[Array, NDArray[np.intp] | None]:
-    """The same, for a line of points that is known to be finite."""
+    """Finite points in ascending order, and the order that sorted them, or None if they were sorted."""
     if _native.is_sorted(points):
         return points, None
     order = np.argsort(points)

@@ -26,7 +26,7 @@ def _decay(exponent: Array) -> Array:
 
 
 def _differences(X: Array, Z: Array, length: Any) -> Array:
-    """Shape (d, n, m). Subtracting before any scaling keeps the digits of large values, such as dates."""
+    """x − z for each pair, of shape (d, n, m). Subtracting before scaling keeps the digits of dates."""
     if not isinstance(length, float) and len(length) not in (1, X.shape[1]):
         raise ValueError(f"the kernel has {len(length)} lengths, but X has {X.shape[1]} dimensions")
     return np.ascontiguousarray(X.T)[:, :, None] - np.ascontiguousarray(Z.T)[:, None, :]

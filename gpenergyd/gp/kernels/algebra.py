@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[np.float64]
 
-STEP = 1e-5  # of central differences, in a logarithm
+STEP = 1e-5  # of central differences in a log parameter: near the cube root of a float's precision
 
 
 def as_points(X: ArrayLike) -> Array:
@@ -24,7 +24,7 @@ def as_points(X: ArrayLike) -> Array:
 
 
 def positive(name: str, value: Any) -> Any:
-    """A float, or for a length one float a dimension."""
+    """A parameter as a float, or a length as one float a dimension. Raises ValueError unless positive."""
     if isinstance(value, float | int):
         if 0 < value < math.inf:
             return float(value)

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from gpenergyd.gp import fusion
 from gpenergyd.gp.exact import Posterior
 from gpenergyd.gp.kernels import Array, Kernel
-from gpenergyd.gp.local.base import LocalModel, StageProgress, scattered
-from gpenergyd.gp.local.composite_likelihood import Block
+from gpenergyd.gp.local.base import LocalModel, scattered
+from gpenergyd.gp.local.composite_likelihood import Subset
 from gpenergyd.gp.local.partition import Indices, Regions
 from gpenergyd.gp.model import whole
-from gpenergyd.gp.workers import AnyExecutor
 
-_POOL_A_POINT = 2
+_POOL_FACTOR = 2  # a region's points over a bag's: bags then differ, yet each is dense enough to be accurate
 
 
-def _consult(task: tuple[tuple[Kernel, float], Block, Array]) -> tuple[Array, Array]:
+def _predict_task(task: tuple[tuple[Kernel, float], Subset, Array]) -> tuple[Array, Array]:
     (kernel, noise), block, X = task
     mean, latent = Posterior(kernel, noise, *block).predict(X)
     return mean, latent + noise**2
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class BaggedGP(LocalModel):
     """The average of exact GPs on random samples of the data. For any dimension.
 
@@ -34,33 +36,12 @@ class BaggedGP(LocalModel):
     See `LocalModel` for the other settings.
     """
 
-    bags: int
-    size: int
-    pool: int | None
-    replace: bool
-    weighted: bool
-    shared: bool
-
-    def __init__(
-        self,
-        kernel: Kernel | None = None,
-        noise: float | None = None,
-        *,
-        bags: int = 8,
-        size: int = 300,
-        pool: int | None = None,
-        replace: bool = True,
-        weighted: bool = True,
-        shared: bool = True,
-        optimize: bool = True,
-        center: bool = True,
-        max_iter: int = 50,
-        learn_fraction: float | None = None,
-        seed: int = 0,
-        executor: AnyExecutor = None,
-        progress: StageProgress | None = None,
-    ) -> None:
-        self._store(locals())
+    bags: int = 8
+    size: int = 300
+    pool: int | None = None
+    replace: bool = True
+    weighted: bool = True
+    shared: bool = True
 
     def _check(self, X: Array) -> None:
         whole("bags", self.bags)
@@ -69,7 +50,7 @@ class BaggedGP(LocalModel):
             whole("pool", self.pool)
 
     def _condition(self, X: Array, y: Array, rng: np.random.Generator) -> None:
-        self._regions = Regions(X, self._units(X), self.pool or _POOL_A_POINT * self.size)
+        self._regions = Regions(X, self._units(X), self.pool or _POOL_FACTOR * self.size)
         draws = [self._draw(pool, rng) for pool in self._regions.members for _ in range(self.bags)]
         blocks = [(X[rows], y[rows]) for rows in draws]
         self.parameters_ = self._own_parameters(blocks, y, self.shared)
@@ -85,7 +66,7 @@ class BaggedGP(LocalModel):
         tasks = [
             (*self._bags[region * count + bag], queries[region]) for region in groups for bag in range(count)
         ]
-        answers = self._each("predicting", _consult, tasks)
+        answers = self._each("predicting", _predict_task, tasks)
         by_bag = [scattered(list(groups.values()), answers[bag::count]) for bag in range(count)]
         means, variances = np.stack(by_bag, axis=1)
         return fusion.mixture(

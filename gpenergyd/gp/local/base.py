@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from functools import partial
+from dataclasses import dataclass
+from functools import partial, reduce
 from itertools import count, pairwise
-from typing import Any, TypeVar
+from operator import add
+from typing import TypeVar
 
 import numpy as np
 
@@ -17,17 +19,18 @@ from gpenergyd.gp.kernels.tilted import TiltedMatern
 from gpenergyd.gp.local import composite_likelihood
 from gpenergyd.gp.local.partition import Indices
 from gpenergyd.gp.model import Model, extent, spread, whole
+from gpenergyd.gp.newton import Expansion
 from gpenergyd.gp.workers import AnyExecutor, Workers, one_blas_thread
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 StageProgress = Callable[[str, int, int], None]
-"""Told the stage ("learning", "fitting" or "predicting"), the steps done, and the most there can be."""
+"""A callback for the stage ("learning", "fitting" or "predicting"), the steps done, and their total."""
 
-LEARNING_POINTS = 5000
+LEARNING_POINTS = 5000  # learned from by default, so that learning takes no longer on more data
 # Work is cut up by its size alone, never by the executor's, so that sums are rounded alike everywhere.
 _TASKS = 64
-_LEARNING_BLOCKS_A_TASK = 10
+_LEARNING_BLOCKS_A_TASK = 10  # so that a task's work repays sending it
 
 
 def batches(items: Sequence[Item], most: int = _TASKS) -> list[Sequence[Item]]:
@@ -40,6 +43,7 @@ def _each(batch: Sequence[Item], function: Callable[..., Result], *shared: objec
     return [function(item, *shared) for item in batch]
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class LocalModel(Model):
     """The settings of every local model.
 
@@ -50,15 +54,11 @@ class LocalModel(Model):
     progress: called with the stage, the steps done and their total.
     """
 
-    max_iter: int
-    learn_fraction: float | None
-    seed: int
-    executor: AnyExecutor
-    progress: StageProgress | None
-
-    def _store(self, arguments: dict[str, Any]) -> None:
-        """Keep a constructor's `locals()`. scikit-learn needs each argument spelled out in its signature."""
-        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
+    max_iter: int = 50
+    learn_fraction: float | None = None
+    seed: int = 0
+    executor: AnyExecutor = None
+    progress: StageProgress | None = None
 
     def _default_kernel(self, X: Array, y: Array) -> Kernel:
         """A short range, of a few times the points' spacing, and a long one that carries across gaps."""
@@ -80,14 +80,14 @@ class LocalModel(Model):
                 [(X[rows], y[rows]) for rows in composite_likelihood.learning_blocks(X, points, rng)], X, y
             )
 
-    def _maximise(self, blocks: list[composite_likelihood.Block], X: Array, y: Array) -> None:
+    def _maximise(self, blocks: list[composite_likelihood.Subset], X: Array, y: Array) -> None:
         tasks = min(_TASKS, math.ceil(len(blocks) / _LEARNING_BLOCKS_A_TASK))
         workers, steps = self._workers(batches(blocks, tasks)), count(1)
 
-        def objective(kernel: Kernel, noise: float) -> tuple[float, Array]:
-            total = np.sum(workers.map(composite_likelihood.summed_gradient, kernel, noise), axis=0)
+        def objective(kernel: Kernel, noise: float) -> Expansion:
+            total = reduce(add, workers.map(composite_likelihood.summed_expansion, kernel, noise))
             self._report("learning", min(next(steps), self.max_iter), self.max_iter)
-            return float(total[0]), total[1:]
+            return total
 
         cost = partial(composite_likelihood.summed_deviance, blocks[:: math.ceil(len(blocks) / 12)])
         self.kernel_, self.noise_ = likelihood.learn(
@@ -101,7 +101,7 @@ class LocalModel(Model):
         self._report("learning", self.max_iter, self.max_iter)
 
     def _own_parameters(
-        self, blocks: list[composite_likelihood.Block], y: Array, shared: bool
+        self, blocks: list[composite_likelihood.Subset], y: Array, shared: bool
     ) -> list[tuple[Kernel, float]]:
         """A kernel and a noise for each block."""
         if shared or len(blocks) == 1 or not self.optimize:
@@ -117,7 +117,7 @@ class LocalModel(Model):
         )
 
     def _units(self, X: Array) -> Array:
-        """What counts as equally far along each axis: the kernel's shortest lengths, or the range."""
+        """The unit of distance along each axis: the kernel's shortest lengths, or the range."""
         lengths = [term.length for term in self.kernel_.terms if isinstance(term, Radial)]
         if not lengths:
             return extent(X)
@@ -129,7 +129,7 @@ class LocalModel(Model):
             self.progress(stage, done, total)
 
     def _workers(self, tasks: Sequence[Item]) -> Workers[Item]:
-        """A model still predicts after the `with` block of its executor has ended."""
+        """Workers on the executor, or in this process once the executor has been shut down."""
         return Workers(tasks, self.executor if Workers([], self.executor).usable else None)
 
     def _map(

@@ -1,8 +1,8 @@
-"""One cell of a domain decomposition: a local GP, bent to meet agreed values at its check points B.
+"""One cell of a domain decomposition: a local GP, corrected to meet the boundary values at points B.
 
-The bend is δ(x) = φ(x)ᵀu, with one basis function φ_i a check point and a = k(X, x):
+The correction is δ(x) = φ(x)ᵀu, with one basis function φ_i a check point and a = k(X, x):
     as published   φ(x) = (k(B, x) / |k(B, x)|) ∘ (k(B, X)·a) / (aᵀa)
-    the variant    φ(x) = k(B, x) − k(B, X)·C⁻¹·a, the local posterior covariance, plus a small bump at B
+    the variant    φ(x) = k(B, x) − k(B, X)·C⁻¹·a, the local posterior covariance, plus a small peak at B
 """
 
 from __future__ import annotations
@@ -16,14 +16,16 @@ from gpenergyd.gp.exact import Posterior
 from gpenergyd.gp.kernels import Array, Kernel, Matern
 from gpenergyd.gp.model import extent
 
-_TINY = 1e-100
-_CROWDED = 1000
-_BUMP_HEIGHT = 0.1  # of the posterior variance
-_BUMP_WIDTH = 0.1  # of the cell
+_TINY = 1e-100  # stands in for zero in a divisor
+_CROWDED = 1000  # points in a cell, beyond which repeated places are merged to keep its matrix small
+_PEAK_HEIGHT = 0.1  # as a share of the posterior variance: small, so that the covariance still sets the shape
+_PEAK_WIDTH = 0.1  # as a share of the cell, so that a peak has faded before the cell's middle
 
 
 @dataclass(frozen=True)
 class Cell:
+    """A cell's hyper-parameters, training points, and `checks`: the check points on its edges."""
+
     kernel: Kernel
     noise: float
     X: Array
@@ -33,71 +35,79 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Opinion:
-    """What a cell alone says at its check points. A neighbour's mean is weighted by this cell's `doubt`."""
+class BoundaryEstimate:
+    """A cell's uncorrected mean at its check points, and the basis functions φ there.
+
+    Where two cells meet, each one's mean is weighted by the other's `uncertainty`: the posterior variance,
+    or yᵀC⁻¹y as published.
+    """
 
     mean: Array
-    doubt: Array
+    uncertainty: Array
     basis: Array
 
 
 def _without_repeats(cell: Cell) -> tuple[Array, Array, Array | float]:
-    """Points, targets and noise. No mesh can divide one place, but its mean can stand for its readings."""
+    """The points, targets and noise, with the readings at one place merged: no mesh can divide those."""
     if len(cell.X) <= _CROWDED:
         return cell.X, cell.y, cell.noise
     places, place_of, counts = np.unique(cell.X, axis=0, return_inverse=True, return_counts=True)
     return places, np.bincount(place_of.ravel(), cell.y) / counts, cell.noise / np.sqrt(counts)
 
 
-class _Local:
+class _LocalGP:
     def __init__(self, cell: Cell) -> None:
         self.cell = cell
         self._X, y, noise = _without_repeats(cell)
         self.posterior = posterior = Posterior(cell.kernel, noise, self._X, y)
-        self.energy = max(float(y @ posterior.weights), _TINY)
+        self.quadratic_form = max(float(y @ posterior.weights), _TINY)
         to_checks = cell.kernel.matrix(self._X, cell.checks)
         self._to_checks = to_checks if cell.published else likelihood.solve(posterior.factor, to_checks)
         explained = np.einsum("ij,ij->j", to_checks, self._to_checks)
         self._unexplained = np.maximum(1 - explained / cell.kernel.diagonal(cell.checks), 1e-12)
 
-    def _bumps(self, X: Array) -> Array:
+    def _peaks(self, X: Array) -> Array:
         """Peaks at the check points, as shares of the prior covariance.
 
         A smooth kernel can meet close check points that disagree only by swinging wildly across the cell.
         """
         checks = self.cell.checks
-        bumps: Array = Matern(0.5, _BUMP_WIDTH * extent(np.vstack([self._X, checks]))).matrix(X, checks)
-        bumps *= _BUMP_HEIGHT * self._unexplained
-        return bumps
+        peaks: Array = Matern(0.5, _PEAK_WIDTH * extent(np.vstack([self._X, checks]))).matrix(X, checks)
+        peaks *= _PEAK_HEIGHT * self._unexplained
+        return peaks
 
     def basis(self, X: Array) -> Array:
         """φ at each point, as a row."""
         to_data, to_checks = (self.cell.kernel.matrix(X, points) for points in (self._X, self.cell.checks))
         if not self.cell.published:
-            covariance: Array = to_checks * (1 + self._bumps(X)) - to_data @ self._to_checks
+            covariance: Array = to_checks * (1 + self._peaks(X)) - to_data @ self._to_checks
             return covariance
         norms = np.linalg.norm(to_checks, axis=1) * (to_data**2).sum(axis=1)
-        # Far from the data both norms underflow, and there is nothing to bend.
+        # Far from the data both norms underflow, and there is nothing to correct.
         norms[norms <= _TINY * self.cell.kernel.diagonal(X) ** 3] = np.inf
         bases: Array = to_checks * (to_data @ self._to_checks) / norms[:, None]
         return bases
 
 
-def opinion(cell: Cell) -> Opinion:
+def boundary_estimate(cell: Cell) -> BoundaryEstimate:
     if not len(cell.checks):
-        return Opinion(np.empty(0), np.empty(0), np.empty((0, 0)))
-    local = _Local(cell)
+        return BoundaryEstimate(np.empty(0), np.empty(0), np.empty((0, 0)))
+    local = _LocalGP(cell)
     mean, variance = local.posterior.predict(cell.checks)
-    doubt = np.full(len(mean), local.energy) if cell.published else variance + 1e-12 * cell.noise**2
-    return Opinion(mean, doubt, local.basis(cell.checks))
+    uncertainty = (
+        np.full(len(mean), local.quadratic_form) if cell.published else variance + 1e-12 * cell.noise**2
+    )
+    return BoundaryEstimate(mean, uncertainty, local.basis(cell.checks))
 
 
 def predict(task: tuple[Cell, Array, Array]) -> tuple[Array, Array]:
     """The mean and the variance of a new observation, from a cell, its u and points within it."""
     cell, coefficients, X = task
-    local = _Local(cell)
+    local = _LocalGP(cell)
     mean, variance = local.posterior.predict(X)
-    bend = np.concatenate([local.basis(part) @ coefficients for part in np.array_split(X, len(X) // 512 + 1)])
+    correction = np.concatenate(
+        [local.basis(part) @ coefficients for part in np.array_split(X, len(X) // 512 + 1)]
+    )
     if cell.published:
-        variance += bend**2 / local.energy
-    return mean + bend, variance + cell.noise**2
+        variance += correction**2 / local.quadratic_form
+    return mean + correction, variance + cell.noise**2

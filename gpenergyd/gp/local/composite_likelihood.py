@@ -1,9 +1,11 @@
-"""Hyper-parameters from the summed likelihoods of small blocks of the data."""
+"""Learning by composite likelihood: the sum of the exact likelihoods of small blocks of the data."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import reduce
+from operator import add
 
 import numpy as np
 
@@ -11,13 +13,14 @@ from gpenergyd.gp import likelihood
 from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.local.partition import Indices, blocks
 from gpenergyd.gp.model import extent
+from gpenergyd.gp.newton import Expansion
 
-Block = tuple[Array, Array]
+Subset = tuple[Array, Array]
 """Points and their centred targets."""
 
-BLOCK_POINTS = 100
+BLOCK_POINTS = 100  # Enough to show the noise and the short range, and few enough to factor quickly.
 WHOLE_POINTS = 400  # Up to this many points are learned from as one block, which is the exact likelihood.
-_THINNING = 8
+_THINNING = 8  # Each level samples this many times fewer points, so its blocks reach further.
 
 
 def learning_blocks(X: Array, points: int, rng: np.random.Generator) -> list[Indices]:
@@ -46,18 +49,15 @@ def learning_blocks(X: Array, points: int, rng: np.random.Generator) -> list[Ind
     return chosen
 
 
-def summed_deviance(batch: Sequence[Block], kernel: Kernel, noise: float) -> float:
+def summed_deviance(batch: Sequence[Subset], kernel: Kernel, noise: float) -> float:
     return sum(likelihood.deviance(kernel, noise, X, y) for X, y in batch)
 
 
-def summed_gradient(batch: Sequence[Block], kernel: Kernel, noise: float) -> Array:
-    """The blocks' deviance, followed by its gradient."""
-    terms = [np.append(*likelihood.deviance_and_gradient(kernel, noise, X, y)) for X, y in batch]
-    total: Array = np.sum(terms, axis=0)
-    return total
+def summed_expansion(batch: Sequence[Subset], kernel: Kernel, noise: float) -> Expansion:
+    return reduce(add, (likelihood.expand(kernel, noise, X, y) for X, y in batch))
 
 
-def refine(block: Block, kernel: Kernel, noise: float, spread: float, max_iter: int) -> tuple[Kernel, float]:
+def refine(block: Subset, kernel: Kernel, noise: float, spread: float, max_iter: int) -> tuple[Kernel, float]:
     """One block's own hyper-parameters, under a standard normal prior on their log ratios to the shared ones.
 
     Without the prior, a block with few points, or flat ones, claims a certainty that it does not have.
@@ -66,10 +66,9 @@ def refine(block: Block, kernel: Kernel, noise: float, spread: float, max_iter: 
     X, y = block
     pieces = [(X[rows], y[rows]) for rows in blocks(X, BLOCK_POINTS, extent(X))]
 
-    def objective(kernel: Kernel, noise: float) -> tuple[float, Array]:
-        total = summed_gradient(pieces, kernel, noise)
-        away = likelihood.pack(kernel, noise) - shared
-        return float(total[0] + away @ away), total[1:] + 2 * away
+    def objective(kernel: Kernel, noise: float) -> Expansion:
+        prior = Expansion.of_quadratic(likelihood.pack(kernel, noise) - shared, 0.0, 2 * np.eye(len(shared)))
+        return summed_expansion(pieces, kernel, noise) + prior
 
     return likelihood.learn(
         objective, kernel, noise, count=len(y), spread=spread, max_iter=max_iter, tolerance=1e-4

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
-from gpenergyd.gp.kernels import Array, Kernel
+from gpenergyd.gp.kernels import Array
 from gpenergyd.gp.local import cell
-from gpenergyd.gp.local.base import LocalModel, StageProgress, scattered
+from gpenergyd.gp.local.base import LocalModel, scattered
 from gpenergyd.gp.local.mesh import BalancedMesh, Interface, Mesh
 from gpenergyd.gp.local.partition import Indices, Neighbours, by_label
 from gpenergyd.gp.model import whole
-from gpenergyd.gp.workers import AnyExecutor
 
 
 def _owners(occupied: Iterable[int], interfaces: list[Interface]) -> dict[int, int]:
@@ -33,48 +33,29 @@ def _owners(occupied: Iterable[int], interfaces: list[Interface]) -> dict[int, i
     return owners
 
 
-def _smoother(p: int, q: int) -> Array:
+def _projection(p: int, q: int) -> Array:
     """Projects values at q evenly spread check points onto the polynomials of degree under p."""
     basis = np.linalg.qr(np.polynomial.legendre.legvander(np.linspace(-1, 1, q), p - 1))[0]
     projection: Array = basis @ basis.T
     return projection
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class DDM(LocalModel):
     """A GP in each cell of a mesh, made to agree with its neighbours. For one or two dimensions.
 
     mesh: by default a `BalancedMesh`.
     p, q: along each edge the agreed values follow a polynomial of p terms, at q >= p check points.
     shared: one set of hyper-parameters, or with False each cell's own.
-    published: bend the cells as the paper does, rather than by their posterior covariance.
+    published: correct the cells as the paper does, rather than by their posterior covariance.
     See `LocalModel` for the other settings.
     """
 
-    mesh: Mesh | None
-    p: int | None
-    q: int | None
-    shared: bool
-    published: bool
-
-    def __init__(
-        self,
-        kernel: Kernel | None = None,
-        noise: float | None = None,
-        *,
-        mesh: Mesh | None = None,
-        p: int | None = None,
-        q: int | None = None,
-        shared: bool = True,
-        published: bool = False,
-        optimize: bool = True,
-        center: bool = True,
-        max_iter: int = 50,
-        learn_fraction: float | None = None,
-        seed: int = 0,
-        executor: AnyExecutor = None,
-        progress: StageProgress | None = None,
-    ) -> None:
-        self._store(locals())
+    mesh: Mesh | None = None
+    p: int | None = None
+    q: int | None = None
+    shared: bool = True
+    published: bool = False
 
     def _check(self, X: Array) -> None:
         if X.shape[1] > 2:
@@ -112,11 +93,11 @@ class DDM(LocalModel):
             cell.Cell(*parameters, *block, checks[slots[index] // 2].reshape(-1, X.shape[1]), self.published)
             for index, (parameters, block) in enumerate(zip(self.parameters_, blocks, strict=True))
         ]
-        opinions = self._each("fitting", cell.opinion, self._cells)
-        agreed = self._agree(opinions, [slots[index] for index in range(len(blocks))])
+        estimates = self._each("fitting", cell.boundary_estimate, self._cells)
+        agreed = self._boundary_values(estimates, [slots[index] for index in range(len(blocks))])
         self._coefficients = [
             np.linalg.lstsq(own.basis, agreed[slots[index] // 2].ravel() - own.mean, rcond=1e-12)[0]
-            for index, own in enumerate(opinions)
+            for index, own in enumerate(estimates)
         ]
 
     def _edges(self, interfaces: list[Interface], dimensions: int) -> tuple[Indices, Array]:
@@ -129,20 +110,22 @@ class DDM(LocalModel):
         along = (np.arange(self.q_)[:, None] + 0.5) / self.q_
         return sides, ends[:, :1] + along * (ends[:, 1:] - ends[:, :1])
 
-    def _agree(self, opinions: list[cell.Opinion], slots: list[Indices]) -> Array:
-        """The values that both sides of each edge will take: shape (edges, q)."""
+    def _boundary_values(self, estimates: list[cell.BoundaryEstimate], slots: list[Indices]) -> Array:
+        """The boundary values that both sides of each edge will take: shape (edges, q)."""
         order = np.argsort(np.concatenate(slots))
-        means = np.concatenate([own.mean for own in opinions]).reshape(-1, self.q_)[order]
-        doubts = np.concatenate([own.doubt for own in opinions]).reshape(-1, self.q_)[order]
-        blend = (doubts[1::2] * means[::2] + doubts[::2] * means[1::2]) / (doubts[::2] + doubts[1::2])
-        agreed: Array = blend @ _smoother(self.p_, self.q_)
+        means = np.concatenate([own.mean for own in estimates]).reshape(-1, self.q_)[order]
+        uncertainties = np.concatenate([own.uncertainty for own in estimates]).reshape(-1, self.q_)[order]
+        blend = (uncertainties[1::2] * means[::2] + uncertainties[::2] * means[1::2]) / (
+            uncertainties[::2] + uncertainties[1::2]
+        )
+        agreed: Array = blend @ _projection(self.p_, self.q_)
         return agreed
 
     def _moments(self, X: Array) -> tuple[Array, Array]:
         labels = self._labels(X)
-        strays = ~np.isin(labels, list(self._owners))
-        if strays.any():
-            labels[strays] = self._training_labels[self._neighbours.nearest(X[strays])[:, 0]]
+        outside = ~np.isin(labels, list(self._owners))
+        if outside.any():
+            labels[outside] = self._training_labels[self._neighbours.nearest(X[outside])[:, 0]]
         groups = by_label(np.array([self._owners[label] for label in labels.tolist()]))
         tasks = [(self._cells[index], self._coefficients[index], X[rows]) for index, rows in groups.items()]
         return scattered(list(groups.values()), self._each("predicting", cell.predict, tasks))

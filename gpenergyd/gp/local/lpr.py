@@ -9,12 +9,13 @@ import numpy as np
 from gpenergyd.gp import fusion
 from gpenergyd.gp.exact import Posterior
 from gpenergyd.gp.kernels import Array, Kernel
-from gpenergyd.gp.local.base import LocalModel, StageProgress, batches, scattered
+from gpenergyd.gp.local.base import LocalModel, batches, scattered
 from gpenergyd.gp.local.partition import Indices, Neighbours, bisect, by_label, leaves
 from gpenergyd.gp.model import whole
-from gpenergyd.gp.workers import AnyExecutor
 
-_QUERIES = 50_000  # predicted at once: their experts' neighbour lists are held together
+_QUERIES = (
+    50_000  # points predicted at once, which bounds memory: their experts' neighbour lists are held together
+)
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class _Experts:
     queries: list[Array]
 
 
-def _consult(experts: _Experts) -> tuple[Array, Array]:
+def _predict_task(experts: _Experts) -> tuple[Array, Array]:
     moments = []
     for rows, (kernel, noise), X in zip(experts.members, experts.parameters, experts.queries, strict=True):
         mean, latent = Posterior(kernel, noise, experts.X[rows], experts.y[rows]).predict(X)
@@ -37,6 +38,7 @@ def _consult(experts: _Experts) -> tuple[Array, Array]:
     return mean, variance
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class LPR(LocalModel):
     """A mixture of small GPs around each query, weighted by their precision. For any dimension.
 
@@ -47,29 +49,10 @@ class LPR(LocalModel):
     See `LocalModel` for the other settings.
     """
 
-    experts: int
-    neighbours: int
-    sites: int
-    shared: bool
-
-    def __init__(
-        self,
-        kernel: Kernel | None = None,
-        noise: float | None = None,
-        *,
-        experts: int = 3,
-        neighbours: int = 80,
-        sites: int = 64,
-        shared: bool = True,
-        optimize: bool = True,
-        center: bool = True,
-        max_iter: int = 50,
-        learn_fraction: float | None = None,
-        seed: int = 0,
-        executor: AnyExecutor = None,
-        progress: StageProgress | None = None,
-    ) -> None:
-        self._store(locals())
+    experts: int = 3
+    neighbours: int = 80
+    sites: int = 64
+    shared: bool = True
 
     def _check(self, X: Array) -> None:
         self._expert_count = whole("experts", self.experts)
@@ -101,7 +84,7 @@ class LPR(LocalModel):
             self._task(np.array(batch), [X[asked[centre] % len(X)] for centre in batch])
             for batch in batches(list(asked))
         ]
-        answers = scattered(list(asked.values()), self._map("predicting", _consult, tasks))
+        answers = scattered(list(asked.values()), self._map("predicting", _predict_task, tasks))
         means, variances = (values.reshape(centres.shape) for values in answers)
         return fusion.mixture(means, variances, fusion.precision_weights(variances))
 

@@ -16,20 +16,20 @@ from scipy.linalg import blas, lapack
 from gpenergyd.gp import likelihood
 from gpenergyd.gp.exact import covariance
 from gpenergyd.gp.kernels import Array, Kernel, as_points
-from gpenergyd.gp.local.base import LocalModel, StageProgress, batches, scattered
-from gpenergyd.gp.local.composite_likelihood import Block
+from gpenergyd.gp.local.base import LocalModel, batches, scattered
+from gpenergyd.gp.local.composite_likelihood import Subset
 from gpenergyd.gp.local.partition import Indices, Regions, blocks
 from gpenergyd.gp.model import finite, whole
-from gpenergyd.gp.workers import AnyExecutor
 
-_BLOCK_POINTS = 200
+_BLOCK_POINTS = 200  # the default size of a block, whose cost grows with its cube
+# A block's halo is found by searching around a few probes: some of its own points, and random places.
 _POINTS_A_PROBE = 8
-_RANKS = 60
+_RANKS = 60  # the neighbours sought around each probe: enough to reach past the block's own points
 _REDUNDANT = 1e-11  # An inducing point is dropped if the others leave it this share of the prior variance.
 
 
 def _inverse(factor: Array) -> Array:
-    """Of a lower triangle. BLAS multiplies by a triangle faster than it solves with one."""
+    """The inverse of a lower triangle. BLAS multiplies by a triangle faster than it solves with one."""
     return np.asfortranarray(np.tril(lapack.dtrtri(factor, lower=True)[0])) if len(factor) else factor
 
 
@@ -47,10 +47,10 @@ class _Prior:
             self.inducing, self._whitener = inducing[order[:rank] - 1], _inverse(factor[:rank, :rank])
 
     def features(self, X: Array) -> Array:
-        """V, one column a point."""
+        """V(x) for each point, as a column."""
         return _times(self._whitener, self.kernel.matrix(X, self.inducing).T)
 
-    def block(self, X: Array) -> tuple[Array, Array]:
+    def factorise(self, X: Array) -> tuple[Array, Array]:
         """V, and the factor of the remainder's covariance with noise."""
         remainder, features = covariance(self.kernel, X), self.features(X)
         remainder -= features.T @ features
@@ -58,26 +58,28 @@ class _Prior:
 
 
 @dataclass(frozen=True)
-class _Belief:
+class _InducingPosterior:
     """The posterior of u: its mean, and a triangle W with covariance WᵀW."""
 
     mean: Array
     root: Array
 
 
-def _evidence(batch: Sequence[Block], prior: _Prior) -> Array:
+def _sufficient_statistics(batch: Sequence[Subset], prior: _Prior) -> Array:
     """Σ [Vᵀ y]ᵀ·Λ⁻¹·[Vᵀ y] over blocks, where Λ is a block's remainder with noise."""
     total = np.zeros((len(prior.inducing) + 1,) * 2)
     for X, y in batch:
-        features, factor = prior.block(X)
+        features, factor = prior.factorise(X)
         white = _times(_inverse(factor), np.vstack([features, y]).T)
         total += white.T @ white
     return total
 
 
-def _predict_block(task: tuple[Array, Array, Array], prior: _Prior, belief: _Belief) -> tuple[Array, Array]:
+def _predict_block(
+    task: tuple[Array, Array, Array], prior: _Prior, posterior: _InducingPosterior
+) -> tuple[Array, Array]:
     X, y, targets = task
-    features, factor = prior.block(X)
+    features, factor = prior.factorise(X)
     whitener = _inverse(factor)
     white_features, white_y = _times(whitener, features.T), whitener @ y
     moments = []
@@ -86,8 +88,8 @@ def _predict_block(task: tuple[Array, Array, Array], prior: _Prior, belief: _Bel
         remainder = _times(whitener, (prior.kernel.matrix(part, X) - own.T @ features).T)
         loading = own - white_features.T @ remainder
         latent = prior.kernel.diagonal(part) - _squares(own) - _squares(remainder)
-        variance = np.maximum(latent, 0) + _squares(_times(belief.root, loading)) + prior.noise**2
-        moments.append((white_y @ remainder + belief.mean @ loading, variance))
+        variance = np.maximum(latent, 0) + _squares(_times(posterior.root, loading)) + prior.noise**2
+        moments.append((white_y @ remainder + posterior.mean @ loading, variance))
     mean, variance = np.concatenate(moments, axis=1)
     return mean, variance
 
@@ -97,6 +99,7 @@ def _squares(columns: Array) -> Array:
     return sums
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class PIC(LocalModel):
     """Exact within blocks, joined by inducing points that carry the long range. For any dimension.
 
@@ -106,27 +109,9 @@ class PIC(LocalModel):
     See `LocalModel` for the other settings.
     """
 
-    inducing: int | ArrayLike
-    blocks: int | None
-    halo: int
-
-    def __init__(
-        self,
-        kernel: Kernel | None = None,
-        noise: float | None = None,
-        *,
-        inducing: int | ArrayLike = 256,
-        blocks: int | None = None,
-        halo: int = 100,
-        optimize: bool = True,
-        center: bool = True,
-        max_iter: int = 50,
-        learn_fraction: float | None = None,
-        seed: int = 0,
-        executor: AnyExecutor = None,
-        progress: StageProgress | None = None,
-    ) -> None:
-        self._store(locals())
+    inducing: int | ArrayLike = 256
+    blocks: int | None = None
+    halo: int = 100
 
     def _check(self, X: Array) -> None:
         self._halo = whole("halo", self.halo, least=0)
@@ -154,26 +139,26 @@ class PIC(LocalModel):
         self._prior = _Prior(self.kernel_, self.noise_, self._inducing_points(X, units))
         self.inducing_ = self._prior.inducing
         tasks = batches([(X[rows], y[rows]) for rows in self._regions.members])
-        evidence = sum(self._map("fitting", _evidence, tasks, self._prior), np.zeros(1))
-        root = _inverse(likelihood.cholesky(evidence[:-1, :-1].copy(), 1.0))
-        self._belief = _Belief(root.T @ (root @ evidence[:-1, -1]), root)
+        statistics = sum(self._map("fitting", _sufficient_statistics, tasks, self._prior), np.zeros(1))
+        root = _inverse(likelihood.cholesky(statistics[:-1, :-1].copy(), 1.0))
+        self._posterior = _InducingPosterior(root.T @ (root @ statistics[:-1, -1]), root)
 
     def _moments(self, X: Array) -> tuple[Array, Array]:
         groups = self._regions.assign(X)
         tasks = [self._task(label, X[rows]) for label, rows in groups.items()]
-        moments = self._each("predicting", _predict_block, tasks, self._prior, self._belief)
+        moments = self._each("predicting", _predict_block, tasks, self._prior, self._posterior)
         return scattered(list(groups.values()), moments)
 
     def _task(self, label: int, X: Array) -> tuple[Array, Array, Array]:
         rows = self._regions.members[label]
         if self._halo:
-            rows = np.append(rows, self._surroundings(rows, self._probes.get(label)))
+            rows = np.append(rows, self._halo_rows(rows, self._probes.get(label)))
         return self._X[rows], self._y[rows], X
 
-    def _surroundings(self, rows: Indices, probes: Array | None) -> Indices:
-        """The other points that are nearest to the ground that a block answers for, even across a gap.
+    def _halo_rows(self, rows: Indices, probes: Array | None) -> Indices:
+        """The points of other blocks that are nearest to the area that a block predicts, even across a gap.
 
-        They do not depend on the queries, so that a point's prediction is the same in any company.
+        They do not depend on the queries, so a prediction does not depend on what else is predicted.
         """
         own = self._X[rows[::_POINTS_A_PROBE]]
         by_rank = self._regions.nearest(own if probes is None else np.vstack([own, probes]), _RANKS).T.ravel()

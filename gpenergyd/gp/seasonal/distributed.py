@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -13,21 +14,25 @@ from gpenergyd.gp.exact import MAX_POINTS
 from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.model import Model, finite, spread, whole
 from gpenergyd.gp.seasonal import admm, seasons
-from gpenergyd.gp.seasonal.experts import Block, Rows, block_size, make_block, split_rows
+from gpenergyd.gp.seasonal.admm import Problem
+from gpenergyd.gp.seasonal.experts import Expert, Rows, expert_size, make_expert, split_rows
 from gpenergyd.gp.workers import AnyExecutor, Workers
 
 _SOLVERS = {"proximal": admm.proximal, "exact": admm.exact}
 _FUSIONS = ("variance", "mirror", "softmax", "rbcm")
-_ODDNESS = 3.0  # the deviance by which odder periods must beat plainer ones
+_UNUSUAL_PERIOD_PENALTY = 3.0  # the deviance by which measured periods must beat a day or a whole number
 _TEMPERATURE = 0.25  # an expert whose variance is this share above the least has 1/e of the weight
-_ROUGH, _FINE = 0.05, 1e-7  # tolerances, in deviance
-_ROUGH_POINTS = 1000  # beyond these, the rough one grows with the series
-_MOST_GROWTH, _LEAST_NOISE = 20, 1e-3  # of a scale from its start, and as a share of y's spread
+_ROUGH_TOLERANCE = 0.05  # in deviance, for our own kernel: a smaller gain does not show in a forecast
+_FINE_TOLERANCE = 1e-7  # in deviance, for the caller's kernel, whose values should match ExactGP's
+_ROUGH_POINTS = 1000  # beyond these the rough tolerance grows with the series, as the deviance does
+_MOST_GROWTH = 20  # the factor by which a scale of our own kernel may grow from its start
+_LEAST_NOISE = 1e-3  # under our own kernel, as a share of y's spread
 _ROUNDING = 1e-6  # the least learned noise, as a share of the prior standard deviation
 _HELD_OUT = 10  # the latest points, on which mirror descent and softmax judge the experts
-_ENTRIES = 2**22  # of the experts' predictions that are held at once
+_ENTRIES = 2**22  # the experts' predictions that are held at once: 32 MB of means
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class DistributedGP(Model):
     """Experts that each hold a block of a time series, agree on one kernel by ADMM, and fuse their forecasts.
 
@@ -35,40 +40,23 @@ class DistributedGP(Model):
     scale where that suits the series. `overlap` is how many of the latest points every expert also holds.
     """
 
-    periods_: tuple[float, ...]
-    log_: bool
-    """Whether `kernel_` and `noise_` describe the logarithm of y. Predictions are always of y itself."""
-    blocks_: list[Rows]
-    """The rows of X that each expert learned from."""
-    weights_: Array | None
-    """Each expert's weight, under mirror descent and softmax."""
-    n_iter_: int
+    experts: int | None = None
+    admm: Literal["proximal", "exact"] = "proximal"
+    fusion: Literal["variance", "mirror", "softmax", "rbcm"] = "variance"
+    overlap: int = 96
+    periods: Sequence[float] | None = None
+    log: bool | None = None
+    max_iter: int = 500
+    executor: AnyExecutor = None
 
-    def __init__(
-        self,
-        kernel: Kernel | None = None,
-        noise: float | None = None,
-        *,
-        optimize: bool = True,
-        center: bool = True,
-        experts: int | None = None,
-        admm: Literal["proximal", "exact"] = "proximal",
-        fusion: Literal["variance", "mirror", "softmax", "rbcm"] = "variance",
-        overlap: int = 96,
-        periods: Sequence[float] | None = None,
-        log: bool | None = None,
-        max_iter: int = 500,
-        executor: AnyExecutor = None,
-    ) -> None:
-        super().__init__(kernel, noise, optimize=optimize, center=center)
-        self.experts = experts
-        self.admm = admm
-        self.fusion = fusion
-        self.overlap = overlap
-        self.periods = periods
-        self.log = log
-        self.max_iter = max_iter
-        self.executor = executor
+    periods_: tuple[float, ...] = field(init=False)
+    log_: bool = field(init=False)
+    """Whether `kernel_` and `noise_` describe the logarithm of y. Predictions are always of y itself."""
+    blocks_: list[Rows] = field(init=False)
+    """The rows of X that each expert learned from."""
+    weights_: Array | None = field(init=False)
+    """Each expert's weight, under mirror descent and softmax."""
+    n_iter_: int = field(init=False)
 
     def _fit(self, X: Array, y: Array) -> None:
         self._check_settings(X)
@@ -82,15 +70,15 @@ class DistributedGP(Model):
         self.kernel_, self.noise_, self.n_iter_ = kernel, noise, 0
         if self.optimize:
             answers = [_SOLVERS[self.admm](self._workers, each) for each in self._problems(kernel, noise)]
-            fits = [_clear_of_rounding(*likelihood.unpack(kernel, theta), X) for theta, _ in answers]
+            fits = [_with_noise_floor(*likelihood.unpack(kernel, theta), X) for theta, _ in answers]
             self.kernel_, self.noise_ = (
                 min(fits, key=lambda fit: self._deviance(*fit)) if fits[1:] else fits[0]
             )
             self.n_iter_ = sum(rounds for _, rounds in answers)
-        self.weights_ = self._judge_experts() if self.fusion in ("mirror", "softmax") else None
+        self.weights_ = self._held_out_weights() if self.fusion in ("mirror", "softmax") else None
 
     def __getstate__(self) -> dict[str, Any]:
-        in_process = {"_workers": Workers(self._blocks)} if hasattr(self, "_workers") else {}
+        in_process = {"_workers": Workers(self._experts)} if hasattr(self, "_workers") else {}
         return super().__getstate__() | in_process
 
     def _check_settings(self, X: Array) -> None:
@@ -135,27 +123,27 @@ class DistributedGP(Model):
         times, unit = self._X[:, 0], spread(self._y)
         noise = seasons.likely_noise(self._y)
         costs = [self._deviance(seasons.seasonal_kernel(periods, times, unit), noise) for periods in choices]
-        return choices[int(np.argmin(costs + _ODDNESS * np.minimum(np.arange(len(costs)), 2)))]
+        return choices[int(np.argmin(costs + _UNUSUAL_PERIOD_PENALTY * np.minimum(np.arange(len(costs)), 2)))]
 
     def _divide(self, order: Rows, span: float) -> None:
         X, y = self._X, self._y
         kernel, _ = self._start(X, y)
-        experts = self.experts or math.ceil(len(y) / block_size(X, kernel))
+        experts = self.experts or math.ceil(len(y) / expert_size(X, kernel))
         rows = split_rows(X[:, 0], experts, span)
         self.blocks_ = [order[part] for part in rows]
         if self.overlap and np.any(np.diff(rows[-1]) > 1):
-            # Blocks that take turns never see neighbouring points, so the shared ones teach too.
+            # Interleaved experts never see neighbouring points, so one more learns from the latest.
             rows.append(np.arange(len(y))[-self.overlap :])
-        self._blocks = [make_block(X[part], y[part], kernel, part) for part in rows]
-        if (most := max(block.dense_points for block in self._blocks)) > MAX_POINTS:
+        self._experts = [make_expert(X[part], y[part], kernel, part) for part in rows]
+        if (most := max(expert.dense_points for expert in self._experts)) > MAX_POINTS:
             raise ValueError(f"an expert would hold a dense matrix of {most:,} points: use more experts")
-        self._workers = Workers(self._blocks, self.executor)
+        self._workers = Workers(self._experts, self.executor)
 
     def _default_kernel(self, X: Array, y: Array) -> Kernel:
         return seasons.seasonal_kernel(self.periods_, X[:, 0], spread(y))
 
-    def _problems(self, kernel: Kernel, noise: float) -> list[admm.Problem]:
-        """One for each start.
+    def _problems(self, kernel: Kernel, noise: float) -> list[Problem]:
+        """The ADMM problems to solve, one for each starting point.
 
         Our own kernel has more parameters than a short series can settle, so each has a log-normal prior
         around its start, and rough convergence is enough. The caller's gets plain maximum likelihood.
@@ -170,29 +158,29 @@ class DistributedGP(Model):
             bounds[scales, 1] = start[scales] + math.log(_MOST_GROWTH)
             bounds[-1, 0] = min(start[-1], math.log(_LEAST_NOISE * unit))
             prior = np.eye(len(start)) / len(self._workers)
-            tolerance = _ROUGH * max(1, len(self._y) / _ROUGH_POINTS)
-            return [admm.Problem(kernel, start, bounds.T, prior, tolerance, self.max_iter)]
+            tolerance = _ROUGH_TOLERANCE * max(1, len(self._y) / _ROUGH_POINTS)
+            return [Problem(kernel, start, bounds.T, prior, tolerance, self.max_iter)]
         kernel, noise = likelihood.best_start(self._deviance, kernel, noise, self._X, unit)
         start, bounds = likelihood.start_and_bounds(kernel, noise, unit)
         # Terms compete to explain the same wiggle, and one that starts too smooth for it tends to die out.
         rougher = start - math.log(4) * np.equal([*kernel.names, "noise"], "length")
         starts = [start, rougher] if len(kernel.terms) > 1 else [start]
-        return [admm.Problem(kernel, each, bounds.T, none, _FINE, self.max_iter) for each in starts]
+        return [Problem(kernel, each, bounds.T, none, _FINE_TOLERANCE, self.max_iter) for each in starts]
 
     def _deviance(self, kernel: Kernel, noise: float) -> float:
         return sum(self._workers.map(_deviance, kernel, noise))
 
-    def _ask_experts(self, X: Array, known: int) -> tuple[Array, Array]:
+    def _expert_predictions(self, X: Array, known: int) -> tuple[Array, Array]:
         """Each expert's means and latent variances, from its part of the first `known` points."""
         shared = np.arange(max(0, known - self.overlap) if len(self._workers) > 1 else known, known)
-        latest = Block(self._X[shared], self._y[shared], shared)
+        latest = Expert(self._X[shared], self._y[shared], shared)
         answers = self._workers.map(_predict, self.kernel_, self.noise_, X, known - len(shared), latest)
         means, variances = np.swapaxes(answers[: len(self.blocks_)], 0, 1)
         return means, variances
 
-    def _judge_experts(self) -> Array:
+    def _held_out_weights(self) -> Array:
         known = len(self._y) - min(_HELD_OUT, max(1, len(self.blocks_[-1]) // 2))
-        means, latent = self._ask_experts(self._X[known:], known)
+        means, latent = self._expert_predictions(self._X[known:], known)
         if self.fusion == "mirror":
             return fusion.mirror_descent_weights(means, latent + self.noise_**2, self._y[known:])
         errors = np.sqrt(np.mean((means - self._y[known:]) ** 2, axis=1))
@@ -200,7 +188,7 @@ class DistributedGP(Model):
         return fusion.softmax_weights(errors, errors.min() or 1.0)
 
     def _fuse(self, X: Array) -> tuple[Array, Array]:
-        means, latent = self._ask_experts(X, len(self._y))
+        means, latent = self._expert_predictions(X, len(self._y))
         noise = self.noise_**2
         if len(means) == 1:
             return means[0], latent[0] + noise
@@ -216,7 +204,7 @@ class DistributedGP(Model):
 
     def _predict(self, X: Array, with_variance: bool) -> tuple[Array, Array]:
         if not self._workers.usable:
-            self._workers = Workers(self._blocks)
+            self._workers = Workers(self._experts)
         parts = np.array_split(X, min(len(X), len(X) * len(self._workers) // _ENTRIES + 1))
         mean, variance = np.hstack([self._fuse(part) for part in parts])
         if self.log_:
@@ -227,16 +215,19 @@ class DistributedGP(Model):
         return mean, variance
 
 
-def _clear_of_rounding(kernel: Kernel, noise: float, X: Array) -> tuple[Kernel, float]:
-    """On data without noise, learning ends where a block only just factors. Predicting adds points."""
+def _with_noise_floor(kernel: Kernel, noise: float, X: Array) -> tuple[Kernel, float]:
+    """Raise the noise clear of rounding errors.
+
+    On data without noise, learning ends where a matrix only just factors, and predicting enlarges it.
+    """
     return kernel, max(noise, _ROUNDING * math.sqrt(kernel.diagonal(X[[0, -1]]).max()))
 
 
-def _deviance(block: Block, kernel: Kernel, noise: float) -> float:
-    return block.deviance(kernel, noise)
+def _deviance(expert: Expert, kernel: Kernel, noise: float) -> float:
+    return expert.deviance(kernel, noise)
 
 
 def _predict(
-    block: Block, kernel: Kernel, noise: float, X: Array, own_end: int, latest: Block
+    expert: Expert, kernel: Kernel, noise: float, X: Array, own_end: int, latest: Expert
 ) -> tuple[Array, Array]:
-    return block.before(own_end, kernel).predict(kernel, noise, X, latest)
+    return expert.before(own_end, kernel).predict(kernel, noise, X, latest)

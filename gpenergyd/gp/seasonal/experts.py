@@ -1,7 +1,6 @@
-"""One expert's share of the data: its likelihood and its predictions, by Toeplitz algebra where times allow.
+"""An expert holds a part of the series, and computes its likelihood and predictions.
 
-The curvature that goes with the deviance is the average information, (∂ᵢC·α)ᵀC⁻¹(∂ⱼC·α) with α = C⁻¹y. Its
-expectation is the Hessian's, and it costs little more than the gradient.
+Where the times lie on a grid it uses Toeplitz algebra, and otherwise dense matrices.
 """
 
 from __future__ import annotations
@@ -11,81 +10,57 @@ import math
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from scipy.linalg import lapack
 
 from gpenergyd.gp import likelihood
 from gpenergyd.gp.exact import Posterior
 from gpenergyd.gp.kernels import Array, Kernel
-from gpenergyd.gp.seasonal.newton import Expansion
+from gpenergyd.gp.newton import Expansion
 from gpenergyd.gp.seasonal.toeplitz import CholeskyInverse, DurbinInverse, GridInverse
 
 Rows = NDArray[np.intp]
 
-_SPARSEST = 30  # grid places a point, beyond which the grid is no help
+_SPARSEST = 30  # grid places for each point, beyond which dense algebra is quicker
 _DURBIN_FILL = 0.7  # the share of the grid that is filled, below which Cholesky is quicker
 # The condition numbers beyond which Durbin's inverse loses digits that Cholesky keeps.
 _WORST_FOR_VARIANCE, _WORST_FOR_DEVIANCE = 1e7, 1e12
-_STRIP = 32  # rows
-_ENTRIES = 2**19  # of the cross-covariance that are held at once
+_ENTRIES = 2**19  # entries of the cross-covariance that are held at once: 4 MB
 
 
-class Block:
+class Expert:
     """(n, d) points, their centred targets, and their rising `rows` in the whole, sorted series."""
 
     def __init__(self, X: Array, y: Array, rows: Rows) -> None:
         self.X, self.y, self.rows = X, y, rows
         self.dense_points = len(y)
-        """How many of them need a dense matrix."""
+        """The side of the largest dense matrix that the expert needs."""
 
-    def before(self, row: int, kernel: Kernel) -> Block:
-        """The block without that row of the series or any later one."""
+    def before(self, row: int, kernel: Kernel) -> Expert:
+        """The expert without that row of the series or any later one."""
         end = np.searchsorted(self.rows, row)
-        return self if end == len(self.y) else make_block(self.X[:end], self.y[:end], kernel, self.rows[:end])
+        return (
+            self if end == len(self.y) else make_expert(self.X[:end], self.y[:end], kernel, self.rows[:end])
+        )
 
     def deviance(self, kernel: Kernel, noise: float) -> float:
         return likelihood.deviance(kernel, noise, self.X, self.y)
 
     def expand(self, kernel: Kernel, noise: float) -> Expansion:
-        """The deviance, around the log parameters of `likelihood.pack`."""
-        posterior = Posterior(kernel, noise, self.X, self.y)
-        factor, weights = posterior.factor, posterior.weights
-        inverse = lapack.dpotri(factor, lower=True)[0].T
-        traces, pulls = _traces_and_pulls(kernel, self.X, inverse, weights)
-        traces = np.append(traces, 2 * noise**2 * inverse.trace())
-        pulls = np.vstack([pulls, 2 * noise**2 * weights])
-        white = likelihood.whiten(factor, pulls.T)
-        value = likelihood.factored_deviance(factor, self.y, weights)
-        return Expansion(value, traces - pulls @ weights, white.T @ white)
+        """The deviance with its gradient and curvature, as `likelihood.expand` defines them."""
+        return likelihood.expand(kernel, noise, self.X, self.y)
 
-    def share(self, kernel: Kernel, noise: float, X: Array, term: Kernel) -> Array:
+    def term_mean(self, kernel: Kernel, noise: float, X: Array, term: Kernel) -> Array:
         """What one `term` of the kernel adds to the mean."""
         return term.matrix(X, self.X) @ Posterior(kernel, noise, self.X, self.y).weights
 
-    def predict(self, kernel: Kernel, noise: float, X: Array, extra: Block) -> tuple[Array, Array]:
-        """The mean and the latent variance, given this block and the `extra` one. Either may be empty."""
+    def predict(self, kernel: Kernel, noise: float, X: Array, extra: Expert) -> tuple[Array, Array]:
+        """The mean and the latent variance, given these points and the `extra` ones. Either may be none."""
         if not len(self.y) + len(extra.y):
             return np.zeros(len(X)), kernel.diagonal(X)
         return Posterior(kernel, noise, np.vstack([self.X, extra.X]), np.append(self.y, extra.y)).predict(X)
 
 
-def _traces_and_pulls(kernel: Kernel, X: Array, inverse: Array, weights: Array) -> tuple[Array, Array]:
-    """tr(C⁻¹·∂C) and ∂C·α for each parameter, from the upper triangle of C⁻¹.
-
-    Evaluating ∂C is most of a fit's cost, so only its upper half is made, in strips that fit the cache.
-    """
-    doubled = 2 * inverse - np.diag(inverse.diagonal())
-    traces, pulls = np.zeros(len(kernel.theta)), np.zeros((len(kernel.theta), len(X)))
-    for first in range(0, len(X), _STRIP):
-        rows = slice(first, first + _STRIP)
-        slopes = kernel.gradient(X[rows], X[first:])
-        traces += np.tensordot(slopes, doubled[rows, first:])
-        pulls[:, rows] += slopes @ weights[first:]
-        pulls[:, rows.stop :] += weights[rows] @ slopes[:, :, _STRIP:]
-    return traces, pulls
-
-
-class ToeplitzBlock(Block):
-    """Times that lie on a grid, at its `places`, under a stationary kernel."""
+class ToeplitzExpert(Expert):
+    """An expert for a stationary kernel and times that lie on an even grid, at the indices `places`."""
 
     def __init__(self, X: Array, y: Array, rows: Rows, places: Rows) -> None:
         super().__init__(X, y, rows)
@@ -108,41 +83,41 @@ class ToeplitzBlock(Block):
             inverse.gram(inverse.multiply(slopes, weights)),
         )
 
-    def share(self, kernel: Kernel, noise: float, X: Array, term: Kernel) -> Array:
+    def term_mean(self, kernel: Kernel, noise: float, X: Array, term: Kernel) -> Array:
         weights: Array = self._inverse(kernel, noise).solve(self._targets)[0]
         return self._cross(term, X) @ weights
 
-    def predict(self, kernel: Kernel, noise: float, X: Array, extra: Block) -> tuple[Array, Array]:
+    def predict(self, kernel: Kernel, noise: float, X: Array, extra: Expert) -> tuple[Array, Array]:
         inverse = self._inverse(kernel, noise, _WORST_FOR_VARIANCE)
         weights = inverse.solve(self._targets)[0]
         if len(extra.y):
-            # The extra points are off this grid, so they come second, under the block's posterior.
-            link = self._cross(kernel, extra.X)
-            reach = inverse.solve(link)
-            factor = likelihood.cholesky(kernel.matrix(extra.X, extra.X) - reach @ link.T, noise)
-            surprise = likelihood.whiten(factor, extra.y - link @ weights)
+            # The extra points are off this grid, so they come second, under this expert's posterior.
+            to_extra = self._cross(kernel, extra.X)
+            gain = inverse.solve(to_extra)
+            factor = likelihood.cholesky(kernel.matrix(extra.X, extra.X) - gain @ to_extra.T, noise)
+            innovations = likelihood.whiten(factor, extra.y - to_extra @ weights)
         answers = []
         for part in np.array_split(X, min(len(X), len(X) * len(weights) // _ENTRIES + 1)):
             cross = self._cross(kernel, part)
             mean, explained = cross @ weights, inverse.squares(cross)
             if len(extra.y):
-                white = likelihood.whiten(factor, kernel.matrix(extra.X, part) - reach @ cross.T)
-                mean, explained = mean + surprise @ white, explained + (white**2).sum(axis=0)
+                white = likelihood.whiten(factor, kernel.matrix(extra.X, part) - gain @ cross.T)
+                mean, explained = mean + innovations @ white, explained + (white**2).sum(axis=0)
             answers.append((mean, explained))
         mean, explained = np.hstack(answers)
         return mean, np.maximum(kernel.diagonal(X) - explained, 0.0)
 
     def _cross(self, kernel: Kernel, X: Array) -> Array:
         """The covariance of each point with each place. Points on the grid share most of their lags."""
-        # A block that takes turns with others has a grid that is coarser than the series'.
-        turns = int(np.diff(self.rows).min())
-        step, size = self._lags[1] / turns, (len(self._lags) - 1) * turns + 1
+        # An expert that is interleaved with others has a grid that is coarser than the series'.
+        stride = int(np.diff(self.rows).min())
+        step, size = self._lags[1] / stride, (len(self._lags) - 1) * stride + 1
         offsets = (X[:, 0] - self.X[0, 0]) / step
         places = np.rint(offsets)
         if np.abs(offsets - places).max() > 1e-10 or np.ptp(places) + size > len(self._lags) * len(X):
             return self._on_grid(kernel.matrix(X, self.X))
         table = kernel.at_lags(step * np.abs(np.arange(-places.max(), size - places.min())))
-        cross: Array = sliding_window_view(table, size)[(places.max() - places).astype(np.intp), ::turns]
+        cross: Array = sliding_window_view(table, size)[(places.max() - places).astype(np.intp), ::stride]
         return cross
 
     def _inverse(
@@ -175,21 +150,21 @@ def _places_for(X: Array, kernel: Kernel) -> Rows | None:
     return grid_places(X[:, 0]) if kernel.stationary and X.shape[1] == 1 else None
 
 
-def make_block(X: Array, y: Array, kernel: Kernel, rows: Rows) -> Block:
-    """The quickest block for points that are sorted by their first dimension."""
+def make_expert(X: Array, y: Array, kernel: Kernel, rows: Rows) -> Expert:
+    """The quickest kind of expert for points that are sorted by their first dimension."""
     places = _places_for(X, kernel)
-    return Block(X, y, rows) if places is None else ToeplitzBlock(X, y, rows, places)
+    return Expert(X, y, rows) if places is None else ToeplitzExpert(X, y, rows, places)
 
 
 def split_rows(times: Array, count: int, span: float) -> list[Rows]:
     """Cut sorted times into `count` blocks of about one size.
 
     A block learns nothing of a period that it does not see repeat. So where contiguous ones would be shorter
-    than `span`, they take turns: each of s blocks holds every s-th point of a stretch s times as long.
+    than `span`, they are interleaved: each of s blocks holds every s-th point of a stretch s times as long.
     """
     contiguous = np.array_split(np.arange(len(times)), count)
     stride = max(1, math.ceil(count * span / (times[-1] - times[0] or math.inf)))
-    # Turns go by place on the grid. By row, each missing sample would knock every block off its own grid.
+    # Interleave by place on the grid. By row, each missing sample would knock every block off its own grid.
     places = grid_places(times)
     blocks = []
     for members in np.array_split(np.arange(count), max(1, count // stride)):
@@ -201,8 +176,8 @@ def split_rows(times: Array, count: int, span: float) -> list[Rows]:
     return blocks
 
 
-def block_size(X: Array, kernel: Kernel) -> int:
-    """How many of these sorted points one block can take and stay quick."""
+def expert_size(X: Array, kernel: Kernel) -> int:
+    """How many of these sorted points one expert can take and stay quick."""
     places = _places_for(X, kernel)
     if places is None:
         return 256

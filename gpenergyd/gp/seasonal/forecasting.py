@@ -14,29 +14,27 @@ from scipy.special import stdtrit
 
 from gpenergyd.gp import fusion, likelihood
 from gpenergyd.gp.kernels import Array
-from gpenergyd.gp.model import spread
+from gpenergyd.gp.model import median_step, spread
 from gpenergyd.gp.seasonal import seasons
 from gpenergyd.gp.seasonal.distributed import DistributedGP
-from gpenergyd.gp.seasonal.experts import make_block
+from gpenergyd.gp.seasonal.experts import make_expert
 
 WINDOW = 840
 """The most points that one model is fitted to: five weeks of hours."""
-FEWEST_VALUES = 3
-_FEWEST_IN_WINDOW = 200  # values, where gaps leave the window emptier
-_FEW = 30  # values
-_BAND = 1.96  # standard deviations
-_CLEAR = 3.0  # standard errors
-_JUDGED, _CONTEXT = (
-    10,
-    100,
-)  # the latest steps that compare the model with holding, and the values behind them
-_DOUBT = 20  # the steps that holding's longer record counts for
+FEWEST_VALUES = 3  # fewer leave nothing to estimate a spread from
+_FEWEST_IN_WINDOW = 200  # values that the latest window reaches back for, where gaps leave it emptier
+_FEW = 30  # values, below which the band widens to Student's t
+_BAND = 1.96  # standard deviations on each side of a 95% band
+_SIGNIFICANT = 3.0  # standard errors: among hundreds of phases, fewer would often be reached by chance
+_JUDGED = 10  # the latest steps, on which the model is compared with persistence
+_CONTEXT = 100  # the latest values, from which those steps are predicted
+_PRIOR_STEPS = 20  # the steps that persistence's error over the whole context counts for
 _HISTORY_SECONDS = WINDOW * 3600.0
 
 
 @dataclass(frozen=True)
 class SeriesForecast:
-    """Of new observations, in the series' own unit."""
+    """A forecast of new observations, in the series' own unit."""
 
     times: Array
     mean: Array
@@ -50,13 +48,13 @@ class SeriesForecast:
 
 def trace_step(times: Array) -> float:
     """The seconds between the latest rows. Samplers jitter, so a step that is nearly round is round."""
-    step = seasons.usual_step(times[-WINDOW:])
+    step = median_step(times[-WINDOW:])
     rounded = (unit * round(step / unit) for unit in (3600.0, 60.0, 1.0))
     return next((plain for plain in rounded if abs(plain - step) < 0.01 * step), float(f"{step:.4g}"))
 
 
 def forecast_or_reason(series: tuple[Array, Array, bool], horizon: int) -> SeriesForecast | str:
-    """For a fleet, where one series that cannot be forecast must not cost the others their forecasts."""
+    """The forecast, or why there is none, so that one bad series does not stop a fleet's forecasts."""
     times, values, percent = series
     try:
         with np.errstate(over="raise", invalid="raise", divide="raise"):
@@ -76,7 +74,7 @@ def forecast_series(times: Array, values: Array, horizon: int, *, percent: bool 
     recent[-WINDOW:] = True
     past, y, future = past[recent], y[recent], step * np.arange(1.0, horizon + 1, dtype=np.float64)
     if len(y) <= WINDOW:
-        mean, variance, periods = _continue(DistributedGP().fit(past, y), past, y, future)
+        mean, variance, periods = _extrapolate(DistributedGP().fit(past, y), past, y, future)
     else:
         log = seasons.varies_by_factors(y)
         mean, variance, periods = _at_two_resolutions(past, np.log(y) if log else y, future, step)
@@ -95,55 +93,55 @@ def forecast_series(times: Array, values: Array, horizon: int, *, percent: bool 
     return SeriesForecast(times[-1] + future, mean, sd, low, high, periods)
 
 
-def _continue(
+def _extrapolate(
     model: DistributedGP, past: Array, y: Array, future: Array
 ) -> tuple[Array, Array, tuple[float, ...]]:
     """The mean, variance and periods from a model that was fitted to `past` and `y`."""
     mean, sd = model.predict(future, return_std=True)
-    if periods := _clear_periods(model):
+    if periods := _significant_periods(model):
         return mean, sd**2, _seen_to_repeat(periods, past)
-    held = _chance_of_holding(model, past, np.log(y) if model.log_ else y)
+    persistence = _persistence_weight(model, past, np.log(y) if model.log_ else y)
     means = np.array([mean, np.full_like(mean, y[-1])])
-    return *fusion.mixture(means, sd**2, np.array([1 - held, held])), ()
+    return *fusion.mixture(means, sd**2, np.array([1 - persistence, persistence])), ()
 
 
-def _chance_of_holding(model: DistributedGP, times: Array, y: Array) -> float:
-    """How far the latest steps favour "it stays where it is" over the model.
+def _persistence_weight(model: DistributedGP, times: Array, y: Array) -> float:
+    """The weight, from 0 to 1, that the latest steps give to persistence: repeating the last value.
 
-    Load moves to a new level when a job starts or ends. A stationary model expects it to move back.
+    Load persistence_errors to a new level when a job starts or ends. A stationary model expects it to move back.
     """
     latest = y[-_CONTEXT:] - y.mean()
     factor = likelihood.cholesky(model.kernel_(times[-_CONTEXT:]), model.noise_)
-    misses = np.abs(likelihood.whiten(factor, latest) * factor.diagonal())[1:]
-    moves = np.abs(np.diff(latest))
-    if not len(moves):
+    model_errors = np.abs(likelihood.whiten(factor, latest) * factor.diagonal())[1:]
+    persistence_errors = np.abs(np.diff(latest))
+    if not len(persistence_errors):
         return 0.0
     # Errors count by their ratio, so that the one large move cannot outvote the calm steps after it.
-    slight = 0.1 * spread(misses)
-    odds = np.log((misses + slight) / (moves + slight))[-_JUDGED:].sum()
-    # In noise, a few like values in a row are chance. Holding's record over all the context tells.
-    doubt = _DOUBT * max(0.0, math.log(spread(moves) / spread(misses)))
-    return 1 - math.exp(min(0.0, doubt - odds))
+    floor = 0.1 * spread(model_errors)
+    log_odds = np.log((model_errors + floor) / (persistence_errors + floor))[-_JUDGED:].sum()
+    # In noise, a few like values in a row are chance, as the error over all the context shows.
+    penalty = _PRIOR_STEPS * max(0.0, math.log(spread(persistence_errors) / spread(model_errors)))
+    return 1 - math.exp(min(0.0, penalty - log_odds))
 
 
-def _clear_periods(model: DistributedGP) -> tuple[float, ...]:
-    """A day and a week are always tried. These are the periods whose terms turned out to matter."""
+def _significant_periods(model: DistributedGP) -> tuple[float, ...]:
+    """The periods whose kernel terms turned out to matter. A day and a week are tried on any series."""
     if not model.periods_:
         return ()
-    cyclic, clear = seasons.cyclic_terms(model.kernel_), []
+    cyclic, significant = seasons.cyclic_terms(model.kernel_), []
     least = 0.1 * model.noise_**2 + 0.02 * float(cyclic.at_lags(np.zeros(1))[0])
     for period in model.periods_:
         # A week is judged at whole days, where the day's own cycle does not show.
         step = max((other for other in model.periods_ if other < period), default=period / 24)
-        likeness = cyclic.at_lags(np.append(np.arange(0, period - step / 2, step), period))
-        likeness -= likeness.min()
-        if likeness[-1] > max(least, likeness[0] / 4):
-            clear.append(period)
-    return tuple(clear)
+        covariance = cyclic.at_lags(np.append(np.arange(0, period - step / 2, step), period))
+        covariance -= covariance.min()
+        if covariance[-1] > max(least, covariance[0] / 4):
+            significant.append(period)
+    return tuple(significant)
 
 
 def _seen_to_repeat(periods: tuple[float, ...], times: Array) -> tuple[float, ...]:
-    """Over fewer cycles, a periodic term may only be tracing a trend or a wandering level."""
+    """The periods that fit often enough into the times. A longer one may only be tracing a trend."""
     longest = (times[-1] - times[0]) / seasons.FEWEST_CYCLES
     return tuple(float(f"{period:.9g}") for period in periods if period <= longest)
 
@@ -164,20 +162,20 @@ def _bin_width(step: float, span: float) -> float:
 def _at_two_resolutions(
     past: Array, y: Array, future: Array, step: float
 ) -> tuple[Array, Array, tuple[float, ...]]:
-    coarse = _Coarse(past, y, step)
+    coarse = _BinnedModel(past, y, step)
     count = max(int(np.sum(past > past[-1] - WINDOW * step)), _FEWEST_IN_WINDOW)
     past, y = past[-count:], y[-count:]
     rest = y - coarse.cycles(past)
     fine = DistributedGP(log=False).fit(past, rest)
-    mean, variance, periods = _continue(fine, past, rest, future)
+    mean, variance, periods = _extrapolate(fine, past, rest, future)
     # The window has not seen how far the series strays in days, so the bins set a floor under the variance.
     floor = coarse.variance(future) * np.minimum(1, (future - past[-1]) / coarse.width)
-    variance = np.maximum(variance, floor + fine.noise_**2) + coarse.unrest(future)
+    variance = np.maximum(variance, floor + fine.noise_**2) + coarse.excess_variance(future)
     return mean + coarse.cycles(future), variance, coarse.periods or periods
 
 
-class _Coarse:
-    """What a long series' bin means tell, and the detail within bins that comes back every period."""
+class _BinnedModel:
+    """A model of a long series' bin means, with the detail within bins that comes back every period."""
 
     def __init__(self, times: Array, y: Array, step: float) -> None:
         self.width = width = _bin_width(step, min(times[-1] - times[0], 4 * step * len(y)))
@@ -185,17 +183,19 @@ class _Coarse:
         self._step, self._end, self._origin = step, times[-1], times[-1] - (width - step) / 2
         bins, means = (part[-WINDOW:] for part in _bin_means(times - self._origin, y, width))
         self._model = model = DistributedGP(log=False).fit(bins, means)
-        self._block = make_block(bins[:, None], means - model.mean_, model.kernel_, np.arange(len(bins)))
-        self.periods = _seen_to_repeat(_clear_periods(model), bins)
+        self._expert = make_expert(bins[:, None], means - model.mean_, model.kernel_, np.arange(len(bins)))
+        self.periods = _seen_to_repeat(_significant_periods(model), bins)
         self._profiles: dict[float, Array] = {}
-        self._unrest: dict[float, Array] = {}
+        self._excess_variances: dict[float, Array] = {}
 
         binned = times - self._origin > bins[0] - width / 2
         times, detail = times[binned], y[binned] - self.cycles(times[binned])
         detail -= np.interp(times - self._origin, *_bin_means(times - self._origin, detail, width))
         for period in model.periods_:
             phases = self._phases(times, period)
-            self._profiles[period], self._unrest[period] = _recurring(phases, detail, round(period / step))
+            self._profiles[period], self._excess_variances[period] = _recurring(
+                phases, detail, round(period / step)
+            )
             detail -= self._profiles[period][phases]
 
     def cycles(self, times: Array) -> Array:
@@ -203,7 +203,9 @@ class _Coarse:
         if not self._model.periods_:
             return np.zeros(len(times))
         kernel, knots = self._model.kernel_, self._knots(times)
-        smooth = self._block.share(kernel, self._model.noise_, knots[:, None], seasons.cyclic_terms(kernel))
+        smooth = self._expert.term_mean(
+            kernel, self._model.noise_, knots[:, None], seasons.cyclic_terms(kernel)
+        )
         sharp = (profile[self._phases(times, period)] for period, profile in self._profiles.items())
         return sum(sharp, np.interp(times - self._origin, knots, smooth))
 
@@ -213,9 +215,9 @@ class _Coarse:
         variance: Array = np.interp(times - self._origin, knots, sd**2)
         return variance
 
-    def unrest(self, times: Array) -> Array:
+    def excess_variance(self, times: Array) -> Array:
         """The variance that some phases have beyond the others, as where a job comes on most days."""
-        extra = (unrest[self._phases(times, period)] for period, unrest in self._unrest.items())
+        extra = (excess[self._phases(times, period)] for period, excess in self._excess_variances.items())
         return reduce(np.maximum, extra, np.zeros(len(times)))
 
     def _knots(self, times: Array) -> Array:
@@ -230,11 +232,13 @@ class _Coarse:
 
 
 def _recurring(phases: NDArray[np.intp], detail: Array, size: int) -> tuple[Array, Array]:
-    """At each phase, the mean of `detail` and its excess variance, where they stand clear of chance."""
+    """At each phase, the mean of `detail` and its excess variance, where they are significant."""
     counts = np.bincount(phases, minlength=size)
     means = np.bincount(phases, detail, size) / np.maximum(counts, 1)
     scatter = np.bincount(phases, (detail - means[phases]) ** 2, size)
     own = scatter / np.maximum(counts - 1, 1)
     pooled = scatter.sum() / max(1, len(phases) - np.count_nonzero(counts))
-    clear = (counts > 1) & (means**2 * counts > _CLEAR**2 * np.maximum(own, pooled))
-    return np.where(clear, means, 0.0), np.where(clear & (own > _CLEAR * pooled), own - pooled, 0.0)
+    significant = (counts > 1) & (means**2 * counts > _SIGNIFICANT**2 * np.maximum(own, pooled))
+    return np.where(significant, means, 0.0), np.where(
+        significant & (own > _SIGNIFICANT * pooled), own - pooled, 0.0
+    )

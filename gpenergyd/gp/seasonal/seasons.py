@@ -1,4 +1,4 @@
-"""What a time series is like when nobody says: its periods, its kernel, and whether it varies by factors."""
+"""Defaults that are found from a time series: its periods, its kernel, and whether to take logarithms."""
 
 import math
 from collections.abc import Sequence
@@ -8,22 +8,16 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.fft import irfft, next_fast_len, rfft
 
 from gpenergyd.gp.kernels import Array, Kernel, Matern, Periodic, Sum
-from gpenergyd.gp.model import spread
+from gpenergyd.gp.model import median_step, spread
 
 DAY_SECONDS = 86400.0
 # A day, counted in hours, in samples of 30, 15, 10, 5 and 1 minutes, and in seconds and their fractions.
 _DAYS = (24.0, 48.0, 96.0, 144.0, 288.0, 1440.0, DAY_SECONDS, DAY_SECONDS * 1e3, DAY_SECONDS * 1e9)
-FEWEST_CYCLES = 2.5
+FEWEST_CYCLES = 2.5  # that a series must span, before a cycle can be told from a trend
 _LOG_SLOPE = 0.3  # changes grow as the level to the power 0 on a plain scale, and 1 on a log scale
 _NEARLY = 0.03  # how far from a day a cycle may be, on a clock that runs fast or slow
-_PADDING = 8  # frequencies tried for each one that the series resolves
+_PADDING = 8  # the zero-padding of the periodogram, which places a peak between its frequencies
 _NEIGHBOURS = 15  # frequencies on each side that show a peak's background
-
-
-def usual_step(times: Array) -> float:
-    """The median distance between distinct, sorted times."""
-    steps = np.diff(times)
-    return float(np.median(steps[steps > 0])) if steps.any() else 1.0
 
 
 def seasonal_kernel(periods: Sequence[float], times: Array, unit: float) -> Kernel:
@@ -31,7 +25,7 @@ def seasonal_kernel(periods: Sequence[float], times: Array, unit: float) -> Kern
 
     A period that is a multiple of the one before modulates it instead, as the weekend does the day.
     """
-    step = usual_step(times)
+    step = median_step(times)
     kernel: Kernel = Matern(1.5, 2 * max(times[-1] - times[0], 150 * step), 0.3 * unit)
     kernel += Matern(0.5, 150 * step, 0.3 * unit) + Matern(1.5, 4 * step, 0.2 * unit)
     shorter = math.inf
@@ -62,11 +56,11 @@ def varies_by_factors(y: Array) -> bool:
     """
     if len(y) < 10 or not y.min() > 1e-9 * y.max() > 0:
         return False
-    logs, bends = np.log(y), np.abs(np.diff(y, 2))
-    if not bends.any() or logs.std() > 1 or np.quantile(np.abs(np.diff(logs)), 0.98) > 1:
+    logs, second_differences = np.log(y), np.abs(np.diff(y, 2))
+    if not second_differences.any() or logs.std() > 1 or np.quantile(np.abs(np.diff(logs)), 0.98) > 1:
         return False
     # In logarithms, a few large jumps cannot outvote the ordinary changes.
-    sizes = np.log(bends + 0.05 * np.median(bends[bends > 0]))
+    sizes = np.log(second_differences + 0.05 * np.median(second_differences[second_differences > 0]))
     levels = np.median(sliding_window_view(logs, 3), axis=1)
     levels -= levels.mean()
     return bool(sizes @ levels > _LOG_SLOPE * (levels @ levels))
@@ -79,9 +73,11 @@ def from_logarithms(mean: Array, variance: Array) -> tuple[Array, Array]:
 
 
 def likely_periods(times: Array, y: Array) -> list[tuple[float, ...]]:
-    """Sets of periods for a series with sorted times, the plainest first. Likelihood must choose among them,
-    because a spectrum cannot tell a drifting clock from a drifting habit."""
-    step, span = usual_step(times), float(times[-1] - times[0])
+    """Candidate sets of periods for a series with sorted times, the most usual first.
+
+    The likelihood must choose among them: a spectrum cannot tell a slow clock from a pattern that drifts.
+    """
+    step, span = median_step(times), float(times[-1] - times[0])
     count = min(round(span / step), 4 * len(times)) + 1
     even = np.interp(times[-1] - step * np.arange(count)[::-1], times, y)
     found = step * np.array(_cycles(even - even.mean()))
@@ -114,7 +110,7 @@ def _with_week(day: float, span: float) -> tuple[float, ...]:
 
 
 def _cycles(y: Array) -> list[float]:
-    """In samples: the strongest cycle, and a multiple of it if the series repeats clearly better at that."""
+    """The strongest period, in samples, and a multiple of it if the series repeats clearly better at that."""
     cycle = _strongest_cycle(y)
     if cycle is None:
         return []
@@ -122,12 +118,12 @@ def _cycles(y: Array) -> list[float]:
     lags = np.arange(len(y))
     covariance = irfft(np.abs(rfft(y, length)) ** 2, length)[: len(y)] / (len(y) - lags)
     multiples = cycle * np.arange(1, max(2, int(len(y) / FEWEST_CYCLES / cycle) + 1))
-    likeness = np.interp(multiples, lags, covariance / covariance[0])
-    best = int(np.argmax(likeness >= likeness.max() - 0.1))
+    autocorrelation = np.interp(multiples, lags, covariance / covariance[0])
+    best = int(np.argmax(autocorrelation >= autocorrelation.max() - 0.1))
     if best == 0:
         return [cycle]
     # Where the cycle itself repeats poorly, it is only a harmonic of a spiky one.
-    return [cycle, multiples[best]] if likeness[0] > 0.3 * likeness[best] else [multiples[best]]
+    return [cycle, multiples[best]] if autocorrelation[0] > 0.3 * autocorrelation[best] else [multiples[best]]
 
 
 def _strongest_cycle(y: Array) -> float | None:
@@ -135,8 +131,8 @@ def _strongest_cycle(y: Array) -> float | None:
     if len(y) < 20 or not y.any():
         return None
     # Drift tilts the spectrum, and its lowest frequencies would pass for peaks.
-    memory = float(y[1:] @ y[:-1] / (y @ y))
-    whitened = y[1:] - memory * y[:-1]
+    lag_one = float(y[1:] @ y[:-1] / (y @ y))
+    whitened = y[1:] - lag_one * y[:-1]
     length = _PADDING * next_fast_len(len(whitened), real=True)
     power = np.abs(rfft((whitened - whitened.mean()) * np.hanning(len(whitened)), length)) ** 2
     around = sliding_window_view(np.pad(power[::_PADDING], _NEIGHBOURS, "reflect"), 2 * _NEIGHBOURS + 1)
@@ -144,7 +140,7 @@ def _strongest_cycle(y: Array) -> float | None:
     frequencies = np.arange(len(power)) / length
     stands_out = power > 2.2 * (math.log(len(y)) + 3) * background
     stands_out &= frequencies * len(y) >= FEWEST_CYCLES
-    gain = 1 + memory**2 - 2 * memory * np.cos(2 * np.pi * frequencies)
+    gain = 1 + lag_one**2 - 2 * lag_one * np.cos(2 * np.pi * frequencies)
     # Undoing the whitening only ranks the peaks: it would pull each one's top towards zero.
     peaks = 1 + np.flatnonzero(stands_out[1:-1] & (power[1:-1] > np.maximum(power[:-2], power[2:])))
     if not len(peaks):

@@ -23,7 +23,7 @@ class GridInverse(ABC):
     """C⁻¹, as far as likelihoods and predictions need it."""
 
     log_determinant: float
-    """Of C."""
+    """ln det C."""
 
     def __init__(self, size: int) -> None:
         self._size, self._length = size, next_fast_len(2 * size, real=True)
@@ -68,7 +68,7 @@ class GridInverse(ABC):
 
 
 class DurbinInverse(GridInverse):
-    """O(n²) time and O(n) memory on a full grid, and one more FFT for each empty place.
+    """The inverse in O(n²) time and O(n) memory on a full grid, with one more FFT for each empty place.
 
     Durbin's recursion gives x = A·e₀/√A₀₀, where A inverts the full grid. With v = (0, x[n−1], ..., x[1])
     and L(·) the lower triangular Toeplitz matrix of a column, A = L(x)·L(x)ᵀ − L(v)·L(v)ᵀ (Gohberg and
@@ -93,7 +93,7 @@ class DurbinInverse(GridInverse):
             self.log_determinant += 2 * float(np.log(factor.diagonal()).sum())
 
     def _rows(self, wanted: Places) -> Array:
-        """Those rows of A, each from the last: A[i+1, j+1] = A[i, j] + x[i+1]·x[j+1] − v[i+1]·v[j+1]."""
+        """Rows of A, each made from the one before: A[i+1, j+1] = A[i, j] + x[i+1]·x[j+1] − v[i+1]·v[j+1]."""
         (x, v), size = self._generators, self._size
         rows, last = np.empty((len(wanted), size)), -1
         for index, place in enumerate(wanted.tolist()):
@@ -126,7 +126,7 @@ class DurbinInverse(GridInverse):
 
 
 class CholeskyInverse(GridInverse):
-    """O(n³) in the filled places alone: quicker on a grid that is half empty, and safer near singularity."""
+    """The dense inverse of the filled places: quicker on a half-empty grid, and safer near singularity."""
 
     def __init__(self, column: Array, places: Places) -> None:
         super().__init__(len(column))

@@ -5,8 +5,8 @@ from scipy.optimize import minimize
 
 from gpenergyd import gp
 from gpenergyd.gp import likelihood
-from gpenergyd.gp.seasonal.experts import make_block
-from gpenergyd.gp.seasonal.newton import Descent
+from gpenergyd.gp.newton import Descent
+from gpenergyd.gp.seasonal.experts import make_expert
 from tests.gp.seasonal.series import KERNEL, NOISE, drawn
 
 T, Y = drawn()
@@ -38,7 +38,7 @@ def test_four_experts_minimise_the_sum_of_their_deviances(admm, jitter):
 
 
 def test_proximal_rounds_move_z_as_the_three_published_updates_do():
-    blocks = [make_block(T[rows, None], Y[rows], KERNEL, rows) for rows in np.split(np.arange(240), 4)]
+    blocks = [make_expert(T[rows, None], Y[rows], KERNEL, rows) for rows in np.split(np.arange(240), 4)]
     z = likelihood.pack(KERNEL, NOISE)
     multipliers = np.zeros((4, len(z)))
     for _ in range(3):
@@ -49,6 +49,12 @@ def test_proximal_rounds_move_z_as_the_three_published_updates_do():
         multipliers += (copies - z) @ rho
         z = (copies + np.linalg.solve(rho, multipliers.T).T).mean(axis=0)
         assert_allclose(z, expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("experts", [2, 8])
+def test_proximal_and_exact_admm_agree(experts):
+    proximal, exact = (gp.DistributedGP(KERNEL, experts=experts, admm=admm) for admm in ("proximal", "exact"))
+    assert_allclose(theta(proximal.fit(T, Y)), theta(exact.fit(T, Y)), atol=2e-3)
 
 
 @FORMS

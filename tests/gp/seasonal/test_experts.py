@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from gpenergyd import gp
-from gpenergyd.gp.seasonal.experts import Block, ToeplitzBlock, make_block, split_rows
+from gpenergyd.gp.seasonal.experts import Expert, ToeplitzExpert, make_expert, split_rows
 from tests.gp.seasonal.series import KERNEL, NOISE, drawn
 
 T, Y = drawn(150)
@@ -18,14 +18,14 @@ ROWS = {
 
 def pair(rows, kernel):
     X = 1.7e9 + 0.5 * T[rows, None]
-    return make_block(X, Y[rows], kernel, rows), Block(X, Y[rows], rows)
+    return make_expert(X, Y[rows], kernel, rows), Expert(X, Y[rows], rows)
 
 
 @pytest.mark.parametrize("rows", ROWS.values(), ids=ROWS)
 @pytest.mark.parametrize("kernel", [KERNEL, gp.Periodic(7) * gp.Matern(0.5, 30), gp.RationalQuadratic(3)])
 def test_toeplitz_likelihood_equals_the_dense_one(rows, kernel):
     quick, dense = pair(rows, kernel)
-    assert isinstance(quick, ToeplitzBlock)
+    assert isinstance(quick, ToeplitzExpert)
     ours, theirs = quick.expand(kernel, NOISE), dense.expand(kernel, NOISE)
     assert_allclose([ours.value, quick.deviance(kernel, NOISE)], theirs.value, rtol=1e-10)
     assert_allclose(ours.gradient, theirs.gradient, rtol=1e-7, atol=1e-7)
@@ -41,19 +41,21 @@ def test_toeplitz_predictions_equal_the_dense_ones(rows, shared, off_grid):
     X = 1.7e9 + off_grid + 0.5 * np.arange(-5, 170)[:, None]
     assert_allclose(quick.predict(KERNEL, NOISE, X, extra), dense.predict(KERNEL, NOISE, X, extra), atol=1e-9)
     cycle = KERNEL.terms[0]
-    assert_allclose(quick.share(KERNEL, NOISE, X, cycle), dense.share(KERNEL, NOISE, X, cycle), atol=1e-9)
+    assert_allclose(
+        quick.term_mean(KERNEL, NOISE, X, cycle), dense.term_mean(KERNEL, NOISE, X, cycle), atol=1e-9
+    )
 
 
 @pytest.mark.parametrize("times", [[0, 1, 2.001, 3], [0, 1, 1, 2], [0, 1, 2, 1e6], [5]])
-def test_times_off_any_useful_grid_get_a_dense_block(times):
+def test_times_off_any_useful_grid_get_a_dense_expert(times):
     X = np.array(times, dtype=float)[:, None]
-    assert type(make_block(X, Y[: len(X)], KERNEL, np.arange(len(X)))) is Block
+    assert type(make_expert(X, Y[: len(X)], KERNEL, np.arange(len(X)))) is Expert
 
 
-def test_blocks_that_take_turns_stay_toeplitz_across_a_gap():
+def test_interleaved_experts_stay_toeplitz_across_a_gap():
     times = np.delete(T, [40, 90, 91])
-    blocks = [make_block(times[rows, None], Y[rows], KERNEL, rows) for rows in split_rows(times, 4, 1000)]
-    assert all(isinstance(block, ToeplitzBlock) for block in blocks)
+    blocks = [make_expert(times[rows, None], Y[rows], KERNEL, rows) for rows in split_rows(times, 4, 1000)]
+    assert all(isinstance(block, ToeplitzExpert) for block in blocks)
 
 
 @pytest.mark.parametrize("count", [1, 4, 7, 150])

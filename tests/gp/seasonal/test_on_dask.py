@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 from gpenergyd import gp
 from gpenergyd.cli.forecast import forecast
-from gpenergyd.gp.seasonal.experts import ToeplitzBlock
+from gpenergyd.gp.seasonal.experts import ToeplitzExpert
 from tests.gp.seasonal.series import Fatal, drawn
 
 T, Y = drawn()
@@ -27,7 +27,7 @@ def test_a_cluster_gives_the_same_forecast(dask_client, admm):
 
 def test_blocks_are_sent_at_the_start_and_never_again(dask_client, monkeypatch):
     sent = []
-    monkeypatch.setattr(ToeplitzBlock, "__getstate__", lambda block: sent.append(1) or vars(block))
+    monkeypatch.setattr(ToeplitzExpert, "__getstate__", lambda block: sent.append(1) or vars(block))
     fitted(gp.Matern(1.5, 5), optimize=False, executor=dask_client).predict(FUTURE)
     at_the_start = len(sent)
     model = fitted(gp.Matern(1.5, 5), executor=dask_client)
