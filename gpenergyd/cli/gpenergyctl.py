@@ -1,4 +1,4 @@
-"""gpenergyctl. Each subcommand is a module of this package, imported only when it is used."""
+"""gpenergyctl. Each subcommand's module is imported only when it is used, so that `status` starts quickly."""
 
 from importlib import import_module
 from pathlib import Path
@@ -9,20 +9,20 @@ from gpenergyd.cli.conventions import run
 from gpenergyd.store import RUNTIME_DIR
 
 _MODULES = {
-    "status": "status",
+    "status": "service.status",
     "top": "top",
-    "why": "why",
-    "pause": "pause",
-    "resume": "pause",
-    "hold": "pause",
-    "reload": "config",
-    "config": "config",
-    "doctor": "doctor",
-    "savings": "savings",
-    "record": "record",
-    "replay": "replay",
-    "forecast": "forecast",
-    "regress": "regress",
+    "why": "service.why",
+    "pause": "service.pause",
+    "resume": "service.pause",
+    "hold": "service.pause",
+    "reload": "service.config",
+    "config": "service.config",
+    "doctor": "service.doctor",
+    "savings": "service.savings",
+    "record": "analysis.record",
+    "replay": "analysis.replay",
+    "forecast": "analysis.forecast",
+    "regress": "analysis.regress",
 }
 
 

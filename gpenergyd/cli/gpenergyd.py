@@ -1,4 +1,4 @@
-"""gpenergyd: the daemon's three forms."""
+"""gpenergyd: manage the whole machine or one command's processes, or restore what a killed daemon left."""
 
 import logging
 import os
@@ -68,7 +68,7 @@ def gpenergyd(
         return _restore(runtime_dir or RUNTIME_DIR)
 
     if (command or dry_run) and not file:
-        # The installed settings' metrics are the service's.
+        # The metrics port and folder in the installed settings belong to the running service.
         assignments = ("metrics.port=0", "metrics.textfile_dir=", *assignments)
     if dry_run:
         assignments = (*assignments, "migrator.mode=observe")

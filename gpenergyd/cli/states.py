@@ -1,4 +1,4 @@
-"""How the daemon's state reads and looks, in `status` and `top` alike. rich is too slow to load here."""
+"""The wording and colours that `status` and `top` share. It avoids rich, which is slow to import."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,11 +8,11 @@ from operator import attrgetter
 from gpenergyd.model.status import CpuState, CpuStatus, Status
 
 COLOURS: dict[CpuState, str] = {"active": "green", "parked": "blue", "offline": "magenta"}
-"""Names that click and rich both know. Nothing is told by colour alone."""
+"""Each state's colour, by a name that click and rich both know. Nothing is told by colour alone."""
 
 
 def by_core(cpus: Sequence[CpuStatus]) -> list[list[CpuStatus]]:
-    """Siblings together, package by package."""
+    """The CPUs of each core, package by package."""
     ordered = sorted(cpus, key=attrgetter("package", "core", "cpu"))
     return [list(siblings) for _, siblings in groupby(ordered, attrgetter("core"))]
 
@@ -23,18 +23,18 @@ def band(forecast: float, sd: float, most: float) -> tuple[float, float]:
 
 
 def core_sleep(core: Sequence[CpuStatus]) -> tuple[float, float | None]:
-    """A core's wake-ups a second, and its deep sleep at most: it sleeps only while every sibling does."""
+    """A core's wake-ups a second, and a bound on its deep sleep: it sleeps only while all its CPUs do."""
     known = [cpu.deep_sleep for cpu in core if cpu.deep_sleep is not None]
     return sum(cpu.wakeups for cpu in core), min(known, default=None)
 
 
 def sleep_columns(wakeups: float, deep: float | None) -> str:
-    """`    12  98%`, under the headings `wake/s deep`."""
+    """Figures such as `    12  98%`, to go under the headings `wake/s deep`."""
     return f"{wakeups:6.0f} {'-' if deep is None else f'{deep:.0%}':>4}"
 
 
 def sleep_line(status: Status) -> str:
-    """`parked cores: 3 wake-ups a second each, 99% deep sleep; active: 410, 35%`"""
+    """A line such as `parked cores: 3 wake-ups a second each, 99% deep sleep; active: 410, 35%`"""
     parts: list[str] = []
     for state in ("parked", "active"):
         if cores := [core_sleep(core) for core in by_core(status.cpus) if core[0].state == state]:
@@ -47,7 +47,7 @@ def sleep_line(status: Status) -> str:
 
 
 def headline(status: Status) -> str:
-    """`managing 8 CPUs: 2 active, 6 parked, 0 offline; 14.2 W`"""
+    """A line such as `managing 8 CPUs: 2 active, 6 parked, 0 offline; 14.2 W`"""
     counts = Counter(cpu.state for cpu in status.cpus)
     states = ", ".join(f"{counts[state]} {state}" for state in COLOURS)
     size = f"{len(status.cpus)} CPU{'s' * (len(status.cpus) != 1)}"
@@ -57,7 +57,7 @@ def headline(status: Status) -> str:
 
 
 def demand_line(status: Status) -> str:
-    """`demand 0.8 CPUs, forecast 0.9 (0.2 to 1.6); blocking 3.1%, limit 10%`"""
+    """A line such as `demand 0.8 CPUs, forecast 0.9 (0.2 to 1.6); blocking 3.1%, limit 10%`"""
     low, high = band(status.forecast, status.forecast_sd, len(status.cpus))
     return (
         f"demand {status.demand:.1f} CPUs, forecast {status.forecast:.1f} ({low:.1f} to {high:.1f}); "

@@ -103,7 +103,7 @@ class PowerMap:
         return near
 
     def _awake_unparked(self, demand: Array) -> Array:
-        """The awake CPUs at each demand without parking: all, unless the samples count idle ones as asleep."""
+        """The awake CPUs at each demand without parking: all, unless the samples count idle as asleep."""
         if not self._residency:
             return np.full(len(demand), float(self.cpus))
         bins = by_label(np.rint(self._places[:, 0] * _BINS).astype(np.intp))

@@ -11,7 +11,7 @@ import click
 import msgspec
 import pytest
 
-from gpenergyd.cli.why import render, select
+from gpenergyd.cli.service.why import render, select
 from gpenergyd.config import Config, PackConfig, ProtectConfig
 from gpenergyd.daemon.awake_note import awake_notes
 from gpenergyd.daemon.inquiry import Inquiry
@@ -184,7 +184,7 @@ def test_names_stay_text_and_lines_fit(tmp_path, width):
 
 
 def test_why_loads_neither_numpy_nor_rich():
-    code = "import sys, gpenergyd.cli.why, gpenergyd.cli.status; print({'numpy', 'rich'} & set(sys.modules))"
+    code = "import sys, gpenergyd.cli.service.why, gpenergyd.cli.service.status; print({'numpy', 'rich'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 

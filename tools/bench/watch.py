@@ -9,7 +9,7 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 
-from gpenergyd.cli.screen import draw
+from gpenergyd.cli.top.screen import draw
 from gpenergyd.config import ProtectConfig
 from gpenergyd.daemon.exposition import exposition
 from gpenergyd.host.irq.interrupts import Interrupts

@@ -108,7 +108,7 @@ def _extrapolate(
 def _persistence_weight(model: DistributedGP, times: Array, y: Array) -> float:
     """The weight, from 0 to 1, that the latest steps give to persistence: repeating the last value.
 
-    Load persistence_errors to a new level when a job starts or ends. A stationary model expects it to move back.
+    Load moves to a new level when a job starts or ends. A stationary model expects it to move back.
     """
     latest = y[-_CONTEXT:] - y.mean()
     factor = likelihood.cholesky(model.kernel_(times[-_CONTEXT:]), model.noise_)

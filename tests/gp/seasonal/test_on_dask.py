@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from numpy.testing import assert_allclose
 
 from gpenergyd import gp
-from gpenergyd.cli.forecast import forecast
+from gpenergyd.cli.analysis.forecast import forecast
 from gpenergyd.gp.seasonal.experts import ToeplitzExpert
 from tests.gp.seasonal.series import Fatal, drawn
 

@@ -3,7 +3,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from gpenergyd.cli.doctor import doctor
+from gpenergyd.cli.service.doctor import doctor
 from gpenergyd.model.errors import InputError
 from tests.host.sysroot import CPU, build_machine, unpack_machine
 

@@ -12,12 +12,12 @@ from gpenergyd.model.cpus import format_cpus
 from gpenergyd.model.status import CpuStatus, Status
 from gpenergyd.model.text import printable
 
-_ROWS_BEFORE_COLUMNS = 16
+_ROWS_BEFORE_COLUMNS = 16  # so that the table and the lines above it fit a terminal of 24 lines
 _GUTTER = " " * 4
 
 
 def _row(core: list[CpuStatus], width: int) -> str:
-    """Siblings' loads are averaged, and their wake-ups added."""
+    """One core's row, in which its CPUs' loads are averaged and their wake-ups added."""
     state = core[0].state
     load, forecast, sd = (
         sum(values) / len(core)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import numpy as np
 
-from gpenergyd.cli.plots import figure
+from gpenergyd.cli.analysis.plots import figure
 from gpenergyd.gp.kernels import Array
 from gpenergyd.gp.seasonal.forecasting import SeriesForecast
 from gpenergyd.model.text import printable

@@ -10,8 +10,8 @@ import pytest
 from click.testing import CliRunner
 from numpy.testing import assert_array_equal
 
+from gpenergyd.cli.analysis.record import record, samples
 from gpenergyd.cli.duration import DURATION
-from gpenergyd.cli.record import record, samples
 from gpenergyd.formats import recording
 from gpenergyd.formats.trace import read_trace
 from gpenergyd.model.errors import InputError

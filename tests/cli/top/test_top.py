@@ -11,8 +11,8 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from click.testing import CliRunner
 
-from gpenergyd.cli.screen import draw
 from gpenergyd.cli.top import top
+from gpenergyd.cli.top.screen import draw
 from gpenergyd.model.errors import NotRunningError
 from gpenergyd.model.status import Decision, Moment
 from tests.cli.statuses import make_status, serving

@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from gpenergyd import gp
-from gpenergyd.cli.regress import regress
+from gpenergyd.cli.analysis.regress import regress
 from gpenergyd.model.errors import InputError
 from tests.gp.local.fields import field
 

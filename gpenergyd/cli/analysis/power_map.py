@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpenergyd.cli.plots import figure
+from gpenergyd.cli.analysis.plots import figure
 from gpenergyd.model.errors import InputError
 from gpenergyd.model.power import EnergyEstimate, Kwh, PowerSamples
 

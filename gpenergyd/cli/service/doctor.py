@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from gpenergyd.model.topology import Core, Topology
 
 _COLOURS = {"helps": "green", "note": "yellow", "hinders": "red"}
-_MAX_WIDTH = 100
+_MAX_WIDTH = 100  # characters: longer lines of prose are hard to read
 
 
 @click.command()

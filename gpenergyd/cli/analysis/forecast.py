@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gpenergyd.cli.cluster import executor, scheduler_option
+from gpenergyd.cli.analysis.cluster import executor, scheduler_option
+from gpenergyd.cli.analysis.plots import check_plot, plot_option
+from gpenergyd.cli.analysis.progress import progress
 from gpenergyd.cli.conventions import json_option, print_json
-from gpenergyd.cli.plots import check_plot, plot_option
-from gpenergyd.cli.progress import progress
 from gpenergyd.model.errors import InputError
 from gpenergyd.model.text import printable
 from gpenergyd.model.trace import Trace, cpu_number
@@ -93,7 +93,7 @@ def forecast(
 
     TRACE is any file that replay reads. Daily, weekly and other cycles are found in the data.
     """
-    from gpenergyd.cli.forecast_views import draw_forecasts, print_forecasts
+    from gpenergyd.cli.analysis.forecast_views import draw_forecasts, print_forecasts
     from gpenergyd.formats.trace import read_trace
 
     check_plot(plot, path)

@@ -25,8 +25,11 @@ _MAX_NAME_WIDTH = 32
 _MIN_REASON_WIDTH = 30
 """With less room than this beside the figures, reasons go below them."""
 _MAX_INTERRUPTS = 5
+"""The interrupts that are listed. A machine may have hundreds, and the first few do the waking."""
 _KERNEL_NAME_LENGTH = 15
+"""The kernel cuts a process's name to this many characters."""
 _UNLIMITED = 10_000
+"""A width at which no line wraps."""
 
 
 def select(report: Why, name: str) -> Why:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from gpenergyd.cli.analysis.progress import progress
 from gpenergyd.cli.conventions import console, json_option, print_json, set_option
-from gpenergyd.cli.progress import progress
 from gpenergyd.config import Config, config_files, load_config
 from gpenergyd.model.cpus import MAX_CPUS
 from gpenergyd.model.errors import InputError
@@ -34,7 +34,7 @@ class _Findings:
 
     def extras(self) -> Mapping[str, Sequence[str]]:
         """Sentences on what the options asked for, under their titles."""
-        from gpenergyd.cli.power_map import describe_energy
+        from gpenergyd.cli.analysis.power_map import describe_energy
         from gpenergyd.replay.offline import describe_rhythm
 
         extras = {"Energy, estimated": describe_energy(self.energy)} if self.energy else {}
@@ -57,7 +57,7 @@ def _read_load(path: Path, choice: Choice) -> Load:
 
 def _run(load: Load, config: Config, power: Path | None, rhythm: bool) -> _Findings:
     """Run the replay and its extras. Those that may refuse their input come first, to fail early."""
-    from gpenergyd.cli.power_map import load_power_map
+    from gpenergyd.cli.analysis.power_map import load_power_map
     from gpenergyd.replay import offline, run
 
     rows, cpus = load.utilization.shape

@@ -1,6 +1,6 @@
 import numpy as np
 
-from gpenergyd.cli.power_map import describe_energy, load_power_map, plot_power_map
+from gpenergyd.cli.analysis.power_map import describe_energy, load_power_map, plot_power_map
 
 
 def test_energy_is_labelled_an_estimate_and_says_where_data_is_missing(tmp_path):

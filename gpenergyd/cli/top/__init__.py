@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 
     from gpenergyd.model.status import Status
 
-_RESIZE_SECONDS = 0.25
-_PIPED_HEIGHT = 60
+_RESIZE_SECONDS = 0.25  # between checks of the terminal's size, so that a resize seems immediate
+_PIPED_HEIGHT = 60  # lines, for output that has no height of its own: about a page
 
 
 @click.command()
@@ -49,13 +49,13 @@ def top(runtime_dir: Path, interval: float, as_json: bool) -> None:
     if as_json:
         print_json(status)
         return
-    from gpenergyd.cli.screen import draw
+    from gpenergyd.cli.top.screen import draw
 
     terminal = console()
     if terminal.is_dumb_terminal or not sys.stdout.isatty():
         terminal.print(draw(status, terminal.width, _PIPED_HEIGHT))
         return
-    # Ending by an exception puts the terminal right.
+    # SIGTERM then raises an exception, so that the terminal is restored on the way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), _full_screen(terminal):
         _watch(terminal, runtime_dir, status, interval)
@@ -65,7 +65,7 @@ def _watch(terminal: Console, runtime_dir: Path, status: Status, interval: float
     from rich.control import Control
     from rich.screen import Screen
 
-    from gpenergyd.cli.screen import draw
+    from gpenergyd.cli.top.screen import draw
 
     trouble = ""
     while True:
@@ -88,27 +88,27 @@ def _full_screen(terminal: Console) -> Iterator[None]:
     """The alternate screen, with keys arriving at once and unechoed. Ctrl-Z gives the terminal back too."""
     saved = termios.tcgetattr(sys.stdin) if sys.stdin.isatty() else None
 
-    def take(ours: bool) -> None:
-        # A terminal that has hung up needs nothing put right.
+    def set_full_screen(on: bool) -> None:
+        # A terminal that has hung up needs no restoring.
         with suppress(termios.error, OSError):
-            if saved and ours:
+            if saved and on:
                 tty.setcbreak(sys.stdin, termios.TCSANOW)
             elif saved:
                 termios.tcsetattr(sys.stdin, termios.TCSANOW, saved)
-            terminal.set_alt_screen(ours)
-            terminal.show_cursor(not ours)
+            terminal.set_alt_screen(on)
+            terminal.show_cursor(not on)
 
     def suspend(*_: object) -> None:
-        take(False)
+        set_full_screen(False)
         signal.raise_signal(signal.SIGSTOP)
-        take(True)
+        set_full_screen(True)
 
     signal.signal(signal.SIGTSTP, suspend)
     try:
-        take(True)
+        set_full_screen(True)
         yield
     finally:
-        take(False)
+        set_full_screen(False)
 
 
 def _quit_within(seconds: float) -> bool:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpenergyd.cli.plots import figure
+from gpenergyd.cli.analysis.plots import figure
 from gpenergyd.formats.regression import Split
 from gpenergyd.gp.kernels import Array
 from gpenergyd.model.text import printable

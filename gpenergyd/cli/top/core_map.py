@@ -16,8 +16,9 @@ _IN_USE = 0.05
 """The load from which a parked CPU is marked as working, as it does for pinned tasks and launchers."""
 _BAR_TEXT = 37
 """The width of a CPU's line, less its bar."""
-_MIN_BAR, _MAX_BAR = 10, 50
-_GAP = 3
+_MIN_BAR = 10  # characters: a shorter bar could not show steps of 10%
+_MAX_BAR = 50  # characters: a longer bar only carries the eye away from its figures
+_GAP = 3  # characters between columns
 
 
 def core_map(cpus: Sequence[CpuStatus], width: int, height: int) -> list[Text]:
@@ -32,7 +33,7 @@ def _packages(cpus: Sequence[CpuStatus]) -> Packages:
 
 
 def _views(packages: Packages, width: int, height: int) -> Iterator[list[Text]]:
-    """From the most detailed to the least."""
+    """Each way to draw the cores, from the most detailed to the least."""
     cores = [core for cores in packages.values() for core in cores]
     most = (width + _GAP) // (_BAR_TEXT + _MIN_BAR + _GAP)
     for columns in range(1, most + 1):
@@ -73,8 +74,8 @@ def _bar(cpu: CpuStatus, width: int) -> Text:
         return line.append(" " * (_BAR_TEXT + width - len(line)))
     load = round(min(1, cpu.utilization) * width)
     low, high = (round(limit * width) for limit in band(cpu.forecast, cpu.forecast_sd, 1))
-    restless = cpu.state == "parked" and cpu.wakeups >= AWAKE_WAKEUPS
-    line.append(f" {sleep_columns(cpu.wakeups, cpu.deep_sleep)}", "yellow" if restless else "")
+    woken_often = cpu.state == "parked" and cpu.wakeups >= AWAKE_WAKEUPS
+    line.append(f" {sleep_columns(cpu.wakeups, cpu.deep_sleep)}", "yellow" if woken_often else "")
     line.append(f" {cpu.utilization:4.0%} ").append("[", "dim")
     for cell in range(width):
         forecast = low <= cell < high

@@ -1,6 +1,6 @@
 import click
 
-from gpenergyd.cli.status import render
+from gpenergyd.cli.service.status import render
 from gpenergyd.model.status import CpuStatus, Status
 
 

@@ -7,8 +7,8 @@ import pytest
 from click.testing import CliRunner
 from numpy.testing import assert_allclose
 
-from gpenergyd.cli import cluster
-from gpenergyd.cli import forecast as command
+from gpenergyd.cli.analysis import cluster
+from gpenergyd.cli.analysis import forecast as command
 from gpenergyd.model.errors import InputError, UserError
 from tests.gp.seasonal.series import noisy, wave
 

@@ -8,8 +8,8 @@ import click
 
 from gpenergyd.cli.conventions import console
 
-_QUIET_SECONDS = 1.0
-_LOG_SECONDS = 3.0
+_QUIET_SECONDS = 1.0  # before anything is shown: a shorter wait needs no explaining
+_LOG_SECONDS = 3.0  # between lines in a log: enough to show life without filling it
 
 
 @contextmanager

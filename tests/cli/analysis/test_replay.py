@@ -6,8 +6,8 @@ import pytest
 from click.testing import CliRunner
 from numpy.testing import assert_allclose
 
-from gpenergyd.cli import progress
-from gpenergyd.cli import replay as command
+from gpenergyd.cli.analysis import progress
+from gpenergyd.cli.analysis import replay as command
 from gpenergyd.model.errors import InputError
 
 PERCENT = np.random.default_rng(1).uniform(5, 25, (120, 4)).round(2)

@@ -8,8 +8,8 @@ from typing import Literal
 
 import click
 
+from gpenergyd.cli.analysis.plots import check_plot, plot_option
 from gpenergyd.cli.conventions import json_option, print_json
-from gpenergyd.cli.plots import check_plot, plot_option
 from gpenergyd.model.errors import InputError
 from gpenergyd.model.savings import Comparison, Evidence, Interval, Verdict
 from gpenergyd.model.text import printable
@@ -25,10 +25,10 @@ class Finding:
     watts: Interval | None
     control_watts: float
     hours: float
-    """In force."""
+    """How long parking, or offlining, has been in force."""
     kwh: Interval | None
     added_waiting: Interval | None
-    """Run-queue seconds a second."""
+    """The time that tasks wait for a CPU beyond the control's, in seconds for each second."""
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ def _show(value: Interval, unit: str) -> str:
 
 
 def _plot(path: Path, result: Savings, evidence: Evidence) -> None:
-    from gpenergyd.cli.power_map import plot_power_map
+    from gpenergyd.cli.analysis.power_map import plot_power_map
 
     if not evidence.readings:
         raise InputError(f"--plot {path}: nothing to draw: {result.state}")

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpenergyd.cli import regress_model
-from gpenergyd.cli.cluster import executor, scheduler_option
+from gpenergyd.cli.analysis import regress_model
+from gpenergyd.cli.analysis.cluster import executor, scheduler_option
+from gpenergyd.cli.analysis.plots import check_plot, plot_option
+from gpenergyd.cli.analysis.progress import progress
 from gpenergyd.cli.conventions import json_option, print_json
-from gpenergyd.cli.plots import check_plot, plot_option
-from gpenergyd.cli.progress import progress
 from gpenergyd.model.errors import InputError
 from gpenergyd.model.text import printable
 
@@ -129,7 +129,7 @@ def regress(
 
     The last column is the target, and the other columns of numbers are the inputs.
     """
-    from gpenergyd.cli.regress_plot import draw_predictions
+    from gpenergyd.cli.analysis.regress_plot import draw_predictions
     from gpenergyd.formats.output import check_outputs
     from gpenergyd.formats.regression import read_split
     from gpenergyd.formats.table import write_table

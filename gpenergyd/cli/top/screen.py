@@ -7,22 +7,28 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from gpenergyd.cli.core_map import core_map
 from gpenergyd.cli.states import COLOURS, band, demand_line, headline, sleep_line
+from gpenergyd.cli.top.core_map import core_map
 from gpenergyd.model.status import Decision, Moment, Status
 from gpenergyd.model.text import printable
 
 _MIN_CHART, _MAX_CHART = 4, 11
-"""Lines, with the caption."""
+"""The chart's height in lines, with its caption. Fewer show no shape, and more crowd out the decisions."""
 _MIN_DECISIONS = 3
+"""The lines that the chart leaves to the latest decisions: their heading and two of them."""
 _MAX_SENTENCES = 5
+"""The most lines of reasons and notes, so that they cannot push the cores off the screen."""
 _OTHER_LINES = 16
-"""What the cores leave to the rest. It is fixed, so that their layout does not change with each sentence."""
+"""The lines kept for all but the cores. It is fixed, so that their layout does not change with each note."""
 _AXIS_WIDTH = 6
+"""The characters of the chart's axis: four digits, a space and a tick."""
 
 
 def draw(status: Status, width: int, height: int, *, trouble: str = "", keys: str = "") -> Text:
-    """`trouble` says why the status is out of date. Cores get room first, then the chart, then decisions."""
+    """The frame, in which the cores get room first, then the chart, then the decisions.
+
+    `trouble` says why the status is out of date, and `keys` is the hint in the top right corner.
+    """
     head = _head(status, width, trouble, keys)
     room = height - len(head)
     cores = core_map(status.cpus, width, max(height - _OTHER_LINES, min(room - 1, 4)))
@@ -87,7 +93,7 @@ def _chart(status: Status, width: int, height: int) -> list[Text]:
 
 
 def _column(moment: Moment, limits: tuple[float, float], top: int, rows: int) -> list[tuple[str, str]]:
-    """Marks with their styles, from the bottom up."""
+    """One tick's column of the chart: characters with their styles, from the bottom up."""
     low, high, active, demand = (
         round(cpus / top * (rows - 1)) for cpus in (*limits, moment.active, moment.demand)
     )

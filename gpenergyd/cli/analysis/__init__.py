@@ -1,0 +1,1 @@
+"""The commands that record load and analyse files. None of them needs the daemon."""

@@ -1,0 +1,1 @@
+"""The commands that show and steer the daemon on this machine."""
