@@ -7,8 +7,8 @@
 #include "product.h"
 
 #define MAX_STEPS 200
-#define GOAL 1e-11    /* of the residual that the recurrence carries, relative to b */
-#define ACCEPTED 1e-7 /* of the true residual, which rounding holds above the other */
+#define GOAL 1e-11    /* the recurrence's residual at which to stop, relative to b */
+#define ACCEPTED 1e-7 /* the largest true residual, which rounding keeps above GOAL */
 #define COARSE 1e-3   /* the preconditioner's error, in noise variances */
 
 /* The preconditioner is the filter of a coarse model. Unlike a circulant one, gaps do not weaken it. */

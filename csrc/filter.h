@@ -33,7 +33,7 @@ static inline size_t belief_bytes(const struct model *model)
 
 static inline long record_size(const struct model *model) { return 3L * model->size; }
 
-/* Knowing nothing. */
+/* The state before any sample has been seen. */
 void reset_belief(const struct model *model, struct belief *belief, double time);
 
 /* Returns SINGULAR if rounding swamps a sample's variance. */

@@ -144,7 +144,7 @@ INLINE void add_moments(int chains, int p, const double *x, const double *weight
         }
 }
 
-/* The map: moments[k] = sum of weight * T_k(place). */
+/* The map step: moments[k] = sum of weight * T_k(place). */
 INLINE void expand(const struct gauss_plan *plan, const struct neighbours *near, struct box *box)
 {
     ALIGNED vec sums[MAX_DEGREE];
@@ -207,7 +207,7 @@ INLINE void gather(const struct gauss_plan *plan, struct neighbours *near, doubl
     }
 }
 
-/* The reduce: Clenshaw's sum of a box's expansion at its targets. */
+/* The reduce step: Clenshaw's sum of a box's expansion at its targets. */
 INLINE void evaluate(int chains, int p, const double *local, const double *x, long count, double index,
                      double per_width, double *out)
 {

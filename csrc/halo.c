@@ -12,10 +12,10 @@ static double foldings(const struct kernel *kernel)
     return log1p(signal_variance(kernel)) / 2 - log(TOLERANCE);
 }
 
-/* In factors of e a length, among `count` samples in a stretch `span` wide. */
+/* The decay, in factors of e a length, among `count` samples in a stretch `span` wide. */
 static double slowest_decay(const struct term *term, long count, double span)
 {
-    /* Samples about a length apart pass a smooth Matérn term's news on, well beyond its prior's reach. */
+    /* Samples about a length apart carry a smooth Matérn term's influence far beyond its prior's reach. */
     static const double matern[MAX_ORDER] = {1.0, 1.1, 1.0};
     if (term->order)
         return matern[term->order - 1];

@@ -115,6 +115,7 @@ class _Report:
         self._first_cpus: set[str] = set()
         self._sample = -1
         self._batch: list[tuple[re.Match[str], int]] = []
+        self._batch_columns: _Columns | None = None
         self._readings: list[_Readings] = []
 
     def banner(self, host: str, date: str, cpus: str | None) -> None:
@@ -122,8 +123,7 @@ class _Report:
             raise ValueError(
                 f"a report of {quoted(host)} follows one of {quoted(self._host or '')}; use a file for each"
             )
-        self._begin_section(None)
-        self._host, self._date = host, date
+        self._host, self._date, self._columns = host, date, None
         self._cpus = max(self._cpus or 0, int(cpus or 0)) or None
         self._clock.begin(date)
 
@@ -132,7 +132,7 @@ class _Report:
         if heading.lstrip().startswith("COM "):
             return
         if after_blank or _COLUMN_NAMES.search(heading):
-            self._begin_section(_columns(heading))
+            self._columns = _columns(heading)
             if self._columns:
                 self._clock.advance(time_of_day(stamp))
         elif self._columns and len(_DECIMAL.findall(heading)) > 3:
@@ -152,25 +152,21 @@ class _Report:
             self._clock.mark(time_of_day(stamp))
             self._sample, self._stamp, self._first_cpus = self._sample + 1, stamp, set()
         self._first_cpus.add(cpu)
+        if self._columns is not self._batch_columns or len(self._batch) == _BATCH:
+            self._parse_batch()
+            self._batch_columns = self._columns
         self._batch.append((item, self._sample))
-        if len(self._batch) == _BATCH:
-            self._parse_batch()
-
-    def _begin_section(self, columns: _Columns | None) -> None:
-        if columns is not self._columns:
-            self._parse_batch()
-            self._columns = columns
 
     def _parse_batch(self) -> None:
-        if not (self._batch and self._columns):
+        if not self._batch_columns:
             return
         items, samples = zip(*self._batch, strict=True)
         try:
             texts = [_without_time(item[0], item["stamp"]) for item in items]
-            self._readings.append(_read_rows(texts, samples, self._columns))
+            self._readings.append(_read_rows(texts, samples, self._batch_columns))
         except ValueError:
             for item in items:
-                _check_rows(item, self._columns)
+                _check_rows(item, self._batch_columns)
             raise
         self._batch = []
 

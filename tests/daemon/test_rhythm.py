@@ -97,5 +97,6 @@ def test_a_failed_refit_is_logged_and_tried_again(file, monkeypatch, caplog):
 
 
 def test_the_refit_needs_no_scipy():
-    code = "import sys, gpenergyd.control.migrator.outlook, gpenergyd.daemon.rhythm; sys.exit('scipy' in sys.modules)"
+    code = "import sys, gpenergyd.control.migrator.outlook, gpenergyd.daemon.rhythm; "
+    code += "sys.exit('scipy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

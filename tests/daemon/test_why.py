@@ -184,7 +184,8 @@ def test_names_stay_text_and_lines_fit(tmp_path, width):
 
 
 def test_why_loads_neither_numpy_nor_rich():
-    code = "import sys, gpenergyd.cli.service.why, gpenergyd.cli.service.status; print({'numpy', 'rich'} & set(sys.modules))"
+    code = "import sys; from gpenergyd.cli.service import status, why; "
+    code += "print({'numpy', 'rich'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 

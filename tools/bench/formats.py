@@ -1,6 +1,6 @@
 """Time each trace reader on a day of samples from 32 CPUs, beside a program that only parses the same file.
 
-python -m tools.bench_formats [--hours N]
+python -m tools.bench.formats [--hours N]
 """
 
 import argparse

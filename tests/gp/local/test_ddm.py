@@ -29,15 +29,15 @@ def test_agreed_values_follow_a_polynomial_of_p_terms():
     np.testing.assert_allclose(np.diff(model.predict(model.check_points_), 2), 0, atol=1e-9)
 
 
-def test_published_value_weights_each_mean_by_the_other_cells_energy():
+def test_published_value_weights_each_mean_by_the_other_cells_quadratic_form():
     X, y = field(60, d=1)
     settings = {"optimize": False, "center": False}
     model = gp.DDM(KERNEL, 0.1, mesh=gp.RectangularMesh(2), published=True, **settings).fit(X, y)
     check = model.check_points_
     sides = [X[:, 0] < check[0, 0], X[:, 0] >= check[0, 0]]
     means = [gp.ExactGP(KERNEL, 0.1, **settings).fit(X[s], y[s]).predict(check)[0] for s in sides]
-    energies = [y[s] @ np.linalg.solve(KERNEL(X[s]) + 0.01 * np.eye(s.sum()), y[s]) for s in sides]
-    assert model.predict(check) == pytest.approx(np.average(means, weights=energies[::-1]))
+    forms = [y[s] @ np.linalg.solve(KERNEL(X[s]) + 0.01 * np.eye(s.sum()), y[s]) for s in sides]
+    assert model.predict(check) == pytest.approx(np.average(means, weights=forms[::-1]))
 
 
 @pytest.mark.parametrize("published", [False, True])

@@ -47,15 +47,18 @@ def test_toeplitz_predictions_equal_the_dense_ones(rows, shared, off_grid):
 
 
 @pytest.mark.parametrize("times", [[0, 1, 2.001, 3], [0, 1, 1, 2], [0, 1, 2, 1e6], [5]])
-def test_times_off_any_useful_grid_get_a_dense_expert(times):
-    X = np.array(times, dtype=float)[:, None]
-    assert type(make_expert(X, Y[: len(X)], KERNEL, np.arange(len(X)))) is Expert
+def test_times_off_any_useful_grid_are_not_rounded_onto_one(times):
+    y, new = Y[: len(times)], [0.5, 2.0, 4.0]
+    ours, exact = (
+        kind(KERNEL, NOISE, optimize=False).fit(times, y) for kind in (gp.DistributedGP, gp.ExactGP)
+    )
+    assert_allclose(ours.predict(new, True), exact.predict(new, True), atol=1e-9)
 
 
-def test_interleaved_experts_stay_toeplitz_across_a_gap():
+def test_interleaved_experts_need_dense_algebra_only_for_the_gaps():
     times = np.delete(T, [40, 90, 91])
-    blocks = [make_expert(times[rows, None], Y[rows], KERNEL, rows) for rows in split_rows(times, 4, 1000)]
-    assert all(isinstance(block, ToeplitzExpert) for block in blocks)
+    experts = [make_expert(times[rows, None], Y[rows], KERNEL, rows) for rows in split_rows(times, 4, 1000)]
+    assert sum(expert.dense_points for expert in experts) == 3
 
 
 @pytest.mark.parametrize("count", [1, 4, 7, 150])

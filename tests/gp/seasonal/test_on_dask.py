@@ -25,7 +25,7 @@ def test_a_cluster_gives_the_same_forecast(dask_client, admm):
     assert_allclose(there, here, atol=1e-7)
 
 
-def test_blocks_are_sent_at_the_start_and_never_again(dask_client, monkeypatch):
+def test_experts_are_sent_at_the_start_and_never_again(dask_client, monkeypatch):
     sent = []
     monkeypatch.setattr(ToeplitzExpert, "__getstate__", lambda block: sent.append(1) or vars(block))
     fitted(gp.Matern(1.5, 5), optimize=False, executor=dask_client).predict(FUTURE)

@@ -76,6 +76,8 @@ def test_kernels_are_immutable():
         gp.Matern().length = 2
 
 
-def test_kernels_do_not_import_scipy():
-    code = "import sys; from gpenergyd import gp; gp.ConvergenceError; sys.exit('scipy' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+def test_what_the_daemon_imports_loads_neither_scipy_nor_finufft():
+    code = "import sys; from gpenergyd.gp import ConvergenceError, Matern, cg, whittle; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "gpenergyd.gp.cg" in loaded
+    assert not loaded & {"scipy", "finufft"}
