@@ -16,7 +16,7 @@ from gpenergyd.model.trace import Trace
 # Around the clock may stand AM or PM and a time zone, such as CET or +03, each a single space apart.
 _WORD = r"(?!all\b|CPU\b)(?:[+-]\d++|[^\s\d]++)"
 _STAMP = rf"(?>(?:{_WORD} ){{0,2}}){CLOCK}[^\s\d]*+(?>(?: {_WORD}(?!\S)){{0,2}})"
-_ROW = r"[ \t]++(?:all|\d++)[ \t]++\d[^\n]*+(?:\n|\Z)"
+_ROW = r"[ \t]++(?:all|\d++)[ \t]++\d[^\n]*+\n"
 _ROWS_OF_ONE_TIME = rf"(?=[ \t]++(?P<cpu>\S++)){_ROW}(?:[ \t]*+(?P=stamp){_ROW})*+"
 _BANNER = (
     r"Linux \S+ \((?P<host>[^)\n]*)\)[ \t]+(?P<date>[^\t\n]+?)[ \t]*"
@@ -37,34 +37,42 @@ _Readings = tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.float64]]
 
 @dataclass(frozen=True)
 class _Columns:
-    """The columns of a section of CPU utilization, from the CPU's on."""
+    """The columns of the rows in a section of CPU utilization."""
 
     fields: np.dtype[np.void]
     """One for each column, so that a row with too few or too many is refused. Unused ones are not parsed."""
+    cpu: str
+    """The name of the field that holds the CPU."""
     percents: list[int]
     resting: list[str]
     """The names of the fields that hold %idle and, if there is one, %iowait."""
+    width: int
+    """How many columns follow the time."""
     topology: int
     """How many columns mpstat -T leaves blank in the row of all CPUs."""
 
 
 @lru_cache(64)
-def _columns(heading: str) -> _Columns | None:
-    """The columns that a heading names, or None if it begins any other section."""
+def _columns(heading: str, time_cells: int = 1) -> _Columns | None:
+    """The cells of a time and the columns that a heading names, or None if it begins any other section."""
     names = heading.split()
     if names[:1] != ["CPU"] or "%idle" not in names:
         return None
+    names = ["time"] * time_cells + names
     resting = [names.index(name) for name in ("%idle", "%iowait") if name in names]
+    kinds = {time_cells: LABEL} | dict.fromkeys(resting, "f8")
     return _Columns(
-        np.dtype([("", float if i in resting else "U1" if i else LABEL) for i in range(len(names))]),
+        np.dtype([("", kinds.get(i, "U1")) for i in range(len(names))]),
+        f"f{time_cells}",
         [i for i, name in enumerate(names) if name.startswith("%")],
         [f"f{i}" for i in resting],
+        len(names) - time_cells,
         sum(name in _TOPOLOGY for name in names),
     )
 
 
 def _read_rows(texts: Sequence[str], samples: Sequence[int], columns: _Columns) -> _Readings:
-    """Each text is some rows of one sample, without their times. Raises ValueError."""
+    """Each text is some whole lines of one sample. Raises ValueError."""
     plain = "".join(texts).replace(",", ".").replace("%", "")
     if columns.topology:
         plain = plain.replace("all", "all" + " -" * columns.topology)
@@ -72,7 +80,7 @@ def _read_rows(texts: Sequence[str], samples: Sequence[int], columns: _Columns) 
     try:
         cells = np.loadtxt(rows, columns.fields, comments=None, ndmin=1)
     except ValueError:
-        raise ValueError(f"expected {len(columns.fields.descr)} columns of numbers after the time") from None
+        raise ValueError(f"expected {columns.width} columns of numbers after the time") from None
     resting = np.sum([cells[name] for name in columns.resting], axis=0)
     means = np.add.reduceat(resting, np.cumsum(sizes) - sizes) / sizes
     if not np.all((means >= 0) & (means <= MAX_PERCENT)):
@@ -82,21 +90,17 @@ def _read_rows(texts: Sequence[str], samples: Sequence[int], columns: _Columns) 
         # Older sysstat prints nothing but zeros for an offline CPU, which must not pass for 0% idle.
         percents = np.loadtxt([rows[i] for i in full], comments=None, usecols=columns.percents, ndmin=2)
         busy[full[~percents.any(axis=1)]] = np.nan
-    return np.repeat(samples, sizes), cpus_of(cells["f0"]), busy
-
-
-def _without_time(rows: str, stamp: str) -> str:
-    return rows.replace(stamp, "").removesuffix("\n") + "\n"
+    return np.repeat(samples, sizes), cpus_of(cells[columns.cpu]), busy
 
 
 def _check_rows(item: re.Match[str], columns: _Columns) -> None:
     """Raise a FormatError, with its line, if a row of one time cannot be read."""
     try:
-        _read_rows([_without_time(item[0], item["stamp"])], [0], columns)
+        _read_rows([item[0]], [0], columns)
     except ValueError:
-        for line, row in enumerate(item[0].split("\n"), line_at(item.string, item.start())):
+        for line, row in enumerate(item[0][:-1].split("\n"), line_at(item.string, item.start())):
             try:
-                _read_rows([_without_time(row, item["stamp"])], [0], columns)
+                _read_rows([row + "\n"], [0], columns)
             except ValueError as error:
                 raise FormatError(f"{error}: {quoted(' '.join(row.split()))}", line) from None
 
@@ -106,7 +110,8 @@ class _Report:
 
     def __init__(self) -> None:
         self._clock = WallClock()
-        self._columns: _Columns | None = None
+        self._heading = ""
+        """The current section's heading, if it is one of CPU utilization."""
         self._host: str | None = None
         self._cpus: int | None = None
         self._day_first: bool | None = None
@@ -115,7 +120,7 @@ class _Report:
         self._first_cpus: set[str] = set()
         self._sample = -1
         self._batch: list[tuple[re.Match[str], int]] = []
-        self._batch_columns: _Columns | None = None
+        self._columns: _Columns | None = None
         self._readings: list[_Readings] = []
 
     def banner(self, host: str, date: str, cpus: str | None) -> None:
@@ -123,7 +128,7 @@ class _Report:
             raise ValueError(
                 f"a report of {quoted(host)} follows one of {quoted(self._host or '')}; use a file for each"
             )
-        self._host, self._date, self._columns = host, date, None
+        self._host, self._date, self._heading = host, date, ""
         self._cpus = max(self._cpus or 0, int(cpus or 0)) or None
         self._clock.begin(date)
 
@@ -132,15 +137,15 @@ class _Report:
         if heading.lstrip().startswith("COM "):
             return
         if after_blank or _COLUMN_NAMES.search(heading):
-            self._columns = _columns(heading)
-            if self._columns:
+            self._heading = heading if _columns(heading) else ""
+            if self._heading:
                 self._clock.advance(time_of_day(stamp))
-        elif self._columns and len(_DECIMAL.findall(heading)) > 3:
+        elif self._heading and len(_DECIMAL.findall(heading)) > 3:
             raise ValueError(f"expected a CPU number: {quoted(' '.join(heading.split()))}")
 
     def rows(self, item: re.Match[str]) -> None:
         """Take consecutive rows that have the same time."""
-        if not self._columns:
+        if not self._heading:
             return
         stamp, cpu = item.group("stamp", "cpu")
         if self._sample < 0:
@@ -152,21 +157,21 @@ class _Report:
             self._clock.mark(time_of_day(stamp))
             self._sample, self._stamp, self._first_cpus = self._sample + 1, stamp, set()
         self._first_cpus.add(cpu)
-        if self._columns is not self._batch_columns or len(self._batch) == _BATCH:
+        columns = _columns(self._heading, len(stamp.split()))
+        if columns is not self._columns or len(self._batch) == _BATCH:
             self._parse_batch()
-            self._batch_columns = self._columns
+            self._columns = columns
         self._batch.append((item, self._sample))
 
     def _parse_batch(self) -> None:
-        if not self._batch_columns:
+        if not self._columns:
             return
         items, samples = zip(*self._batch, strict=True)
         try:
-            texts = [_without_time(item[0], item["stamp"]) for item in items]
-            self._readings.append(_read_rows(texts, samples, self._batch_columns))
+            self._readings.append(_read_rows([item[0] for item in items], samples, self._columns))
         except ValueError:
             for item in items:
-                _check_rows(item, self._batch_columns)
+                _check_rows(item, self._columns)
             raise
         self._batch = []
 
@@ -188,10 +193,12 @@ def is_sysstat_text(head: str) -> bool:
 
 
 def _whole_lines(text: str) -> str:
-    """Drop a last row that is shorter than the one before: a report being written may end in mid-number."""
+    """The text up to a line's end. A last row that is shorter than the one before was cut, and is dropped."""
     last = text.rfind("\n") + 1
+    if last == len(text):
+        return text
     before = text.rfind("\n", 0, max(0, last - 1)) + 1
-    return text[:last] if len(text) - last < len(text[before:last].rstrip()) else text
+    return text[:last] if len(text) - last < len(text[before:last].rstrip()) else text + "\n"
 
 
 def parse_sysstat_text(text: str) -> Trace:

@@ -48,6 +48,17 @@ def _sar(busy: Percent) -> Iterator[str]:
             yield f"{clock}{cpu:>11}{percent:10.2f}{'      0.00' * 4}{100 - percent:10.2f}\n"
 
 
+def _mpstat(busy: Percent) -> Iterator[str]:
+    yield f"Linux 6.1.0 (host) \t2024-01-31 \t_x86_64_\t({CPUS} CPU)\n"
+    names = "%usr %nice %sys %iowait %irq %soft %steal %guest %gnice %idle"
+    heading = "".join(f"{name:>8}" for name in ("CPU", *names.split()))
+    for second, row in enumerate(busy.tolist()):
+        clock = _clock(second)
+        yield f"\n{clock}{heading}\n"
+        for cpu, percent in [("all", row[0]), *enumerate(row)]:
+            yield f"{clock}{cpu:>8}{percent:8.2f}{'    0.00' * 8}{100 - percent:8.2f}\n"
+
+
 def _sadf(busy: Percent) -> Iterator[str]:
     yield "# hostname;interval;timestamp;CPU;%user;%nice;%system;%iowait;%steal;%idle\n"
     for second, row in enumerate(busy.tolist()):
@@ -102,6 +113,7 @@ CASES = (
     ("CSV", "csv", _csv, "numpy.loadtxt", _loadtxt),
     ("CSV, decimal commas", "csv", _spreadsheet, "numpy.loadtxt", _loadtxt_commas),
     ("sar text", "txt", _sar, "awk, summing a column", _awk),
+    ("mpstat text", "txt", _mpstat, "awk, summing a column", _awk),
     ("sadf -d", "csv", _sadf, "awk, summing a column", _awk),
     ("turbostat", "txt", _turbostat, "awk, summing a column", _awk),
     ("mpstat JSON", "json", _mpstat_json, "json.loads", _json),
