@@ -4,10 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpenergyd.control.sizing.queueing import erlang_c_rows, servers_needed_rows
-from gpenergyd.replay.result import BAND_SDS, Accuracy, Scores
+from gpenergyd.replay.result import Accuracy, Scores
 
 WARM_UP = 64
-"""The first rows with a value, which no score counts because the rules are still settling."""
+"""Rows with a value that no score counts."""
+_BAND = 1.96  # standard deviations on each side of a 95% band
 
 
 class Judge:
@@ -41,5 +42,5 @@ class Judge:
         return Accuracy(
             rmse=float(np.sqrt(np.mean(errors**2))),
             last_value_rmse=float(np.sqrt(np.mean((self._demand - self._last_value) ** 2))),
-            coverage=float(np.mean(np.abs(errors) <= BAND_SDS * forecast_sd[self._rows])),
+            coverage=float(np.mean(np.abs(errors) <= _BAND * forecast_sd[self._rows])),
         )

@@ -3,7 +3,7 @@ import pytest
 
 from gpenergyd.control.migrator.outlook import SLOT_SECONDS
 from gpenergyd.control.migrator.rhythm import MAX_SLOTS, Rhythm
-from tests.gp.seasonal import DAY, nightly_job, noisy, office
+from tests.gp.seasonal.series import DAY, nightly_job, noisy, office
 
 HOUR = 3600
 START = 7 * DAY * 2900

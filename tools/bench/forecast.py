@@ -9,10 +9,10 @@ import time
 from pathlib import Path
 
 import numpy as np
-from tools.bench_seasonal import print_header, print_row
 
 from gpenergyd.formats.table import write_table
 from gpenergyd.formats.trace import read_trace
+from tools.bench.seasonal import print_header, print_row
 
 HORIZON = 12
 TRACES = (

@@ -1,6 +1,6 @@
 """The power map against a straight line, on stretches of real turbostat logs that neither has seen.
 
-Run as: python -m tools.bench_power_map
+Run as: python -m tools.bench.power_map
 """
 
 import os

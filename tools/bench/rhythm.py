@@ -11,13 +11,13 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
-from tools.bench_seasonal import print_header, print_row
 
 from gpenergyd.config import Config
 from gpenergyd.control.migrator.outlook import History
 from gpenergyd.control.migrator.rhythm import MAX_SLOTS
 from gpenergyd.formats.trace import read_trace
 from gpenergyd.replay.offline import compare_rhythm
+from tools.bench.seasonal import print_header, print_row
 
 CPUS = 32
 PEAK = 90

@@ -1,6 +1,6 @@
 """The local models on real spatial data beside GPBoost, and their growth with the number of points.
 
-Run as: python -m tools.bench_spatial {heaton,airs,scaling,validate} [--full]
+Run as: python -m tools.bench.spatial {heaton,airs,scaling,validate} [--full]
 """
 
 import argparse
