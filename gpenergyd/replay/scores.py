@@ -10,7 +10,7 @@ from gpenergyd.replay.result import Accuracy, Scores
 
 WARM_UP = 64
 """Rows with a value that no score counts."""
-_BAND = 1.96
+_BAND = 1.96  # standard deviations on each side of a 95% band
 
 
 class Judge:

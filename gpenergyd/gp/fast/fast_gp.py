@@ -1,0 +1,117 @@
+"""The Gaussian process for one dimension, in linear time and memory."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from gpenergyd.gp import _native, cg
+from gpenergyd.gp.fast import maximum_likelihood
+from gpenergyd.gp.fast.terms import Terms, as_terms, unsolved
+from gpenergyd.gp.fast.transform import ascending, line, unsorted
+from gpenergyd.gp.kernels import Array
+from gpenergyd.gp.model import ConvergenceError, Model, whole
+from gpenergyd.gp.workers import AnyExecutor, Workers
+
+_SOLVERS = {"cg": cg.predict, "smoother": _native.smooth}
+_CG_RATIO = 300  # the ratio of a kernel's scale to the noise past which CG takes many steps
+_NOISES = (1e-150, 1e150)  # the range of noise whose square neither underflows nor overflows
+_PART = 2**14  # the fewest samples in a window, so that its work repays a call
+_HALOS = 16  # the least width of a window in halos (the kernel's reach), so that little work is done twice
+
+
+class _Window(NamedTuple):
+    """Sorted targets, and the samples that matter to them."""
+
+    times: Array
+    values: Array
+    targets: Array
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class FastGP(Model):
+    """Regression on a line, within 1e-6 of `ExactGP`, for sums of SquaredExponential and Matern kernels.
+
+    `solver` is "cg", for preconditioned IFGT-CG, "smoother", for a Kalman smoother, or "auto" for whichever
+    is faster at each call. An `executor` divides a long series' predictions between its workers.
+    """
+
+    max_iter: int = 100
+    solver: Literal["auto", "cg", "smoother"] = "auto"
+    executor: AnyExecutor = None
+
+    def _fit(self, X: Array, y: Array) -> None:
+        if X.shape[1] != 1:
+            raise ValueError(f"FastGP is for one dimension, not {X.shape[1]}: use ExactGP, DDM or PIC")
+        if self.solver != "auto" and self.solver not in _SOLVERS:
+            raise ValueError(f'solver must be "auto", "cg" or "smoother", not {self.solver!r}')
+        whole("max_iter", self.max_iter)
+        if not math.isfinite(self.mean_):
+            raise ValueError("y is too large to centre")
+        times, order = ascending(line("X", X))
+        self._times, self._values = (times.copy(), y) if order is None else (times, y[order])
+        kernel, noise = self._start(X, y)
+        if self.optimize:
+            kernel, noise = maximum_likelihood.learn(self._times, self._values, kernel, noise, self.max_iter)
+        if not _NOISES[0] < noise < _NOISES[1]:
+            raise ValueError(f"the variance of a noise of {noise:.3g} is out of range: rescale y")
+        self.kernel_, self.noise_ = kernel, noise
+        self._terms = as_terms(kernel, noise)
+        self._halo = _native.halo(self._terms, len(y))
+
+    def _predict(self, X: Array, with_variance: bool) -> tuple[Array, Array | None]:
+        targets, order = ascending(line("X", X))
+        whole = _Window(self._times, self._values, targets)
+        if self.solver == "auto" and not with_variance and self._suits_cg(len(targets)):
+            with suppress(ConvergenceError):
+                return unsorted(self._solve(whole, "cg", False)[0], order), None
+        rows = self._solve(whole, "cg" if self.solver == "cg" else "smoother", with_variance)
+        return unsorted(rows[0], order), unsorted(rows[1], order) * self.noise_**2 if with_variance else None
+
+    def _suits_cg(self, targets: int) -> bool:
+        """Whether CG beats the smoother. On squared exponentials it costs more a sample, less a target."""
+        orders, _, ratios = zip(*self._terms, strict=True)
+        return 0 in orders and max(ratios) <= _CG_RATIO and 2 * targets >= len(self._times)
+
+    def _solve(self, whole: _Window, solver: str, with_variance: bool) -> Array:
+        settings = solver, self._terms, self._halo, with_variance
+        executor = self.executor if self.executor is not None and Workers([], self.executor).usable else None
+        # Windows keep CG's preconditioner small. The smoother finds its own.
+        if executor is None and solver == "smoother":
+            return _posterior(whole, *settings)
+        return np.hstack(Workers(self._divide(whole), executor).map(_posterior, *settings))
+
+    def _divide(self, whole: _Window) -> list[_Window]:
+        times, values, targets = whole
+        edges = [times[0]]
+        for time in times[_PART::_PART]:
+            if time - edges[-1] > _HALOS * self._halo:
+                edges.append(time)
+        windows = []
+        for first, end in pairwise(np.unique([0, *targets.searchsorted(edges[1:]), len(targets)])):
+            near = cg.within(times, targets[first], targets[end - 1], self._halo)
+            windows.append(_Window(times[near], values[near], targets[first:end]))
+        return windows
+
+
+def _posterior(window: _Window, solver: str, terms: Terms, halo: float, with_variance: bool) -> Array:
+    """A row of means and, if asked, a row of variances divided by the noise variance."""
+    rows = np.empty((1 + with_variance, len(window.targets)))
+    try:
+        _SOLVERS[solver](
+            terms,
+            window.times,
+            window.values,
+            halo,
+            window.targets,
+            rows[0],
+            rows[1] if with_variance else None,
+        )
+    except ArithmeticError as cause:
+        raise unsolved(cause, terms) from None
+    return rows

@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+
+from gpenergyd import gp
+from gpenergyd.gp import Matern, SquaredExponential
+from tests.gp.draws import TIMES, draw
+
+
+def log_likelihood(kernel, noise, t, y):
+    return gp.ExactGP(kernel, noise, optimize=False).fit(t, y).log_likelihood_
+
+
+@pytest.mark.parametrize("times", TIMES)
+@pytest.mark.parametrize(("length", "noise"), [(1.5, 0.3), (6, 0.003), (10, 1.0), (60, 0.03)])
+@pytest.mark.parametrize("truth", [SquaredExponential(), Matern(0.5), Matern(1.5)], ids=repr)
+def test_from_any_start_is_as_likely_as_the_truth(truth, length, noise, times):
+    rng = np.random.default_rng([len(times), int(length)])
+    t = TIMES[times](250, rng)
+    y = draw(truth.rescaled(1, length), noise, t, rng)
+    least = log_likelihood(truth.rescaled(1, length), noise, t, y) - 0.5
+    for kernel, start in ((truth.rescaled(1e3, 1e-4), 1e-6), (truth.rescaled(1e-3, 1e6), 50.0)):
+        model = gp.FastGP(kernel, start).fit(t, y)
+        assert log_likelihood(model.kernel_, model.noise_, t, y) > least
+
+
+@pytest.mark.parametrize("times", ["gappy", "uneven"])
+@pytest.mark.parametrize(
+    "kernel", [SquaredExponential(8), Matern(2.5, 8), SquaredExponential(30) + Matern(1.5, 3, 0.5)], ids=repr
+)
+def test_reaches_the_exact_maximum(kernel, times):
+    rng = np.random.default_rng(1)
+    t = TIMES[times](200, rng)
+    y = draw(kernel, 0.1, t, rng)
+    model = gp.FastGP(kernel, 0.1).fit(t, y)
+    best = gp.ExactGP(kernel, 0.1).fit(t, y).log_likelihood_
+    assert log_likelihood(model.kernel_, model.noise_, t, y) > best - 0.2
+
+
+def shortfall(truth, start, t, rng):
+    """By how many nats the truth is likelier than what is learned."""
+    y = draw(truth, 0.03, t, rng)
+    model = gp.FastGP(start).fit(t, y)
+    return log_likelihood(truth, 0.03, t, y) - log_likelihood(model.kernel_, model.noise_, t, y)
+
+
+def test_sees_inside_bursts_of_samples():
+    rng, index = np.random.default_rng(5), np.arange(240)
+    t = index // 30 * 300.0 + index % 30
+    assert max(shortfall(SquaredExponential(1.7), None, t[rng.random(240) < 0.8], rng) for _ in range(30)) < 1
+
+
+def test_gives_each_term_of_a_sum_its_own_part():
+    rng = np.random.default_rng(6)
+    truth, start = SquaredExponential(4) + Matern(2.5, 40), SquaredExponential(500) + Matern(2.5, 0.1)
+    assert max(shortfall(truth, start, TIMES["uneven"](200, rng), rng) for _ in range(20)) < 1
+
+
+def test_one_smooth_term_takes_the_likelier_of_two_lengths():
+    rng, kernel = np.random.default_rng(7), SquaredExponential(3, 0.3) + SquaredExponential(30)
+    for _ in range(20):
+        t = TIMES["gappy"](200, rng)
+        y = draw(kernel, 0.4, t, rng)
+        model = gp.FastGP().fit(t, y)
+        best = max(gp.ExactGP(term, 0.4).fit(t, y).log_likelihood_ for term in kernel.terms)
+        assert log_likelihood(model.kernel_, model.noise_, t, y) > best - 0.5
+
+
+def test_noise_too_low_to_see_is_not_taken_for_none():
+    rng, t = np.random.default_rng(4), np.arange(300.0)
+    noises = [gp.FastGP(Matern()).fit(t, y).noise_ for y in draw(Matern(1.5, 5), 0.01, t, rng, series=20)]
+    assert min(noises) > 0.002
+
+
+def test_learns_the_same_in_any_units():
+    rng = np.random.default_rng(2)
+    t = TIMES["gappy"](300, rng)
+    y = draw(SquaredExponential(9), 0.2, t, rng)
+    plain, scaled = gp.FastGP().fit(t, y), gp.FastGP().fit(1.8e9 + 3600 * t, 5e12 + 1e9 * y)
+    assert scaled.kernel_.theta == pytest.approx(plain.kernel_.rescaled(1e9, 3600).theta, abs=0.01)
+    assert scaled.noise_ == pytest.approx(1e9 * plain.noise_, rel=0.01)
+
+
+@pytest.mark.parametrize(("length", "noise"), [(3, 0.1), (3000, 2.0)])
+def test_a_long_series_shows_short_and_long_lengths(length, noise):
+    rng = np.random.default_rng(3)
+    t = np.arange(200_000.0)
+    signal = gp.gauss_transform(t, rng.normal(size=len(t)), t, length / 2**0.5)
+    model = gp.FastGP().fit(t, signal / signal.std() + noise * rng.normal(size=len(t)))
+    assert model.kernel_.length == pytest.approx(length, rel=0.25)
+    assert model.noise_ == pytest.approx(noise, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("t", "y"),
+    [
+        (np.arange(100.0), np.arange(100.0)),
+        (np.arange(100.0), np.sin(np.arange(100) / 5)),
+        (np.arange(5000.0), np.arange(5000) > 2500),
+        (np.arange(50_000.0), np.arange(50_000) == 4321),
+        (np.zeros(50), np.arange(50.0)),
+        (np.repeat([0.0, 1.0], 30), np.repeat([3.0, 4.0], 30)),
+        (np.array([0, 1e-9, 2e-9, 3e-9, 1e9]), np.array([1, 2, 1, 2, 5])),
+        (np.arange(4.0), np.array([0, 1, 0, 1])),
+    ],
+    ids=["line", "no noise", "step", "one spike", "one time", "two times", "outlying time", "four samples"],
+)
+@pytest.mark.parametrize("kernel", [None, SquaredExponential() + Matern(0.5)], ids=["default", "sum"])
+def test_degenerate_series_get_bands_that_cover_them(kernel, t, y):
+    mean, sd = gp.FastGP(kernel).fit(t, y).predict(t, return_std=True)
+    assert np.mean(abs(y - mean) < 3 * sd) > 0.95
+    assert sd.max() <= 2 * np.ptp(y + 0.0)
