@@ -107,9 +107,7 @@ class ProtectConfig(Struct, frozen=True):
     ] = ()
     units: Annotated[
         tuple[str, ...],
-        Meta(
-            description='Systemd units or slices that are never re-pinned, as globs: "postgresql*".'
-        ),
+        Meta(description='Systemd units or slices that are never re-pinned, as globs: "postgresql*".'),
     ] = ()
     cgroups: Annotated[
         tuple[str, ...],

@@ -4,10 +4,10 @@ import tracemalloc
 
 import numpy as np
 import pytest
-
-from gpenergyd.control.predictor import Predictor
 from gpenergyd.control.predictor.demand import DemandForecast
 from gpenergyd.control.predictor.saturation import HiddenDemand
+
+from gpenergyd.control.predictor import Predictor
 
 
 def forecasts(demands, cpus=32):

@@ -100,7 +100,9 @@ class Services:
                 service.looks[-1].running += running
                 service.looks[-1].turns += turns
             rates = running / seconds, waiting / seconds, turns / seconds
-            services[name] = Service(*rates, sampled, service.threads, service.packed, _fan_out(service.looks))
+            services[name] = Service(
+                *rates, sampled, service.threads, service.packed, _fan_out(service.looks)
+            )
         return services
 
     def look(self, now: float) -> None:
