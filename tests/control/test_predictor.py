@@ -4,17 +4,15 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from gpenergyd.control.predictor.demand import DemandForecast
-from gpenergyd.control.predictor.saturation import HiddenDemand
 
 from gpenergyd.control.predictor import Predictor
 
 
 def forecasts(demands, cpus=32):
-    forecast, steps = DemandForecast(cpus), []
+    predictor, steps = Predictor(cpus), []
     for demand in demands.tolist():
-        steps.append((forecast.mean, forecast.sd))
-        forecast.update(demand, saturated=False)
+        steps.append((predictor.forecast.demand, predictor.forecast.demand_sd))
+        predictor.update(demand, np.zeros(cpus), saturated=False)
     return np.array(steps).T
 
 
@@ -29,11 +27,13 @@ def test_band_covers_95_percent_whatever_the_tails(errors):
     assert np.mean(np.abs(demands - mean) <= 1.96 * sd) == pytest.approx(0.95, abs=0.01)
 
 
-def test_saturation_is_taken_for_what_history_showed_above_it():
-    hidden = HiddenDemand()
-    for demand in [20.0] * 50 + [1.0] * 50:
-        assert hidden.estimate(demand, False, 32) == demand
-    assert hidden.estimate(3.0, True, 32) == pytest.approx(20, abs=0.2)
+@pytest.mark.parametrize(("history", "hidden"), [([1.0, 20.0, 1.0] * 5, 20), ([20.0] * 50, 5.2)])
+def test_full_cpus_are_taken_to_hide_what_earlier_leaps_reached(history, hidden):
+    predictor = Predictor(32)
+    for demand in history + [1.0] * 100:
+        predictor.update(demand, np.zeros(32), saturated=False)
+    predictor.update(3.0, np.zeros(32), saturated=True)
+    assert predictor.last == pytest.approx(hidden, rel=0.15)
 
 
 def test_first_saturation_is_forecast_above_what_was_served_but_within_the_machine():

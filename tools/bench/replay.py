@@ -1,6 +1,6 @@
 """Score the daemon's rule beside its peers' on public traces, and time it.
 
-GPENERGYD_DATA=DIR python -m tools.bench_replay [--full] [PART...]
+GPENERGYD_DATA=DIR python -m tools.bench.replay [--full] [PART...]
 """
 
 import argparse
