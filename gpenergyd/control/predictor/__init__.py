@@ -1,8 +1,6 @@
 """What the next tick will bring: total demand, and each CPU's utilization."""
 
 import math
-from collections import deque
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,14 +8,15 @@ from numpy.typing import NDArray
 from gpenergyd.control.predictor.band import Band
 from gpenergyd.control.predictor.cpus import CpuForecast
 from gpenergyd.control.predictor.experts import Experts
+from gpenergyd.control.predictor.window import Window
 from gpenergyd.model.forecast import Forecast
 
 _SEEN_TICKS = 2048
 """Enough for a few runs of a job that comes every ten minutes."""
 _GUESS_WEIGHT = 0.3
 """In observations: a single real one outweighs the guess."""
-_MAX_GUESS = 3.0
-"""Times the demand served. From idle, any leap would otherwise be guessed to fill the machine."""
+_FURTHER = 0.5
+"""The guess: demand passed the forecast by this much further than was seen, on the Sizer's square-root scale."""
 
 
 class Predictor:
@@ -28,7 +27,7 @@ class Predictor:
         self._experts = Experts() if model == "experts" else None
         self._cpus, self._band = CpuForecast(cpus, model), Band(cpus / 2)
         self.forecast = Forecast(0.0, cpus / 2, self._cpus.mean, self._cpus.sd)
-        self._seen: deque[float] = deque(maxlen=_SEEN_TICKS)
+        self._seen = Window(_SEEN_TICKS)
         self.last = 0.0
         """What demand is taken to have been in the last tick."""
 
@@ -42,7 +41,7 @@ class Predictor:
         self._cpus.update(utilization)
         if math.isfinite(demand):
             self.last = self._hidden(demand) if saturated else demand
-            self._seen.append(0.0 if saturated else demand)
+            self._seen.push(0.0 if saturated else demand)
             sd = min(self._most / 2, max(self._band.update(self.last - mean), (self.last - demand) / 2))
             mean = self._experts.forecast(self.last) if self._experts else float(self._cpus.mean.sum())
         self.forecast = Forecast(min(mean, self._most), sd, self._cpus.mean, self._cpus.sd)
@@ -50,9 +49,9 @@ class Predictor:
 
     def _hidden(self, served: float) -> float:
         """What demand probably was when full CPUs hid it: the mean of earlier leaps past that level."""
-        higher = [after for before, after in pairwise(self._seen) if before < served <= after]
-        # There may be none. The guess is that it passed the forecast half as far again, on a log scale.
-        guess = served * min(_MAX_GUESS, math.sqrt(served / (self.forecast.demand + 1e-9)))
-        return max(
-            served, min(self._most, (sum(higher) + _GUESS_WEIGHT * guess) / (len(higher) + _GUESS_WEIGHT))
-        )
+        seen = self._seen.latest(_SEEN_TICKS)
+        higher = seen[1:][(seen[:-1] < served) & (served <= seen[1:])]
+        # There may be none, so a guess is averaged in.
+        guess = (math.sqrt(served) + _FURTHER * max(0, math.sqrt(served) - math.sqrt(self.forecast.demand))) ** 2
+        mean = (float(higher.sum()) + _GUESS_WEIGHT * guess) / (len(higher) + _GUESS_WEIGHT)
+        return max(served, min(self._most, mean))
