@@ -50,11 +50,13 @@ class CpuForecast:
             series = self._history.latest(self._history.count).T[in_use]
             pool = series[:: 1 + len(series) // (_POOL + 1)]
             self._weights = process.learn_weights(process.ROUGH_AND_SMOOTH, pool, _REACH)
-        return np.dot(self._weights, self._history.latest(_REACH))
+        expected: NDArray[np.float64] = self._weights.dot(self._history.latest(_REACH))
+        return expected
 
     def _each_alone(self) -> NDArray[np.float64]:
         series = self._history.latest(self._history.count).T
         for cpu in range(len(series)):
             if process.refit_due(self._ticks - cpu):  # The CPUs take turns.
                 self._weights[cpu] = process.learn_weights(process.SMOOTH, series[cpu], _REACH)
-        return (self._weights * self._history.latest(_REACH).T).sum(axis=1)
+        expected: NDArray[np.float64] = (self._weights * self._history.latest(_REACH).T).sum(axis=1)
+        return expected

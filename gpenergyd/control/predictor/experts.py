@@ -28,7 +28,7 @@ _TINY = 1e-7  # Squared CPUs, below what can be measured. It keeps constant load
 
 
 def find_period(values: NDArray[np.float64]) -> float:
-    """The period, in ticks, at whose multiples the changes in `values` correlate most. 0 if only by chance."""
+    """The period, in ticks, at whose multiples the changes in `values` correlate most. 0 if by chance."""
     changes = values[2:] - values[:-2]  # Over two ticks, so that runs that start a tick apart still match.
     count = len(changes)
     products = np.fft.irfft(np.abs(np.fft.rfft(changes, 2 * _HISTORY)) ** 2)[: count + 1]
