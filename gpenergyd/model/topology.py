@@ -45,6 +45,8 @@ class Topology:
         return type(self)(tuple(cores))
 
     @classmethod
-    def uniform(cls, cpus: int) -> Self:
-        """A machine of equal cores without SMT."""
-        return cls(tuple(Core((cpu,)) for cpu in range(cpus)))
+    def uniform(cls, cpus: int, threads: int = 1) -> Self:
+        """A machine of equal cores, each of so many of the CPUs."""
+        return cls(
+            tuple(Core(tuple(range(cpus)[first : first + threads])) for first in range(0, cpus, threads))
+        )

@@ -50,15 +50,16 @@ def simulate(plan: Plan, offered: float, time: float, wall_time: float, interval
     return Sample(time, wall_time, interval, utilization, waiting, wakeups=served / _TURN_SECONDS)
 
 
-def _controller(cpus: int, config: Config) -> Controller:
+def _controller(cpus: int, threads: int, config: Config) -> Controller:
     # The Controller would not count the work on protected CPUs, and here every CPU shares the same work.
-    least = config.migrator.min_active + sum(cpu < cpus for cpu in parse_cpus(config.protect.cpus))
+    protected = {cpu // threads for cpu in parse_cpus(config.protect.cpus) if cpu < cpus}
+    least = config.migrator.min_active + len(protected)
     # Replay asks what would happen, so it acts even under settings that only observe.
     migrator = replace(config.migrator, mode="manage", min_active=least)
     config = replace(config, migrator=migrator, protect=replace(config.protect, cpus=""))
     # The rhythm governs offlining alone, and with no meter here only "always" offlines.
     rhythm = Rhythm() if config.predictor.rhythm and config.migrator.offline == "always" else None
-    return Controller(Topology.uniform(cpus), config, rhythm=rhythm)
+    return Controller(Topology.uniform(cpus, threads), config, rhythm=rhythm)
 
 
 def run_controller(
@@ -67,9 +68,10 @@ def run_controller(
     times: NDArray[np.float64],
     config: Config,
     progress: Progress | None = None,
+    threads: int = 1,
 ) -> Steps:
     """Each row is one tick, however long. A row whose demand is NaN leaves every decision as it was."""
-    controller, prior = _controller(cpus, config), Predictor(cpus).forecast
+    controller, prior = _controller(cpus, threads, config), Predictor(cpus).forecast
     plan, decided = controller.plan, np.empty((len(demand), 4))
     now = float(times[0]) - config.predictor.tick
     for row, (offered, wall_time) in enumerate(zip(demand.tolist(), times.tolist(), strict=True)):

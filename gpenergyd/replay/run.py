@@ -26,12 +26,16 @@ def replay(
     times: NDArray[np.float64],
     config: Config,
     progress: Progress | None = None,
+    threads: int = 1,
 ) -> Replay:
-    """`utilization` has a row for each of `times` and a column for each CPU, from 0 to 1 or NaN."""
+    """`utilization` has a row for each of `times` and a column for each CPU, from 0 to 1 or NaN.
+
+    Each core has so many `threads`. Only our own rule knows of that.
+    """
     cpus, demand = utilization.shape[1], total_demand(utilization)
     if np.isnan(demand).all():
         raise InputError("the trace has no row with a value")
-    steps = run_controller(demand, cpus, times, config, progress)
+    steps = run_controller(demand, cpus, times, config, progress, threads)
     judge = Judge(demand, cpus, config.migrator.max_blocking)
     choices = [
         (OURS, "The daemon's own Controller.", steps.active),

@@ -86,6 +86,16 @@ def test_settings_apply_but_observing_still_shows_what_would_happen():
     assert play([0.05] * 40, 8, "mode=observe", "min_active=3").active[-1] == 3
 
 
+def test_siblings_are_parked_together_and_count_for_less():
+    result = replay(np.full((40, 16), 3 / 16), np.arange(40.0), Config(), threads=2)
+    assert (result.active[-1], play([3.0] * 40, 16).active[-1]) == (8, 6)
+
+
+def test_limit_on_delay_acts_in_replay():
+    usual, strict = (play([3.0] * 200, 16, f"max_delay_ms={ms}").active[100:].min() for ms in (0.2, 0.001))
+    assert strict > usual
+
+
 def test_progress_reaches_the_last_row():
     done = []
     replay(np.zeros((1200, 2)), np.arange(1200.0), Config(), done.append)

@@ -55,12 +55,14 @@ def _read_load(path: Path, choice: Choice) -> Load:
     return load
 
 
-def _run(load: Load, config: Config, power: Path | None, rhythm: bool) -> _Findings:
+def _run(load: Load, config: Config, power: Path | None, rhythm: bool, threads: int) -> _Findings:
     """Run the replay and its extras. Those that may refuse their input come first, to fail early."""
     from gpenergyd.cli.analysis.power_map import load_power_map
     from gpenergyd.replay import offline, run
 
     rows, cpus = load.utilization.shape
+    if cpus % threads:
+        raise InputError(f"{cpus} CPUs do not make whole cores of --threads {threads}")
     power_map = load_power_map(power, cpus) if power else None
     effect = energy = None
     if rhythm:
@@ -70,7 +72,7 @@ def _run(load: Load, config: Config, power: Path | None, rhythm: bool) -> _Findi
                 demand, cpus, load.times, config, lambda done: show(done, 2 * rows)
             )
     with progress("Replaying", "rows") as show:
-        result = run.replay(load.utilization, load.times, config, lambda done: show(done, rows))
+        result = run.replay(load.utilization, load.times, config, lambda done: show(done, rows), threads)
     if power_map:
         energy = power_map.estimate(result.times, result.demand, result.active.astype(float))
     return _Findings(result, energy, effect)
@@ -133,6 +135,13 @@ def _positive(context: click.Context, option: click.Parameter, value: float | No
     metavar="N",
     help="The machine's CPUs, for a one-column trace.",
 )
+@click.option(
+    "--threads",
+    type=click.IntRange(1, 8),
+    default=1,
+    metavar="N",
+    help="Threads a core: 2 with hyper-threading.",
+)
 @click.option("--series", metavar="NAME", help="Replay this series of a file that holds many machines.")
 @click.option(
     "--scale", type=float, callback=_positive, metavar="FACTOR", help="Multiply values to get percent."
@@ -162,6 +171,7 @@ def _positive(context: click.Context, option: click.Parameter, value: float | No
 def replay(
     path: Path,
     cpus: int | None,
+    threads: int,
     series: str | None,
     scale: float | None,
     peak: float | None,
@@ -187,11 +197,16 @@ def replay(
     check_outputs([steps, report], [path, power, config_file])
     config = load_config(config_files(config_file) if config_file else (), assignments)
     load = _read_load(path, Choice(cpus, series, scale, peak))
-    findings = _run(load, config, power, rhythm)
+    findings = _run(load, config, power, rhythm, threads)
     if steps:
         _write_steps(steps, findings.replay)
     if report:
-        options = {"--config": config_file, "--scale": scale, "--peak": peak}
+        options = {
+            "--config": config_file,
+            "--scale": scale,
+            "--peak": peak,
+            "--threads": threads > 1 and threads,
+        }
         given = [f"{name} {value}" for name, value in options.items() if value]
         notes = [*load.notes, *(f"run with {text}" for text in (*given, *assignments))]
         title = f"{path.name}: {series}" if series else path.name

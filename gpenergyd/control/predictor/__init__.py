@@ -15,8 +15,8 @@ _SEEN_TICKS = 2048
 """Enough for a few runs of a job that comes every ten minutes."""
 _GUESS_WEIGHT = 0.3
 """In observations: a single real one outweighs the guess."""
-_FURTHER = 0.5
-"""The guess: demand passed the forecast by this much further than was seen, on the Sizer's square-root scale."""
+_FURTHER = 0.75
+"""The guess: demand went this much further again past the forecast, in square roots. From idle, that is 3x."""
 
 
 class Predictor:
@@ -52,6 +52,8 @@ class Predictor:
         seen = self._seen.latest(_SEEN_TICKS)
         higher = seen[1:][(seen[:-1] < served) & (served <= seen[1:])]
         # There may be none, so a guess is averaged in.
-        guess = (math.sqrt(served) + _FURTHER * max(0, math.sqrt(served) - math.sqrt(self.forecast.demand))) ** 2
+        guess = (
+            math.sqrt(served) + _FURTHER * max(0, math.sqrt(served) - math.sqrt(self.forecast.demand))
+        ) ** 2
         mean = (float(higher.sum()) + _GUESS_WEIGHT * guess) / (len(higher) + _GUESS_WEIGHT)
         return max(served, min(self._most, mean))

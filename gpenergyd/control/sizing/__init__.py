@@ -13,14 +13,16 @@ WARM_UP = 12
 # The feedback. These were fitted in replay, on the traces that docs/benchmarks/replay.md names.
 _KEEP = 1 - 1 / 3000
 """The share of the blocking budget, and of what was spent of it, that is kept from one tick to the next."""
-_AIM = 0.85
+_AIM = 0.83
 """The share of the budget to spend. The rest is for spikes whose height full CPUs hide."""
 _OPENING_TICKS = 20
 """The budget counts this many more ticks as just on the aim, so that its first few do not swing the price."""
 _PRICE = 0.5
-"""When on the aim: what blocking all that the budget allows is worth, in square roots of demand."""
-_GAIN, _MAX_LOG_GAIN = 20.0, 7.0
-"""Each twentieth of the budget overspent multiplies the price by e, up to about a thousand times."""
+"""On the aim, the whole budget is worth this many servers for each square root of demand."""
+_GAIN = 10.0
+"""Each tenth of the budget overspent multiplies the price by e."""
+_CAP_TICKS = 600
+"""The whole budget is worth one machine at most for each so many ticks behind it: an early debt is chance."""
 
 
 class Sizing(NamedTuple):
@@ -80,5 +82,5 @@ class Sizer:
         mean = self._offered / self._weight
         opening = _OPENING_TICKS * mean + 1e-9
         spent = (blocked / self.max_blocking + _AIM * opening) / (self._offered + opening)
-        gain = math.exp(min(_MAX_LOG_GAIN, _GAIN * (spent - _AIM)))
-        return gain * _PRICE / (self.max_blocking * math.sqrt(1 + mean))
+        price = _PRICE / math.sqrt(1 + mean) * math.exp(_GAIN * min(spent - _AIM, 1))
+        return min(price, self._weight / _CAP_TICKS * total / (mean + 1e-9)) / self.max_blocking

@@ -16,17 +16,18 @@ from tools.guest.lab.lab import Lab
 from tools.guest.lab.mix import Mix
 from tools.guest.lab.nproc import Nproc
 from tools.guest.lab.picture import picture
+from tools.guest.lab.recorded import Recorded
 from tools.guest.lab.scenario import ALONE, CEILING, DAEMON, Options, Results, Scenario
 from tools.guest.lab.services import OTHER_MIX, SERVER_MIX, with_fixed_jvm
 from tools.guest.lab.step import Step
 from tools.guest.lab.timed import Timed
 from tools.guest.qemu import Guest, Hardware
 
-NAMES = ("mix", "containers", "other", "server", "pool", "step", "nproc")
+NAMES = ("mix", "containers", "other", "server", "pool", "step", "nproc", "trace")
 FILE = click.Path(path_type=Path, resolve_path=True)
 
 
-def scenarios(names: tuple[str, ...], jvm_cpus: int | None) -> list[Scenario]:
+def scenarios(names: tuple[str, ...], jvm_cpus: int | None, trace: Path | None) -> list[Scenario]:
     servers = with_fixed_jvm(SERVER_MIX, jvm_cpus) if jvm_cpus else SERVER_MIX
     every = [
         Mix("mix", servers),
@@ -36,6 +37,7 @@ def scenarios(names: tuple[str, ...], jvm_cpus: int | None) -> list[Scenario]:
         Timed("pool", work_ms=50, fans_out=True),
         Step(),
         Nproc(),
+        *([Recorded(trace)] if trace else []),
     ]
     return [scenario for scenario in every if scenario.name in (names or NAMES)]
 
@@ -85,6 +87,7 @@ def foreign_cpu_seconds(guest: Guest) -> float:
 @click.option("--load", "loads", multiple=True, default=Options.loads, help="Percent, for server and pool.")
 @click.option("--trials", default=Options.trials, type=click.IntRange(1), help="Of each kind of step.")
 @click.option("--jvm-cpus", type=int, help="Start the mix's JVM with this -XX:ActiveProcessorCount.")
+@click.option("--trace", type=FILE, help="A recording whose first series the scenario `trace` plays.")
 @click.option("--cores", default=8, type=click.IntRange(3, 16), help="Of two threads each.")
 @click.option(
     "--dilation", default=4, type=click.IntRange(1), help="Real seconds that a guest's second takes."
@@ -99,6 +102,7 @@ def foreign_cpu_seconds(guest: Guest) -> float:
 def main(
     names: tuple[str, ...],
     jvm_cpus: int | None,
+    trace: Path | None,
     cores: int,
     dilation: int,
     picture_file: Path | None,
@@ -109,7 +113,9 @@ def main(
     **options: Any,
 ) -> None:
     """Run scenarios, by default all, without the daemon and with it. Seconds are the guest's."""
-    guest, chosen, started = Guest(folder), scenarios(names, jvm_cpus), time.monotonic()
+    guest, chosen, started = Guest(folder), scenarios(names, jvm_cpus, trace), time.monotonic()
+    if "trace" in names and not trace:
+        raise click.UsageError("The scenario trace needs --trace FILE.")
     if picture_file and not isinstance(chosen[0], Mix):
         raise click.UsageError("--picture needs one of mix, containers and other.")
 
