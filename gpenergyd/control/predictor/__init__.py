@@ -16,7 +16,7 @@ _SEEN_TICKS = 2048
 _GUESS_WEIGHT = 0.3
 """In observations: a single real one outweighs the guess."""
 _FURTHER = 0.75
-"""The guess: demand went this much further again past the forecast, in square roots. From idle, that is 3x."""
+"""The guess: demand went this much further past the forecast, in square roots. From idle, that is 3x."""
 
 
 class Predictor:
