@@ -16,7 +16,9 @@ def parse_state(lines: str) -> State:
     state = dict(re.findall(r"^(/(?:sys|proc/irq)/[^:]*):(.*)", lines, re.MULTILINE))
     threads = re.findall(r"task/(\d+)/status:Name:\t(.*)\n.*VmSize.*\n.*_list:\t(.*)", lines)
     # Most kernel threads, which have no VmSize, are moved about by the kernel itself.
-    threads += re.findall(r"task/(\d+)/status:Name:\t(rcu_preempt|kcompactd0|psimon)\n.*_list:\t(.*)", lines)
+    threads += re.findall(
+        r"task/(\d+)/status:Name:\t(rcu_preempt|kcompactd0|psimon|khugepaged|jbd2/.*)\n.*_list:\t(.*)", lines
+    )
     assert threads, lines
     return state | {f"thread {tid} ({name})": mask for tid, name, mask in threads}
 
