@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import patch
 from typing import Literal
 
 import numpy as np
@@ -19,13 +20,13 @@ from threadpoolctl import threadpool_limits
 
 from gpenergyd.config import Config, MigratorConfig, PredictorConfig
 from gpenergyd.control.predictor import Predictor
-from gpenergyd.control.sizing import Sizer
+from gpenergyd.control.sizing import WARM_UP, Sizer
 from gpenergyd.replay.result import Replay
 from gpenergyd.replay.run import replay, total_demand
 from tools.bench import replay_traces
 from tools.bench.replay_traces import Load
 
-PARTS = ("suite", "sets", "forecasters", "speed")
+PARTS = ("suite", "sets", "ablation", "forecasters", "speed")
 _FIT_ROWS, _TEST_ROWS = 250, 150
 _MODELS = {"gpenergyd": "experts", 'gpenergyd, `model` "paper"': "paper"}
 
@@ -106,6 +107,7 @@ def compare_sets(data: Path, full: bool) -> None:
         ("outside the suite", replay_traces.outside_the_suite(data), 0.1),
         ("2, 4 and 8 CPUs", replay_traces.small_machines(data), 0.1),
         ("PlanetLab", replay_traces.planetlab(data), 0.1),
+        ("PlanetLab, other machines", replay_traces.planetlab(data, first=2), 0.1),
     ]
     if full:
         sets.append(("Bitbrains, every row", replay_traces.bitbrains(data, rows=9000), 0.1))
@@ -114,6 +116,38 @@ def compare_sets(data: Path, full: bool) -> None:
     _table(
         ("set", "traces", *heads, "coverage"),
         [_summary("suite", _suite(data)), *(_summary(name, _replays(*how)) for name, *how in sets)],
+    )
+
+
+def ablate(data: Path) -> None:
+    """Switch off one part of sizing at a time, by a constant that makes it do nothing."""
+    parts = {
+        "nothing": ("sizing.WARM_UP", WARM_UP),
+        "the errors": ("sizing._PRICE", 0.0),
+        "the feedback": ("sizing._GAIN", 0.0),
+        "the cap on the price": ("sizing._CAP_TICKS", 1e-9),
+        "earlier leaps, for hidden demand": ("predictor._GUESS_WEIGHT", 1e9),
+        "hysteresis": ("floors._HYSTERESIS_SECONDS", 1e-9),
+    }
+    sets = (
+        list(replay_traces.suite(data)),
+        list(replay_traces.bitbrains(data))[::3],
+        list(replay_traces.planetlab(data)),
+    )
+
+    def row(name: str) -> tuple[object, ...]:
+        with patch(f"gpenergyd.control.{parts[name][0]}", parts[name][1]):
+            runs = [_replays(loads) for loads in sets]
+        scores = [_scores(replays, 0) for replays in runs]
+        cells = (
+            f"{waste.mean():.3f}, {blocking.mean():.3f}, {blocking.max():.3f}"
+            for waste, blocking, _ in scores
+        )
+        return name, *cells, _geometric_mean([_error(each) for each in runs[1]]), _changes(runs[0], 0)
+
+    _table(
+        ("without", "suite", "a third of Bitbrains", "PlanetLab", "Bitbrains' error", "suite's changes"),
+        map(row, parts),
     )
 
 
@@ -209,6 +243,8 @@ def main() -> None:
         compare_rules(Path(data))
     if "sets" in parts:
         compare_sets(Path(data), arguments.full)
+    if "ablation" in parts:
+        ablate(Path(data))
     if "forecasters" in parts:
         compare_forecasters(Path(data))
     if "speed" in parts:

@@ -94,6 +94,6 @@ def small_machines(data: Path) -> Iterator[Load]:
         yield from _later_rows(data, cpus, 1000)
 
 
-def planetlab(data: Path) -> Iterator[Load]:
+def planetlab(data: Path, first: int = 0) -> Iterator[Load]:
     """A day of 5-minute rows from every fifth machine: so short that one spike can be a tenth of the work."""
-    return (_series(data, "planetlab/20110303", column) for column in range(0, 263, 5))
+    return (_series(data, "planetlab/20110303", column) for column in range(first, 263, 5))
