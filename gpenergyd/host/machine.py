@@ -130,7 +130,7 @@ class Host:
         if now > self._ledger_failure[0]:
             self._ledger_failure = 0.0, ""
         if not self.tasks.inheritance.forks and self._sampler.reading.forks != before.forks:
-            self.tasks.inheritance.sweep()
+            self.tasks.inheritance.sweep_due = now
         load = sum([share for share in sample.utilization.tolist() if share > 0]) if sample else 0.0
         if not self._scanning and self._scan.is_due(now, load):
             self._start_scan(thorough=False)

@@ -11,8 +11,8 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from unittest.mock import patch
 from typing import Literal
+from unittest.mock import patch
 
 import numpy as np
 from numpy.typing import NDArray

@@ -18,11 +18,11 @@ _KUBELETS = frozenset({"kubelet", "kubelite", "k3s", "k3s-server", "k3s-agent"})
 _CONTAINER_MONITORS = frozenset(
     {"containerd-shim", "docker-containe", "conmon", "conmonrs", "lxc-start", "systemd-nspawn", "runsc"}
 )
-_VIRTUAL_MACHINE = re.compile(
-    r"^(?:CPU \d+/KVM|qemu-system-.*|qemu-kvm|kvm|kvm-pit/\d+|kvm-nx-lpage-.*|firecracker|fc_vcpu \d+"
-    r"|cloud-hyperviso|crosvm)$",
-    re.MULTILINE,
-)
+VCPU = re.compile(r"CPU \d+/(?:KVM|TCG)|(?:fc_|crosvm_)?vcpu ?\d+")
+"""Thread names in QEMU under libvirt, Firecracker, crosvm and Cloud Hypervisor."""
+HYPERVISOR = re.compile(r"qemu-system-.*|qemu-kvm|kvm|firecracker|cloud-hyperviso|crosvm")
+"""Process names. Plain QEMU does not name its threads."""
+_KVM_WORKERS = ("kvm-pit/", "kvm-nx-lpage-")
 _CONTAINER_MARKS = (".dockerenv", "run/.containerenv", "run/systemd/container")
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"
 _PORTABLE_CHASSIS = frozenset({8, 9, 10, 11, 14, 30, 31, 32})
@@ -102,6 +102,9 @@ def guests(root: Path, programs: Set[str]) -> str:
         not {"lxd", "incusd"}.isdisjoint(programs) and any(root.glob("sys/fs/cgroup/lxc.payload*"))
     ):
         kinds.append("containers")
-    if _VIRTUAL_MACHINE.search("\n".join(programs)):
+    if any(
+        VCPU.fullmatch(name) or HYPERVISOR.fullmatch(name) or name.startswith(_KVM_WORKERS)
+        for name in programs
+    ):
         kinds.append("KVM guests")
     return f"{' and '.join(kinds)} are running" if kinds else ""

@@ -29,7 +29,7 @@ _LOOK_AGAIN_SECONDS = 300.0
 """So looking costs a thirtieth of 50 wake-ups a second."""
 _LOOK_SOONER_SECONDS = 30.0
 _POOL_SECONDS = 20.0
-"""What a look saw is dropped once the service has had no long turns for this long."""
+"""What a look saw is dropped once the service has had no long turns for this long, or has ended."""
 _QUEUEING = 0.25
 """A service that waits for this share of its running time is looked at sooner."""
 
@@ -94,7 +94,7 @@ class Services:
             running, waiting, turns, sampled = self._read(service)
             if service.threads > 1 and running > _LONG_TURN_SECONDS * turns > 0:
                 self._consider_look(service, waiting > _QUEUEING * running, now)
-            elif now > service.long_turns_until:
+            elif now > service.long_turns_until or not sampled:
                 service.looks = []
             if service.looks and now < service.looks[-1].began + _LOOK_SECONDS:
                 service.looks[-1].running += running

@@ -7,11 +7,6 @@ from fnmatch import fnmatchcase
 
 from gpenergyd.config import Config
 
-VCPU = re.compile(r"CPU \d+/(?:KVM|TCG)|(?:fc_|crosvm_)?vcpu ?\d+")
-"""Thread names in QEMU under libvirt, Firecracker, crosvm and Cloud Hypervisor."""
-HYPERVISOR = re.compile(r"qemu-system-.*|qemu-kvm|kvm|firecracker|cloud-hyperviso|crosvm")
-"""Process names. Plain QEMU does not name its threads."""
-
 _NAME_LENGTH = 15
 _JVM_THREADS = frozenset({"java", "jsvc", "VM Thread", "VM Periodic Tas", "Signal Reporter"})
 """Java 8's threads bear its launcher's name. The others are HotSpot's and OpenJ9's, under any launcher."""

@@ -70,7 +70,7 @@ class Tasks:
         """Queue every mask, if any CPUs have come online that it may lack. Tells whether they have."""
         returned, self._cpus_returned = self._cpus_returned, False
         if returned:
-            self.inheritance.sweep()
+            self.inheritance.sweep_due = 0.0
             self._enqueue_all()
         return returned
 

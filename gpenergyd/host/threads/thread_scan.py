@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from gpenergyd.config import Config
+from gpenergyd.host.kernel.constraints import HYPERVISOR, VCPU
 from gpenergyd.host.kernel.cpusets import Cpusets, DefaultAffinity
 from gpenergyd.host.kernel.procfs import GONE, Procfs, Stat
 from gpenergyd.host.threads import policy
@@ -143,8 +144,8 @@ class ThreadScanner:
 def _vcpus(process: Process, threads: dict[int, _Thread]) -> dict[int, str]:
     """The threads that may run a guest, with their names."""
     names = {tid: thread.stat.name for tid, thread in threads.items()}
-    named = {tid: name for tid, name in names.items() if policy.VCPU.fullmatch(name)}
-    return named or (names if policy.HYPERVISOR.fullmatch(process.stat.name) else {})
+    named = {tid: name for tid, name in names.items() if VCPU.fullmatch(name)}
+    return named or (names if HYPERVISOR.fullmatch(process.stat.name) else {})
 
 
 def _loads(ticks: dict[int, int], before: dict[int, int]) -> dict[int, float]:
