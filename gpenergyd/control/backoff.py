@@ -14,11 +14,15 @@ from gpenergyd.model.sample import Sample, Service
 
 _BURST_SECONDS = 1.0
 """A burst gets every CPU for a tick, to show its height. Go takes this long to follow its mask."""
-_FIRST_HOLD_SECONDS = {Cause.SPURTS: 5.0, Cause.DELAY: 5.0, Cause.PACKETS: 30.0, Cause.STRAYS: 60.0}
-"""The more that another trial would cost, the longer."""
+_HOLD_SECONDS = {
+    Cause.SPURTS: (5.0, 120.0),  # Nothing tells when these have ended, so only another trial does.
+    Cause.DELAY: (5.0, 3600.0),
+    Cause.PACKETS: (30.0, 3600.0),
+    Cause.STRAYS: (60.0, 3600.0),
+}
+"""The first and the longest hold-down. The more that another trial would cost, the longer."""
 _CALM_SECONDS = 100.0
 """Trouble that returns sooner than this lengthens the next hold-down in proportion, and later shortens it."""
-_LONGEST_HOLD_SECONDS = 3600.0
 _SLACK = 2.0
 """On a bound that rests on utilization, which the kernel only samples."""
 _UNCURED = 0.8
@@ -68,14 +72,14 @@ class Backoff:
             self._watch_strays(sample, load, active)
 
     def _hold_down(self, why: Why, sample: Sample, load: Load, servers: float = 0.0, cores: int = 0) -> None:
-        cause, first = why.cause, max(_FIRST_HOLD_SECONDS[why.cause], 2 * sample.interval)
+        cause, (first, longest) = why.cause, _HOLD_SECONDS[why.cause]
         if not self._floors.has(cause):
             span = (
                 self._spans.get(cause, 0.0)
                 * _CALM_SECONDS
                 / max(self._calm.pop(cause, 0) * sample.interval, 1)
             )
-            self._spans[cause] = min(max(span, first), _LONGEST_HOLD_SECONDS)
+            self._spans[cause] = max(min(span, longest), first, 2 * sample.interval)
         self._floors.add(Floor(why, sample.time + self._spans[cause], servers, cores, load=load.demand))
 
     def _watch_delays(
@@ -87,13 +91,17 @@ class Backoff:
             threads = 2 * len(layout.whole.usable)
             services[""] = Service(load.on_active, sample.waiting, sample.wakeups, threads, threads)
         self._delays = {name: self._delays.get(name) or Delay() for name in ("", *services)}
+        # Waits at twice the blocking that was planned for are the forecast's to mend, and make no baseline.
+        overloaded = erlang_c(active.servers, load.demand) > 2 * config.migrator.max_blocking
         for name, service in services.items():
             delay = self._delays[name]
             if service.fan_out and (threads := cpus_for(service.fan_out, limit)) > 1:
-                until = sample.time + _FIRST_HOLD_SECONDS[Cause.DELAY]
+                until = sample.time + max(_HOLD_SECONDS[Cause.DELAY][0], 2 * sample.interval)
                 self._floors.add(
                     Floor(Why(Cause.POOL, name, threads), until, cores=layout.cores_for(threads))
                 )
+            if overloaded:
+                continue
             if not (active.spare and service.packed):
                 delay.learn(service.waiting)
                 if self._blamed[0] == name and delay.baseline > _UNCURED * self._blamed[1]:
@@ -101,9 +109,7 @@ class Backoff:
                 continue
             # A thread waits for a parked CPU only while every active one is busy.
             explicable = _SLACK * load.least * service.sampled
-            felt = delay.is_felt(service.waiting, limit * service.wakeups, explicable, sample.interval)
-            # Waits under more demand than was planned for are the forecast's to mend.
-            if felt and erlang_c(active.servers, load.demand) <= config.migrator.max_blocking:
+            if delay.is_felt(service.waiting, limit * service.wakeups, explicable, sample.interval):
                 added, cpus = service.waiting - delay.baseline, len(active.usable)
                 # When n threads share s CPUs, each waits n/s − 1 times as long as it runs. That tells n.
                 at_once = min(cpus * (1 + added / max(service.running, 1e-9)), service.threads)

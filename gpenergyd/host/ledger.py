@@ -44,7 +44,7 @@ class Repinned(Struct, frozen=True, tag="process"):
 
 
 class Foreign(Struct, frozen=True, tag="foreign"):
-    """A process that someone else pinned, lest a restore mistake it for an heir of one of our masks."""
+    """A process that someone else pinned, lest a restore take its mask for an inherited one of ours."""
 
     key: tuple[int, int]
 

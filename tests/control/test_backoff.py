@@ -26,6 +26,23 @@ def test_burst_gets_every_core_at_once_then_a_core_a_thread_then_what_the_load_n
     assert len(rig.settle(0.3).active) == len(before)
 
 
+def test_cores_are_parked_again_within_minutes_of_the_last_short_burst():
+    rig = Rig(16)
+    for _ in range(4):
+        while not rig.step(0.3).parked:
+            pass
+        rig.controller.burst(rig.time + 0.5, 15)
+    assert len(rig.run(130, 0.3)[-1].active) <= 3
+
+
+def test_waiting_on_a_full_machine_does_not_hide_later_delay():
+    rig = Rig(16)
+    rig.settle(0.5, waiting=0.0, wakeups=200)
+    rig.run(20, 16, waiting=8.0, wakeups=200)
+    plans = [rig.step(0.5, waiting=0.2 * (len(rig.plan.active) < 6), wakeups=200) for _ in range(600)]
+    assert np.mean([len(plan.active) < 6 for plan in plans]) < 0.05
+
+
 def test_burst_that_lasts_is_left_to_the_forecast():
     rig = Rig(32)
     rig.settle(0.3)
@@ -102,7 +119,7 @@ def test_bursts_that_keep_coming_do_not_make_cores_flap():
             bursts += 1
             rig.controller.burst(rig.time + 0.5, 8)
         rig.step(0.3)
-    assert bursts <= 3
+    assert bursts <= 6
 
 
 @pytest.mark.parametrize(("cpus", "threads"), [(2, 2), (8, 8), (8, 16), (32, 8)])

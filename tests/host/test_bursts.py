@@ -24,6 +24,10 @@ def test_full_active_cpus_are_a_burst_with_or_without_a_queue(tmp_path, runnable
     assert look_twice(tmp_path, runnable, [FULL, FULL, IDLE]) == runnable
 
 
+def test_threads_on_other_cpus_are_no_part_of_a_burst(tmp_path):
+    assert look_twice(tmp_path, 3, [FULL, FULL, FULL]) == 2
+
+
 def test_threads_of_our_own_hotplug_are_no_burst(tmp_path):
     assert look_twice(tmp_path, 4, [FULL, FULL, IDLE], not_work=3) is None
 

@@ -28,6 +28,8 @@ def test_dropped_packets_are_noticed_once_and_a_returning_cpu_is_no_drop(machine
     assert not backlogs({0: 1, 1: 90, 2: 5})
     assert backlogs({0: 2, 1: 90, 2: 5})
     assert not backlogs({0: 2, 1: 90, 2: 5})
+    overruns = "sys/class/net/eth0/statistics/rx_fifo_errors"
+    assert [machine.write(overruns, count).rose() for count in (4, 5, 5)] == [False, True, False]
 
 
 @pytest.mark.parametrize("chatter", [[0, 0, 0, 1, 0, 9, 0], [300, 280, 500, 310, 0, 420]])

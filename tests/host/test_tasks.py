@@ -7,6 +7,7 @@ import pytest
 
 from gpenergyd.host.ledger import Repinned
 from gpenergyd.host.threads.forks import ForkWatch
+from gpenergyd.model.cpus import format_cpus
 from tests.host.rig import ALL, LAST, OFFLINE, PARKED, REST, WHOLE, configured, mask, wait_for
 from tests.host.sysroot import CPU
 
@@ -67,6 +68,53 @@ def test_first_child_is_widened_as_soon_as_it_is_heard_of(rig, parked, order):
     child = parked.do(order)
     rig.host.tasks.inheritance.hear()
     assert mask(child) == ALL
+
+
+@pytest.mark.parametrize("order", ["spawn(1)", "launch()"])
+def test_first_child_is_widened_at_once_while_a_cpu_is_offline_too(rig, order):
+    rig.machine.write(f"{CPU}/present", format_cpus(ALL | {max(ALL) + 1}))
+    worker = rig.worker()
+    rig.start()
+    rig.needs_connector()
+    rig.await_movable(worker)
+    rig.follow(PARKED)
+    child = worker.do(order)
+    rig.host.tasks.inheritance.hear()
+    assert mask(child) == ALL
+
+
+def test_child_forked_while_the_plan_changes_is_wide_once_the_host_is_whole(rig, parked):
+    rig.needs_connector()
+    for _ in range(4):
+        parked.do("spawn(1)")
+    rig.scan()
+    rig.host.reconcile(WHOLE)
+    child = parked.do("spawn(1)")
+    while not rig.host.is_whole:
+        rig.host.work()
+    assert mask(child) == ALL
+
+
+def test_pin_that_a_new_launcher_gives_its_child_stands_though_it_was_our_mask(rig, parked, monkeypatch):
+    rig.needs_connector()
+    monkeypatch.setattr("gpenergyd.host.threads.affinity._FORK_SECONDS", 0)
+    parked.do("launch()")
+    wait_for(lambda: rig.settle() or mask(parked.pid) == ALL)
+    child = parked.do("launch()")
+    os.sched_setaffinity(child, REST)
+    rig.scan()
+    assert mask(child) == REST
+
+
+def test_exec_that_was_lost_is_found_after_the_gap(rig, parked):
+    rig.needs_connector()
+    forks = rig.host.tasks.inheritance.forks
+    parked.do("become('sleep', '600')")
+    wait_for(lambda: rig.family.stat(parked.pid).name == "sleep")
+    wait_for(lambda: (parked.pid, parked.pid, 0) in forks.read())
+    forks.gaps += 1
+    rig.host.tasks.inheritance.sweep()
+    assert mask(parked.pid) == ALL
 
 
 def test_children_of_a_forking_server_stay_narrow_and_follow_the_plan(rig, parked):

@@ -32,8 +32,8 @@ class Stat(NamedTuple):
     """It has executed nothing since it was forked."""
     reaped: int
     """Grows whenever it reaps a child, and survives `exec`."""
-    ignores_interrupts: bool
-    """It ignores SIGINT and SIGQUIT, as a shell script makes its background jobs do."""
+    ignored_interrupts: int
+    """Which of SIGINT and SIGQUIT it ignores, as bits."""
     cpu_time: int
     start: int
     cpu: int
@@ -120,7 +120,7 @@ class Procfs:
             kernel=bool(int(fields[6]) & _PF_KTHREAD),
             forked=bool(int(fields[6]) & _PF_FORKNOEXEC),
             reaped=int(fields[8]),
-            ignores_interrupts=int(fields[30]) & _INTERRUPTS == _INTERRUPTS,
+            ignored_interrupts=int(fields[30]) & _INTERRUPTS,
             cpu_time=int(fields[11]) + int(fields[12]),
             start=int(fields[19]),
             cpu=int(fields[36]),

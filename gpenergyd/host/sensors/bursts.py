@@ -47,9 +47,14 @@ class BurstWatch:
         if suspicion is None:
             self.due = now + _CONFIRM_SECONDS
             return None
-        ticks = elapsed_ticks(suspicion[0], reading, self._cpus).values()
-        busy, idle = sum(busy for busy, _ in ticks), sum(idle for _, idle in ticks)
-        return float(min(runnable, suspicion[1])) if idle < _IDLE_SHARE * (busy + idle) else None
+        ticks = elapsed_ticks(suspicion[0], reading, reading.cpus)
+        watched = [ticks.pop(cpu) for cpu in self._cpus if cpu in ticks]
+        busy, idle = sum(busy for busy, _ in watched), sum(idle for _, idle in watched)
+        if idle >= _IDLE_SHARE * (busy + idle):
+            return None
+        # A thread that has another CPU, reserved or parked, wants none of these.
+        elsewhere = sum(busy > idle for busy, idle in ticks.values())
+        return float(max(min(runnable, suspicion[1]) - elsewhere, len(self._cpus)))
 
     def close(self) -> None:
         os.close(self._loadavg)

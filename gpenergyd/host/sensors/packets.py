@@ -9,7 +9,7 @@ from statistics import median
 import psutil
 
 from gpenergyd.host.kernel.procfs import psutil_at
-from gpenergyd.host.kernel.sysfs import list_folder, read_value
+from gpenergyd.host.kernel.sysfs import list_folder, read_number, read_value
 
 _USUAL_CALLS = 15
 _LEAP = 4.0
@@ -29,7 +29,7 @@ class PacketDrops:
         self._root = root
         self._rates: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_USUAL_CALLS))
         self._time = 0.0
-        self._backlogs: dict[Hashable, int] = {}
+        self._overruns: dict[Hashable, int] = {}
         self._drops: dict[str, int] = {}
         self.find_cards()
 
@@ -40,13 +40,17 @@ class PacketDrops:
 
     def rose(self, now: float) -> bool:
         """Whether any packet was dropped for want of a CPU since the last call."""
-        backlogs, drops, seconds = self._backlogs, self._drops, now - self._time
-        self._backlogs, self._drops, self._time = self._read_backlogs(), self._read_drops(), now
+        overruns, drops, seconds = self._overruns, self._drops, now - self._time
+        self._overruns, self._drops, self._time = (
+            self._read_backlogs() | self._read_overruns(),
+            self._read_drops(),
+            now,
+        )
         leaps = [
             self._leapt(card, (self._drops[card] - drops[card]) / seconds)
             for card in self._drops.keys() & drops
         ]
-        return any(leaps) or any(count > backlogs.get(cpu, count) for cpu, count in self._backlogs.items())
+        return any(leaps) or any(count > overruns.get(key, count) for key, count in self._overruns.items())
 
     def _leapt(self, card: str, rate: float) -> bool:
         usual = self._rates[card]
@@ -59,6 +63,11 @@ class PacketDrops:
             counters = psutil.net_io_counters(pernic=True, nowrap=False) if self._cards else {}
             return {card: counters[card].dropin for card in self._cards & counters.keys()}
         return {}
+
+    def _read_overruns(self) -> dict[Hashable, int]:
+        """Some drivers count overruns apart, where psutil does not look."""
+        files = (f"{self._root}/sys/class/net/{card}/statistics/rx_fifo_errors" for card in self._cards)
+        return {file: count for file in files if (count := read_number(file)) is not None}
 
     def _read_backlogs(self) -> dict[Hashable, int]:
         rows = [line.split() for line in read_value(f"{self._root}/proc/net/softnet_stat").splitlines()]

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,6 +17,9 @@ from gpenergyd.host.kernel.procfs import GONE, REAL_TIME_POLICIES, Procfs, boot_
 from gpenergyd.host.ledger import Foreign, Ledger, LedgerError, Mask, Repinned
 from gpenergyd.host.threads.processes import Process
 from gpenergyd.model.cpus import NO_CPUS, CpuSet
+
+_FORK_SECONDS = 1.0
+"""Longer than a fork takes to be made and heard of."""
 
 
 class Owner(Enum):
@@ -43,6 +47,13 @@ class Tracked:
     """What to write to give one of its threads the default mask."""
     fresh: bool = True
     """Changed so lately that a fork or clone may still be under way with the old mask."""
+    changed_at: float = 0.0
+
+    def may_pass_on(self, tid: int) -> bool:
+        """Whether a child that this thread was just heard to fork can have a mask of ours."""
+        if tid in self.entry.others:
+            return False
+        return self.given.get(tid) != NO_CPUS or time.monotonic() < self.changed_at + _FORK_SECONDS
 
 
 class _Change(NamedTuple):
@@ -107,13 +118,18 @@ class Repinner:
         for change in changes:
             self._carry_out(change)
 
-    def widen_newborn(self, pid: int, source: Tracked) -> None:
-        """Widen a process that has one thread yet, in as few steps as can be."""
-        # A write while CPUs are offline may leave a mask that needs the ledger.
-        if source.masks and not self._cpusets.absent:
-            with suppress(OSError):  # A sweep tries again.
-                if _mask(pid) in source.masks:
+    def widen_newborn(self, pid: int, source: Tracked, keep: CpuSet | None) -> bool:
+        """Widen a process that has one thread yet, in as few steps as can be, unless its mask is `keep`.
+
+        Returns False if it must be adopted instead: with CPUs offline, a write may leave a mask of ours.
+        """
+        with suppress(OSError):  # A sweep tries again.
+            if keep is not None and (mask := _mask(pid)) != keep:
+                if self._cpusets.absent:
+                    return False
+                if mask in source.masks:
                     os.sched_setaffinity(pid, source.release)
+        return True
 
     def adopt(self, process: Process, entry: Repinned, masks: set[CpuSet]) -> None:
         """Widen whichever threads of a process have one of `masks`."""
@@ -226,7 +242,7 @@ class Repinner:
 
     def _write(self, tracked: Tracked, tid: int, target: CpuSet, default: DefaultAffinity) -> CpuSet:
         """Set a mask, and return what the thread now has from us."""
-        tracked.fresh = True
+        tracked.fresh, tracked.changed_at = True, time.monotonic()
         self.writes += 1
         try:
             os.sched_setaffinity(tid, target)

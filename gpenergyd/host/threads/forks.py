@@ -6,9 +6,10 @@ import os
 import socket
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 
 _FORK, _EXEC = 1, 2
-_SO_ATTACH_FILTER = 26
+_SO_ATTACH_FILTER, _SO_RCVBUFFORCE = 26, 33
 # Offsets in an event, past the netlink and connector headers.
 _WHAT, _ACK_ERROR, _CHILD_PID, _CHILD_TGID = 36, 52, 60, 64
 _EVENT = struct.Struct(f"={_WHAT}xI12xIII")
@@ -26,7 +27,7 @@ _FILTER = (
 )
 """Classic BPF, which is big-endian. It passes execs and new processes, so threads and exits wake nobody."""
 _BUFFER_BYTES = 1 << 22
-"""Some thousands of events, if net.core.rmem_max allows."""
+"""Some thousands of events. Without CAP_NET_ADMIN, net.core.rmem_max limits it."""
 _EVENTS_A_READ = 2048
 """A few milliseconds' worth, so that no storm can keep the loop from its other work."""
 
@@ -39,6 +40,8 @@ class ForkWatch:
         self._socket = connector
         try:
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
+            with suppress(PermissionError):
+                self._socket.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, _BUFFER_BYTES)
             self._check_answer()
             self._attach_filter()
         except OSError:

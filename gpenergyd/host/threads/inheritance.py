@@ -64,22 +64,32 @@ class Inheritance:
             process = self._table.in_scope.get(pid)
             source = self._repinner.tracked.get(process.key) if process else self.unmet.get(pid)
             if child:
-                if source and tid not in source.entry.others:
-                    program = source.process.program
-                    if program.launcher or program.forks < _SERVING_FORKS:
-                        self._repinner.widen_newborn(child, source)
-                    self.unmet[child] = source
-                elif self.unmet:
-                    self.unmet.pop(child, None)  # Its id is a reused one.
-                self._table.forked(pid, child)
-                continue
-            if source and not process:
-                self._repinner.widen_newborn(pid, source)
-                self._sweep_soon()
-            for changed in self._table.executed(pid):
-                self._release_if_unmovable(changed)
-                self.reclassified.append(changed)
+                self._forked(pid, tid, child, source)
+            else:
+                self._executed(pid, None if process else source)
         if self.forks.gaps > self._gaps_closed:
+            self._sweep_soon()
+
+    def _forked(self, pid: int, tid: int, child: int, source: Tracked | None) -> None:
+        if not (source and source.may_pass_on(tid)):
+            self.unmet.pop(child, None)  # Its id may be a reused one.
+            return self._table.forked(pid, child)
+        program = source.process.program
+        serves = program.forks >= _SERVING_FORKS and not program.launcher
+        done = self._repinner.widen_newborn(child, source, keep=source.given.get(tid) if serves else NO_CPUS)
+        self.unmet[child] = source
+        self._table.forked(pid, child)
+        return None if done else self._meet(child, complete=True)
+
+    def _executed(self, pid: int, source: Tracked | None) -> None:
+        """`source` is given for a process that was not met yet."""
+        done = not source or self._repinner.widen_newborn(pid, source, keep=NO_CPUS)
+        for changed in self._table.executed(pid):
+            self._release_if_unmovable(changed)
+            self.reclassified.append(changed)
+        if not done:
+            self._meet(pid, complete=True)
+        elif source:
             self._sweep_soon()
 
     def meet_newcomers(self) -> Iterator[None]:
@@ -95,7 +105,10 @@ class Inheritance:
         complete = self.forks is not None and gaps == self._gaps_closed
         for pid in self._table.unmet(pids):
             self._meet(pid, complete)
-            self.unmet.pop(pid, None)
+            yield
+        for process in list(self._table.in_scope.values()) if gaps > self._gaps_closed else ():
+            self._table.look_for_missed_events(process, launches=False)
+            self._release_if_unmovable(process)
             yield
         self._gaps_closed = max(self._gaps_closed, gaps)
 
@@ -119,6 +132,7 @@ class Inheritance:
                 self._widen(process, complete)
             if parent := self._table.in_scope.get(process.stat.parent):
                 self._release_if_unmovable(parent)
+        self.unmet.pop(pid, None)
 
     def _release_if_unmovable(self, process: Process) -> None:
         tracked = self._repinner.tracked.get(process.key)
@@ -142,6 +156,8 @@ class Inheritance:
 
     def _guess_source(self, process: Process, complete: bool) -> Repinned | None:
         """The entry of the process itself, or of one whose mask it may have."""
+        if complete and process.program.heard:
+            return None
         line = [process, *self._table.ancestors(process)]
         if found := by_ancestry(line, self._ledger):
             return found if isinstance(found, Repinned) else None

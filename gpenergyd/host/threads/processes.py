@@ -46,6 +46,10 @@ class Program:
     forked_by: "Program | None" = None
     launcher: bool = False
     """A child of it has executed a program."""
+    proven: bool = False
+    """It is a launcher beyond doubt, and so may be remembered as one."""
+    heard: bool = False
+    """Its fork was heard of, so it is known whose mask it was born with."""
     woke: bool = False
     """It has run since it settled."""
     forks: int = 0
@@ -134,30 +138,32 @@ class ProcessTable:
             self.drop(child)
         program = self._programs.get(parent)
         self._programs[child] = program.fork(child) if program else Program(child, uptime())
+        self._programs[child].heard = True
 
     def executed(self, pid: int) -> list[Process]:
         """Take note that a process runs another program. Returns those whose verdict that changes."""
-        before, self._programs[pid] = self._programs.get(pid), Program(pid, uptime())
+        before = self._programs.get(pid)
+        self._programs[pid] = Program(pid, uptime(), heard=bool(before and before.heard))
         changed = []
         if process := self._all.get(pid):
             process.program, process.scan = self._programs[pid], None
             changed.append(process)
         # Through a double fork, too, up to the process that lasts.
-        while (before := before and before.forked_by) and not before.launcher:
-            before.launcher = True
+        while (before := before and before.forked_by) and not before.proven:
+            before.launcher = before.proven = True
             if parent := self._all.get(before.pid):
                 return [*changed, parent]
         return changed
 
-    def look_for_missed_events(self, process: Process) -> None:
-        """Without the connector, take a new name for an exec and a reaped child for a launch."""
+    def look_for_missed_events(self, process: Process, launches: bool) -> None:
+        """Take a new name for an exec and, if asked, a reaped child for a launch."""
         with suppress(*GONE):
             before, stat = process.stat, self._procfs.stat(process.pid)
             if stat.start == before.start:
                 process.stat = stat
                 if (stat.name, stat.forked) != (before.name, before.forked):
                     self.executed(process.pid)
-                elif stat.reaped != before.reaped:
+                elif launches and stat.reaped != before.reaped:
                     process.program.launcher = True
 
     def add(self, pid: int) -> Iterator[Process]:
@@ -170,6 +176,8 @@ class ProcessTable:
         for pid, stat in reversed(unseen.items()):
             if pid not in self._programs:
                 self._programs[pid] = self._infer_program(pid, stat)
+            elif self._programs[pid].forked_by and not stat.forked:
+                self.executed(pid)
             process = self._all[pid] = Process(pid, stat, self._programs[pid])
             if self._tree_only:
                 in_scope = stat.parent == self._own_pid or stat.parent in self.in_scope
@@ -193,12 +201,9 @@ class ProcessTable:
             # A launcher's children include the daemons that it has adopted, as init's do.
             if stat.forked and not parent.program.launcher:
                 return parent.program.fork(pid)
-            if not _is_start_scripts_job(stat, parent.stat):
+            # An early child may be the first half of `helper & exec server`. A script's jobs ignore Ctrl-C.
+            early = stat.start - parent.stat.start < _SCRIPT_TICKS
+            if not (early and stat.ignored_interrupts & ~parent.stat.ignored_interrupts):
                 parent.program.launcher = True
+                parent.program.proven |= not early and not stat.forked
         return Program(pid, stat.start / CLOCK_TICKS, launcher=pid == 1)
-
-
-def _is_start_scripts_job(child: Stat, parent: Stat) -> bool:
-    """Whether it looks like the first half of `helper & exec server`."""
-    early = child.start - parent.start < _SCRIPT_TICKS
-    return early and child.ignores_interrupts and not parent.ignores_interrupts

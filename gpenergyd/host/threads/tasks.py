@@ -40,7 +40,7 @@ class Tasks:
         self.scanner = ThreadScanner(procfs, self.cpusets, self._repinner, config, tree_only)
         self._avoid = NO_CPUS
         self._queue: dict[Process, None] = {}
-        self._cpus_returned = False
+        self._cpus_returned = self._plan_changed = False
         self.next_verdict = 0.0
         """Seconds after boot from which a scan may find another process fit to be re-pinned."""
 
@@ -55,9 +55,7 @@ class Tasks:
     def avoid(self, cpus: CpuSet) -> None:
         """Have `repin` keep movable threads off these CPUs, and off no others."""
         if cpus != self._avoid:
-            self._avoid = cpus
-            if self.inheritance.unmet:
-                self.inheritance.sweep_due = 0.0
+            self._avoid, self._plan_changed = cpus, True
             self._enqueue_all()
 
     def cpus_changed(self, offlined: CpuSet) -> None:
@@ -82,8 +80,18 @@ class Tasks:
                 batch.append(process := self._queue.popitem()[0])
                 threads += len(process.scan.thread_ticks) if process.scan else 1
             self._repinner.apply(batch, self._avoid)
+            if not self._queue and self._plan_changed:
+                self._catch_up_with_children()
             if time.monotonic() > deadline:
                 return
+
+    def _catch_up_with_children(self) -> None:
+        """Those that were forked under the old plan are widened now, and judged at an early scan."""
+        self._plan_changed = False
+        self.inheritance.hear()
+        if self.inheritance.unmet:
+            self.inheritance.sweep()
+            self.next_verdict = 0.0
 
     def scan(self, thorough: bool) -> Iterator[None]:
         """Meet new processes, measure all, and scan the threads of those due, or of all. It yields often."""
@@ -137,13 +145,15 @@ class Tasks:
             return False
         settles = process.program.started + self.scanner.config.migrator.settle
         # It takes two measurements from then on to see it wake.
-        if (process.seconds is None or process.measured_at < settles) and not process.program.launcher:
+        if (process.seconds is None or process.measured_at < settles) and not (
+            process.program.launcher or process.program.woke
+        ):
             self.next_verdict = min(self.next_verdict, settles)
         if process.measure(seconds, now, settles):
             self._queue[process] = None
         if process.share:
             if not self.inheritance.forks and not process.program.launcher:
-                self.table.look_for_missed_events(process)
+                self.table.look_for_missed_events(process, launches=True)
                 if process.program.launcher:
                     return True
             with suppress(*GONE):

@@ -79,7 +79,7 @@ class ThreadScanner:
         arguments = os.fsencode(self._procfs.command_line(process.pid))
         digest = hashlib.blake2b(arguments, digest_size=12).hexdigest()
         process.program.launcher |= digest in self.launchers
-        if arguments and process.program.launcher:
+        if arguments and (process.program.proven or digest in self.launchers):
             self.launchers.pop(digest, None)
             self.launchers[digest] = None
 
