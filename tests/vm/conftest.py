@@ -20,6 +20,8 @@ PARKING = {
     "migrator.settle": 2,
     "migrator.min_active": 2,
     "migrator.offline": "never",
+    # The lab's test leaves a meter behind, and the experiment unparks cores on purpose.
+    "savings.experiments": False,
 }
 OFFLINING = PARKING | {
     "migrator.offline": "always",

@@ -65,6 +65,9 @@ def test_cpus_offline_at_the_start_stay_offline_and_the_rest_keep_their_numbers(
             stopped.set_online(cpu, True)
     # Linux 6.1 drops offline CPUs from any mask that is set, so those cannot be promised.
     assert all(kept <= mask for mask in stopped.masks(workers.pid))
+    # The guest's own services were re-pinned too, and the next daemon would take their masks for pins.
+    shortened = "grep -sl '^Cpus_allowed_list:.0,2,5$' /proc/[0-9]*/task/*/status | cut -d/ -f5"
+    stopped.run(f"for tid in $({shortened}); do taskset -pc 0-7 $tid || true; done")
 
 
 def test_hotplug_by_someone_else_is_accepted(offlining):
