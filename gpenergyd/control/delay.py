@@ -17,6 +17,8 @@ _MAX_SPREAD = 8.0
 _PROOF_NOISES = 3.0
 _PROOF_SECONDS = 0.02
 """The excess waiting that proves a delay, on top of the noise. One preemption costs a few milliseconds."""
+_STALL_SECONDS = 0.1
+"""One stalled thread can add this much to one tick by chance, so less is proof only if it comes again."""
 
 
 class Delay:
@@ -50,8 +52,11 @@ class Delay:
         self._lower_baseline(waiting)
         excess = waiting - self._ceiling - allowed if waiting - self.baseline <= explicable else -math.inf
         noise = max(0.0, self._ceiling - _HEADROOM * self.baseline)
-        self._excess = max(0.0, self._excess + excess * seconds)
-        felt = self._excess >= _PROOF_SECONDS + _PROOF_NOISES * noise
+        proof, excess = _PROOF_SECONDS + _PROOF_NOISES * noise, excess * seconds
+        if excess < _STALL_SECONDS:
+            excess = min(excess, 0.6 * proof)
+        self._excess = max(0.0, self._excess + excess)
+        felt = self._excess >= proof
         if felt:
             self._excess = 0.0
         return felt

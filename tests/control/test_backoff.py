@@ -80,6 +80,14 @@ def test_one_services_delay_is_not_diluted_by_others_short_waits():
     assert before < plan.active and plan.parked and "in api.service" in plan.reason
 
 
+def test_one_stall_now_and_then_releases_nothing():
+    rig = Rig(smt(8))
+    before = rig.settle(0.3, waiting=0.0).active
+    for tick in range(100):
+        stalls = {"db.service": Service(0.04, 0.05 * (tick % 10 == 0), wakeups=50, sampled=6, threads=9)}
+        assert rig.step(0.3, services=stalls).active == before
+
+
 def test_service_that_waits_for_its_quota_releases_nothing():
     rig = Rig(smt(16))
     before = rig.settle(0.3, waiting=0.0).active
