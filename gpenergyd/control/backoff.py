@@ -25,6 +25,8 @@ _CALM_SECONDS = 100.0
 """Trouble that returns sooner than this lengthens the next hold-down in proportion, and later shortens it."""
 _SLACK = 2.0
 """On a bound that rests on utilization, which the kernel only samples."""
+_POOL_TURNS = 5.0
+"""Times max_delay_ms. A sibling slows a thread by a third, which for so long a turn is past the limit."""
 _UNCURED = 0.8
 """Waiting that is still this share of what it was, with every core active, had another cause."""
 _TRICKLE = 0.5
@@ -111,11 +113,14 @@ class Backoff:
             explicable = _SLACK * load.least * service.sampled
             if delay.is_felt(service.waiting, limit * service.wakeups, explicable, sample.interval):
                 added, cpus = service.waiting - delay.baseline, len(active.usable)
-                # When n threads share s CPUs, each waits n/s − 1 times as long as it runs. That tells n.
+                # When n threads share s CPUs, each waits n/s − 1 times as long as it runs. That tells n, and
+                # from it the s at which they would wait no more than is allowed.
                 at_once = min(cpus * (1 + added / max(service.running, 1e-9)), service.threads)
-                # Threads that come together want a core each. Those that meet by chance need one core more.
-                cores = layout.cores_for(at_once) if at_once >= 2 * cpus else 0
-                servers = max(active.servers * at_once / cpus, active.servers + layout.smallest)
+                enough = at_once * service.running / max(service.running + limit * service.wakeups, 1e-9)
+                servers = max(active.servers * enough / cpus, active.servers + layout.smallest)
+                # A pool's threads run for long, so even sharing a core would be felt.
+                is_pool = enough >= 2 * cpus and service.running > _POOL_TURNS * limit * service.wakeups
+                cores = layout.cores_for(enough) if is_pool else 0
                 why = Why(Cause.DELAY, name, 1e3 * added / max(service.wakeups, 1))
                 self._hold_down(why, sample, load, servers, cores)
                 self._blamed = name, service.waiting

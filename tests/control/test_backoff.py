@@ -71,6 +71,14 @@ def test_delay_past_the_limit_brings_back_only_what_cures_it():
     assert "0.30 ms" in rig.plan.reason and "max_delay_ms" in rig.plan.reason
 
 
+def test_herd_of_short_wake_ups_gets_only_the_cores_that_bring_it_within_the_limit():
+    rig = Rig(smt(8))
+    rig.settle(0.3, waiting=0.0, wakeups=2000)
+    for _ in range(100):
+        rig.step(0.3, waiting=0.3 * max(0, 12 / len(rig.plan.active) - 1), wakeups=2000)
+    assert len(rig.active_cores) == 3
+
+
 def test_one_services_delay_is_not_diluted_by_others_short_waits():
     rig = Rig(smt(16))
     rig.settle(0.5, waiting=0.0, wakeups=20_000)
