@@ -15,8 +15,8 @@ def fresh(topology):
     layout = Layout(topology, NO_CPUS)
     state = [layout.whole, layout.ranking]
 
-    def fit(servers, loads, offline=NO_CPUS):
-        forecast = Forecast(sum(loads), 0.0, np.array(loads), np.zeros(len(loads)))
+    def fit(servers, loads, offline=NO_CPUS, sd=0.0):
+        forecast = Forecast(sum(loads), 0.0, np.array(loads), np.full(len(loads), sd))
         *state[:], _ = choose_cores(
             layout, [Floor(Why(Cause.FORECAST), servers=servers)], *state, forecast, offline
         )
@@ -27,6 +27,10 @@ def fresh(topology):
 
 def test_source_is_the_core_with_the_lowest_forecast():
     assert fresh(Topology.uniform(4))(3, [0.3, 0.05, 0.2, 0.4]) == {0, 2, 3}
+
+
+def test_within_the_forecasts_noise_the_first_cpus_stay_active():
+    assert fresh(Topology.uniform(4))(2, [0.10, 0.08, 0.11, 0.14], sd=0.04) == {0, 1}
 
 
 def test_topology_outranks_the_forecast():

@@ -1,5 +1,6 @@
 """Which cores are active, once it is known how many are needed."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -49,7 +50,11 @@ def _rank(
     slow to return, so they come last.
     """
     if forecast:
-        loads = np.bincount(layout.core_of, np.fmax(forecast.utilization + active.mask, -1)).tolist()
-        ranking = sorted(ranking, key=loads.__getitem__, reverse=True)
+        # The kernel balances load from the first idle CPU, which had better be an active one. So a core
+        # outranks an earlier one only if its load is higher by more than the forecasts' noise.
+        loads = np.bincount(layout.core_of, forecast.utilization).tolist()
+        noise = float(forecast.utilization_sd.max())
+        merit = [loads[core] - noise * core if core in active.cores else -math.inf for core in layout.ranking]
+        ranking = sorted(ranking, key=merit.__getitem__, reverse=True)
     ranking = sorted(ranking, key=layout.tiers.__getitem__)
     return sorted(ranking, key=lambda index: layout.cores[index].cpus[0] in offline) if offline else ranking
