@@ -55,7 +55,7 @@ class Host:
         self._forks_paid_until = 0.0
         self._scan = ProcessScan(root, self.tasks, tree_only)
         self._resting = self._offline = self._serving_irqs = NO_CPUS
-        self._steer_due = self._steering = self._cpus_changed = self._resumed = self._hotplugged = False
+        self._steer_due = self._steering = self._cpus_changed = self._resumed = self._disturbed = False
         self._has_work = True
         self._cleared = NO_CPUS, 0.0
         """CPUs that a scan found fit to go offline, and until when that counts."""
@@ -122,9 +122,10 @@ class Host:
             constraints=self._scan.constraints,
             services=self._services.sample(now),
         )
-        if sample and (self._hotplugged or self._hotplug.switching):
-            sample = replace(sample, waiting=None, services={})  # Hotplug stops every CPU for a moment.
-        self._hotplugged = False
+        if sample and (self._disturbed or self._hotplug.switching):
+            # Hotplug stops every CPU for a moment, and threads wait while they are being moved.
+            sample = replace(sample, waiting=None, services={})
+        self._disturbed = False
         self._follow_cpus(now)
         self._has_work |= self.tasks.add_returned_cpus()
         if now > self._ledger_failure[0]:
@@ -148,7 +149,7 @@ class Host:
             with suppress(OSError):  # Our own wake-ups would disturb a parked core as much as anyone's.
                 os.sched_setaffinity(0, self._own_mask - resting or self._own_mask)
         self.tasks.avoid(resting)
-        self._steer_due = self._has_work = True
+        self._steer_due = self._has_work = self._disturbed = True
 
     def work(self) -> None:
         """Do the most urgent slice of what is left to do."""
@@ -260,7 +261,7 @@ class Host:
     def _on_hotplug(self) -> None:
         self._hotplug.collect(time.monotonic())
         self.tasks.cpus_changed(self._hotplug.offlined)
-        self._steer_due = self._has_work = self._hotplugged = True
+        self._steer_due = self._has_work = self._disturbed = True
 
     def _on_fork(self) -> float:
         self.tasks.inheritance.hear()

@@ -102,10 +102,11 @@ def test_next_daemon_brings_back_a_cpu_that_the_restore_could_not(rig):
     assert rig.online() == ALL
 
 
-def test_waiting_during_our_own_hotplug_is_not_reported(rig):
+@pytest.mark.parametrize("plan", [PARKED, OFFLINE])
+def test_waiting_during_our_own_changes_is_not_reported(rig, plan):
     rig.machine.write("proc/pressure/cpu", "some avg10=0 avg60=0 avg300=0 total=0")
     rig.start()
-    rig.follow(OFFLINE)
+    rig.follow(plan)
     assert [rig.tick().waiting, rig.tick().waiting] == [None, 0]
 
 
