@@ -92,8 +92,8 @@ def test_siblings_are_parked_together_and_count_for_less():
 
 
 def test_limit_on_delay_acts_in_replay():
-    usual, strict = (play([3.0] * 200, 16, f"max_delay_ms={ms}").active[100:].min() for ms in (0.2, 0.001))
-    assert strict > usual
+    usual, strict = (play([3.0] * 200, 16, f"max_delay_ms={ms}").active[100:].mean() for ms in (0.2, 0.001))
+    assert strict > usual + 1
 
 
 def test_progress_reaches_the_last_row():
