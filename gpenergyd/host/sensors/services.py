@@ -30,6 +30,8 @@ _LOOK_AGAIN_SECONDS = 300.0
 _LOOK_SOONER_SECONDS = 30.0
 _POOL_SECONDS = 20.0
 """What a look saw is dropped once the service has had no long turns for this long, or has ended."""
+_STILL_BUSY = 0.25
+"""Of the load that the look saw. Long turns at less than this are other work, and prolong nothing."""
 _QUEUEING = 0.25
 """A service that waits for this share of its running time is looked at sooner."""
 
@@ -92,7 +94,9 @@ class Services:
         services = {}
         for name, service in self._watched.items():
             running, waiting, turns, sampled = self._read(service)
-            if service.threads > 1 and running > _LONG_TURN_SECONDS * turns > 0:
+            seen = service.looks[-1].running / _LOOK_SECONDS if service.looks else 0.0
+            as_busy = running >= _STILL_BUSY * seen * seconds
+            if service.threads > 1 and as_busy and running > _LONG_TURN_SECONDS * turns > 0:
                 self._consider_look(service, waiting > _QUEUEING * running, now)
             elif now > service.long_turns_until or not sampled:
                 service.looks = []
