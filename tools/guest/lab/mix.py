@@ -16,6 +16,8 @@ CLIENT_THREADS = 4
 """Enough that a client seldom waits for itself. If it does, the wait counts."""
 WARM_UP_SECONDS, WARM_UP_FACTOR = 8, 3
 """Heavier load comes first, so that the first arm does not pay for compilers and cold caches."""
+SPREAD_SECONDS = 3
+"""Of that heavier load after the ceiling, or the daemon would find the threads gathered for it."""
 LEAD_SECONDS = 1
 """For the commands that begin an arm to die away."""
 
@@ -74,14 +76,18 @@ class Mix:
         clients = list(self._rates)
         return measure(lab, clients[0], clients, settle, seconds)
 
-    def baselines(self, lab: Lab, options: Options) -> Results:
+    def _warm_up(self, lab: Lab, seconds: float) -> None:
         self.set_load(lab, WARM_UP_FACTOR)
-        lab.sleep(WARM_UP_SECONDS)
+        lab.sleep(seconds)
+
+    def baselines(self, lab: Lab, options: Options) -> Results:
+        self._warm_up(lab, WARM_UP_SECONDS)
+        alone = self.measure(lab, LEAD_SECONDS, options.seconds)
         with lab.ceiling(CEILING_CORES):
-            ceiling = self.measure(lab, LEAD_SECONDS, options.seconds)
-        return {ALONE: self.measure(lab, LEAD_SECONDS, options.seconds), CEILING: ceiling}
+            return {ALONE: alone, CEILING: self.measure(lab, LEAD_SECONDS, options.seconds)}
 
     def with_daemon(self, lab: Lab, options: Options) -> Results:
+        self._warm_up(lab, SPREAD_SECONDS)
         self.set_load(lab)
         with lab.daemon(self.name):
             return {DAEMON: self.measure(lab, options.settle, options.seconds)}
