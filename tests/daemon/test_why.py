@@ -203,7 +203,7 @@ def test_real_daemon_tells_a_launcher_from_its_waking_child(tmp_path):
 
     try:
         wait_for(lambda: states() == {("packed", True), ("wide", False)})
-        # A CPU that other work keeps busy never sleeps, and so never wakes.
-        assert any(cpu["wakeups"] > 0 or cpu["utilization"] > 0.5 for cpu in ask("status")["cpus"])
+        # Just after a change of plan, status still gives the figures from before it.
+        wait_for(lambda: any(cpu["wakeups"] > 0 or cpu["utilization"] > 0.5 for cpu in ask("status")["cpus"]))
     finally:
         daemon.communicate()
