@@ -17,7 +17,7 @@ from gpenergyd.daemon.launchers import LauncherKeeper
 from gpenergyd.daemon.loop import Daemon, Keeper
 from gpenergyd.daemon.pauses import Holds, Pauses
 from gpenergyd.daemon.rhythm import RhythmKeeper
-from gpenergyd.daemon.runtime import LEDGER_NAME, ROOT, locked, open_ledger
+from gpenergyd.daemon.runtime import ROOT, locked, open_ledger
 from gpenergyd.daemon.savings import SavingsKeeper
 from gpenergyd.daemon.server import Server
 from gpenergyd.daemon.systemd import Notifier
@@ -109,8 +109,7 @@ def _daemon(launch: Launch, events: Events, tree_only: bool) -> Iterator[Daemon]
     config, procfs = launch.config, Procfs()
     state_dir = launch.runtime_dir if tree_only or launch.dry_run else STATE_DIR
     with locked(launch.runtime_dir), ExitStack() as stack:
-        # A dry run writes no ledger, and must not undo one that it finds.
-        ledger = open_ledger(launch.runtime_dir, "unused" if launch.dry_run else LEDGER_NAME)
+        ledger = open_ledger(launch.runtime_dir, launch.dry_run)
         for problem in restore(ROOT, procfs, ledger):
             log.error("%s", problem)
         host = Host(ROOT, procfs, ledger, config, tree_only)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gpenergyd.host.kernel.procfs import Procfs
-from gpenergyd.host.ledger import Ledger
+from gpenergyd.host.ledger import DryRunLedger, Ledger
 from gpenergyd.model.errors import UserError
 
 ROOT = Path("/")
@@ -36,5 +36,5 @@ def locked(runtime_dir: Path) -> Iterator[None]:
         os.close(lock)
 
 
-def open_ledger(runtime_dir: Path, name: str = LEDGER_NAME) -> Ledger:
-    return Ledger(runtime_dir / name, Procfs().boot_id())
+def open_ledger(runtime_dir: Path, dry_run: bool = False) -> Ledger:
+    return (DryRunLedger if dry_run else Ledger)(runtime_dir / LEDGER_NAME, Procfs().boot_id())

@@ -111,12 +111,7 @@ class Ledger:
         self._header = _Header(VERSION, boot_id)
         self._entries: dict[type, dict[object, Entry]] = {kind: {} for kind in get_args(Entry)}
         self._appended: int | None = None
-        if path.exists():
-            if path.lstat().st_uid != os.geteuid():
-                raise NotPermittedError(
-                    f"{path} belongs to another user: run gpenergyd --restore as that user"
-                )
-            self._read(path.read_bytes())
+        self._load()
 
     def __len__(self) -> int:
         return sum(map(len, self._entries.values()))
@@ -168,8 +163,14 @@ class Ledger:
             file.write(_encode(records))
         self._appended = appended + len(records)
 
-    def _read(self, content: bytes) -> None:
-        records = [_decode(line) for line in content.split(b"\n") if line]
+    def _load(self) -> None:
+        if not self.path.exists():
+            return
+        if self.path.lstat().st_uid != os.geteuid():
+            raise NotPermittedError(
+                f"{self.path} belongs to another user: run gpenergyd --restore as that user"
+            )
+        records = [_decode(line) for line in self.path.read_bytes().split(b"\n") if line]
         header = next((record for record in records if isinstance(record, _Header)), None)
         if header and header.boot_id != self._header.boot_id:
             return
@@ -190,3 +191,17 @@ class Ledger:
         )
         if lost or not header:
             self.damage = f"{self.path} is damaged: {max(lost, 1)} of its lines could not be read"
+
+
+class DryRunLedger(Ledger):
+    """Refuses every entry, and so every change. It neither reads nor removes a real daemon's file."""
+
+    def record(self, *entries: Entry) -> None:
+        if entries:
+            raise LedgerError("a dry run changes nothing")
+
+    def discard(self) -> None:
+        pass
+
+    def _load(self) -> None:
+        pass
