@@ -12,6 +12,7 @@ from gpenergyd.host.irq.housekeepers import find_housekeepers, is_housekeeper
 from gpenergyd.host.irq.irqbalance import Irqbalance
 from gpenergyd.host.irq.irqs import Irqs, Rates
 from gpenergyd.host.irq.steering import WORKQUEUES, Steering, irq_key, key_irq
+from gpenergyd.host.kernel.cpusets import read_set_aside
 from gpenergyd.host.kernel.topology import read_cpus, read_nodes
 from gpenergyd.host.ledger import Ledger, LedgerError, Offlined
 from gpenergyd.model.cpus import NO_CPUS, CpuSet, parse_cpus
@@ -147,8 +148,7 @@ class Interrupts:
     def _review(self, active: CpuSet, cpus: CpuSet, protect: ProtectConfig, high: frozenset[int]) -> _Goal:
         numbers = self._missed.keys()
         spared = frozenset(irq for irq in numbers if irq in high or self._irqs.matches(irq, protect.irqs))
-        set_aside = read_cpus(self._root, "isolated") | read_cpus(self._root, "nohz_full")
-        open_cpus = active - set_aside - parse_cpus(protect.cpus)
+        open_cpus = active - read_set_aside(self._root) - parse_cpus(protect.cpus)
         if self._balanced:
             # It moves every interrupt off a banned CPU, so one that serves a spared interrupt is not banned.
             hosts = NO_CPUS.union(*map(self._irqs.effective, spared))

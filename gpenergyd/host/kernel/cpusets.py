@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpenergyd.host.kernel.procfs import Procfs, read_file
+from gpenergyd.host.kernel.sysfs import read_value
 from gpenergyd.host.kernel.topology import read_cpus
 from gpenergyd.model.cpus import NO_CPUS, CpuSet, parse_cpus
 
@@ -20,6 +21,24 @@ class DefaultAffinity:
     """What to write to give that back. Linux 6.12 remembers a mask, so it names every possible CPU."""
     confined: bool
     """It is in a cpuset below the root, whose tasks' masks the kernel rewrites on hotplug."""
+
+
+def read_set_aside(root: Path) -> CpuSet:
+    """The CPUs that the operator keeps from ordinary work: isolcpus, nohz_full and isolated partitions."""
+    return read_cpus(root, "isolated") | read_cpus(root, "nohz_full") | _partitioned(root / "sys/fs/cgroup")
+
+
+def _partitioned(cgroup: Path) -> CpuSet:
+    if (listed := _listed(f"{cgroup}/cpuset.cpus.isolated")) is not None:
+        return listed
+    # Before Linux 6.7 there is no such list, but a partition's parent is always a partition.
+    cpus = NO_CPUS
+    for file in cgroup.glob("*/cpuset.cpus.partition"):
+        if (kind := read_value(file)) == "isolated":
+            cpus |= _listed(f"{file.parent}/cpuset.cpus") or NO_CPUS
+        elif kind == "root":
+            cpus |= _partitioned(file.parent)
+    return cpus
 
 
 class Cpusets:

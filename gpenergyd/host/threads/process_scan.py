@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gpenergyd.host.kernel.constraints import read_constraints, rival_scheduler
+from gpenergyd.host.kernel.cpusets import read_set_aside
 from gpenergyd.host.kernel.procfs import uptime
-from gpenergyd.host.kernel.topology import read_cpus
 from gpenergyd.host.threads.tasks import Tasks
 from gpenergyd.host.threads.workload import summarize
 from gpenergyd.model.cpus import CpuSet
@@ -24,7 +24,6 @@ class ProcessScan:
         self._root = root
         self._tasks = tasks
         self._tree_only = tree_only
-        self._set_aside = read_cpus(root, "isolated") | read_cpus(root, "nohz_full")
         self._started = -math.inf
         self._load = 0.0
         self.workload = Workload()
@@ -44,7 +43,7 @@ class ProcessScan:
     def run(self, cpus: CpuSet, thorough: bool) -> Iterator[None]:
         yield from self._tasks.scan(thorough)
         processes = self._tasks.table.in_scope.values()
-        self.workload = summarize(processes, cpus, self._set_aside)
+        self.workload = summarize(processes, cpus, read_set_aside(self._root))
         yield
         if self._tree_only:
             self.constraints = Constraints(rival_scheduler(self._root, set()), "only one command is managed")
