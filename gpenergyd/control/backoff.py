@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from gpenergyd.config import Config
-from gpenergyd.control.delay import Delay, cpus_for
+from gpenergyd.control.delay import Delay, cores_needed
 from gpenergyd.control.demand import Load
 from gpenergyd.control.floors import Floor, Floors
 from gpenergyd.control.migrator.layout import ActiveSet, Layout
@@ -97,7 +97,7 @@ class Backoff:
         overloaded = erlang_c(active.servers, load.demand) > 2 * config.migrator.max_blocking
         for name, service in services.items():
             delay = self._delays[name]
-            if service.fan_out and (threads := cpus_for(service.fan_out, limit)) > 1:
+            if service.fan_out and (threads := cores_needed(service.fan_out, limit, layout.sibling)) > 1:
                 until = sample.time + max(_HOLD_SECONDS[Cause.DELAY][0], 2 * sample.interval)
                 self._floors.add(
                     Floor(Why(Cause.POOL, name, threads), until, cores=layout.cores_for(threads))

@@ -71,15 +71,15 @@ class Delay:
             self._since.clear()
 
 
-def cpus_for(fan_out: FanOut, max_delay: float) -> int:
-    """The fewest CPUs on which a service's wake-ups would wait no longer than `max_delay` on average.
+def cores_needed(fan_out: FanOut, max_delay: float, sibling: float) -> int:
+    """The fewest cores on which a service's turns would take no more than `max_delay` longer on average.
 
-    When n threads share s CPUs, each waits n/s − 1 times as long as it runs.
+    When n threads share s servers, each takes n/s − 1 longer. A core's second thread adds `sibling` servers.
     """
-    moments = fan_out.moments.items()
     allowed = max_delay / fan_out.turn * fan_out.work
-    return next(
-        cpus
-        for cpus in count(1)
-        if sum(n * times * (n / cpus - 1) for n, times in moments if n > cpus) <= allowed
-    )
+
+    def added(cores: int) -> float:
+        crowded = [(n, times) for n, times in fan_out.moments.items() if n > cores]
+        return sum(n * times * (n / (cores + sibling * min(n - cores, cores)) - 1) for n, times in crowded)
+
+    return next(cores for cores in count(1) if added(cores) <= allowed)

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from scipy.stats import poisson
 
 from gpenergyd.config import load_config
+from gpenergyd.control.delay import cores_needed
 from gpenergyd.model.sample import FanOut, Service, Workload
 from tests.control.rig import Rig, smt
 
@@ -142,6 +144,12 @@ def test_bursts_that_keep_coming_do_not_make_cores_flap():
 def test_pool_that_fans_out_keeps_its_p99(cpus, threads):
     stretches = fan_out(Rig(cpus, "max_blocking=0.15"), threads, 700)
     assert 0 < np.mean(stretches > stretches[0]) < 0.01
+
+
+@pytest.mark.parametrize(("turn", "cores"), [(0.001, 4), (0.05, 9)])
+def test_threads_with_short_turns_may_share_cores_and_those_with_long_ones_may_not(turn, cores):
+    moments = {n: round(1000 * poisson.pmf(n, 4.1)) for n in range(13)}
+    assert cores_needed(FanOut(moments, 4100, turn), 0.0002, sibling=0.5) == cores
 
 
 def test_time_with_every_core_active_does_not_count_as_calm():

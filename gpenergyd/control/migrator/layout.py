@@ -45,6 +45,8 @@ class Layout:
         self.capacity = [_servers(core, core.cpus) - _servers(core, reserved) for core in self.cores]
         """Each core's servers, less those of its reserved CPUs."""
         self.total, self.smallest = sum(self.capacity), min(filter(None, self.capacity), default=0.0)
+        self.sibling = min(len(self.index) / len(self.cores) - 1, 1) / 2
+        """The servers that a core's second thread adds, on average."""
         self.fixed = frozenset(core_of[cpu] for cpu in core_of.keys() & reserved)
         self.free = [core for core in self.cores if reserved.isdisjoint(core.cpus)]
         self.free_cpus = cpus_of(self.free)

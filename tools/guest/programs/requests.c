@@ -121,6 +121,12 @@ int main(int argc, char **argv)
     pthread_t pool[MAX_THREADS];
     intptr_t running = 0;
     for (double wanted; scanf("%lf", &wanted) == 1;) {
+        if (running && wanted > 0) { /* Starting the threads anew would be a burst of its own. */
+            pthread_mutex_lock(&schedule);
+            rate = wanted;
+            pthread_mutex_unlock(&schedule);
+            continue;
+        }
         for (int i = 0; i < running; i++)
             pthread_cancel(pool[i]);
         while (running)
