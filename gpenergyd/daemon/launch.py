@@ -114,14 +114,12 @@ def _daemon(launch: Launch, events: Events, tree_only: bool) -> Iterator[Daemon]
             log.error("%s", problem)
         host = Host(ROOT, procfs, ledger, config, tree_only)
         keepers: list[Keeper] = [stack.enter_context(closing(LauncherKeeper(state_dir, host.tasks)))]
-        rhythm = experiment = None
+        rhythm = savings = None
         if not tree_only:
             seasons = stack.enter_context(closing(RhythmKeeper(state_dir)))
-            savings = stack.enter_context(
-                closing(SavingsKeeper(state_dir, host.meter.name if host.meter else None))
-            )
+            savings = stack.enter_context(closing(SavingsKeeper(state_dir, host.meter)))
             keepers += [seasons, savings]
-            rhythm, experiment = seasons.rhythm, savings.experiment
+            rhythm = seasons.rhythm
         # Registered after the keepers, so that the machine is back before anything waits for a disk.
         stack.callback(_release, host, events)
         notifier = Notifier(launch.notify)
@@ -130,8 +128,9 @@ def _daemon(launch: Launch, events: Events, tree_only: bool) -> Iterator[Daemon]
             config=config,
             load_config=launch.load_config,
             host=host,
-            controller=Controller(host.topology, config, rhythm=rhythm, experiment=experiment),
+            controller=Controller(host.topology, config, rhythm=rhythm),
             keepers=keepers,
+            savings=savings,
             bursts=stack.enter_context(closing(BurstWatch(ROOT))),
             sleep=SleepSensor(ROOT),
             wakers=Wakers(ROOT, procfs),

@@ -13,13 +13,13 @@ MAX_PAUSE_SECONDS = 10 * 365 * 86400
 
 
 class Request(Struct):
-    command: Literal["status", "history", "why", "config", "pause", "resume", "hold", "reload"]
+    command: Literal["status", "history", "why", "config", "savings", "pause", "resume", "hold", "reload"]
     seconds: Annotated[float, Meta(gt=0, le=MAX_PAUSE_SECONDS)] | None = None
     """How long a pause lasts."""
 
     @property
     def changes_anything(self) -> bool:
-        return self.command not in ("status", "history", "why", "config")
+        return self.command not in ("status", "history", "why", "config", "savings")
 
 
 class Reply(Struct):

@@ -25,25 +25,30 @@ class SavingsKeeper:
 
     def __init__(self, state_dir: Path, meter: str | None) -> None:
         self._file = KeptFile(savings_file(state_dir))
-        self._record = self._file.load() or SavingsRecord()
-        self._record.meter = meter
+        self.record = self._file.load() or SavingsRecord()
+        self.record.meter = None
         self.experiment: Experiment | None = None
-        if meter is not None:
-            evidence = self._record.by_meter.setdefault(meter, Evidence())
-            self.experiment = Experiment(evidence, secrets.randbits(64))
+        self.follow(meter)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="savings")
         self._job: Future[None] | None = None
         self._next_save = -math.inf
+
+    def follow(self, meter: str | None) -> None:
+        """Each meter has its own evidence, and so its own experiment."""
+        if meter and meter != self.record.meter:
+            self.record.meter, self._next_save = meter, -math.inf
+            evidence = self.record.by_meter.setdefault(meter, Evidence())
+            self.experiment = Experiment(evidence, secrets.randbits(64))
 
     def after_tick(self, sample: Sample) -> None:
         if sample.time >= self._next_save and (self._job is None or self._job.done()):
             self._next_save = sample.time + SAVE_SECONDS if self.experiment else math.inf
             # The loop goes on changing the record, so the thread gets a copy.
-            self._job = self._thread.submit(self._save, msgspec.json.encode(self._record))
+            self._job = self._thread.submit(self._save, msgspec.json.encode(self.record))
 
     def close(self) -> None:
         self._thread.shutdown()
-        self._save(msgspec.json.encode(self._record))
+        self._save(msgspec.json.encode(self.record))
 
     def _save(self, snapshot: bytes) -> None:
         self._file.save(msgspec.json.decode(snapshot, type=SavingsRecord))

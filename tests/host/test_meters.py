@@ -41,6 +41,34 @@ def test_packages_add_up_and_overlapping_zones_do_not(machine):
     assert meter.watts(3) == pytest.approx(50)
 
 
+@pytest.mark.parametrize("dram_watts", [0, 7])
+def test_dram_is_outside_its_package_and_may_stand_still(machine, dram_watts):
+    def spend(seconds):
+        packages(machine, 30 * seconds, 20 * seconds)
+        for package in "01":
+            zone(machine, f"intel-rapl:{package}:0", "dram", dram_watts * seconds)
+
+    spend(1)
+    meter = find_meter(machine.root)
+    meter.watts(1)
+    spend(3)
+    assert meter.watts(3) == pytest.approx(50 + 2 * dram_watts)
+
+
+@pytest.mark.parametrize("window", ["power1_average_interval", "update_interval"])
+def test_sensor_that_averages_over_longer_than_a_block_settles_is_not_used(machine, window):
+    folder = "sys/class/hwmon/hwmon0/device"
+    machine.write_all(folder, name="power_meter", power1_average=180_000_000, **{window: 300_000})
+    assert find_meter(machine.root) is None
+    machine.write_all(folder, **{window: 1000})
+    assert find_meter(machine.root).watts(0) == 180
+
+
+def test_firmwares_word_for_unknown_is_no_reading(machine):
+    machine.write_all("sys/class/hwmon/hwmon0", name="power_meter", power1_average=0xFFFFFFFF * 1000)
+    assert find_meter(machine.root).watts(0) is None
+
+
 def test_joules_are_right_across_a_wrap(machine):
     packages(machine, RANGE / 1e6 - 10)
     meter = find_meter(machine.root)

@@ -51,7 +51,7 @@ def test_counter_that_steps_back_drops_that_sample_only(tmp_path, row):
 def test_suspend_or_clock_step_gives_no_sample(tmp_path, passed):
     machine = Counted(tmp_path).count({0: [0]}).start().count({0: [1, 0, 0, 99]})
     assert machine.sample((0,), passed) is None
-    assert machine.sampler.jumped
+    assert machine.sampler.slept == (passed[1] > 1)
 
 
 def test_waiting_comes_from_schedstat_else_from_psi_else_is_unknown(tmp_path):

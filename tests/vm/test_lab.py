@@ -17,7 +17,11 @@ UNITS = ("php8.2-fpm", "nginx", "redis-server", "memcached", "mix-node")
 
 def test_services_are_repinned_and_spare_cores_fall_quiet(stopped):
     lab, mix = Lab(stopped.guest), Mix("mix", tuple(each for each in SERVER_MIX if each.name in NAMES))
+    stopped.start()
+    assert "no meter" in stopped.run("gpenergyctl savings")
     lab.equip()
+    wait_for(lambda: stopped.run("gpenergyctl savings"), lambda text: "meter: RAPL" in text)
+    stopped.stop()
     try:
         runner.start(lab, [mix])
         lab.freeze(mix.name, False)

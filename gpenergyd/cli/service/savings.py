@@ -10,10 +10,15 @@ import click
 
 from gpenergyd.cli.analysis.plots import check_plot, plot_option
 from gpenergyd.cli.conventions import json_option, print_json
-from gpenergyd.model.errors import InputError
-from gpenergyd.model.savings import Comparison, Evidence, Interval, Verdict
+from gpenergyd.config import Config
+from gpenergyd.daemon.client import ask, fetch_status
+from gpenergyd.daemon.protocol import Request
+from gpenergyd.model.errors import InputError, NotRunningError
+from gpenergyd.model.savings import Comparison, Evidence, Interval, SavingsRecord, Verdict
 from gpenergyd.model.text import printable
 from gpenergyd.store import RUNTIME_DIR, STATE_DIR
+
+_UNITS = (86400, "days"), (3600, "hours"), (60, "minutes")
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,8 @@ class Savings:
     meter: str | None
     parking: Finding | None = None
     offlining: Finding | None = None
+    seconds_to_go: float | None = None
+    """About how long the running daemon needs for an answer on parking, given cores to park."""
 
 
 @click.command()
@@ -44,7 +51,7 @@ class Savings:
     "--state-dir",
     type=click.Path(file_okay=False, path_type=Path),
     metavar="DIR",
-    help=f"Where the daemon keeps its results.  [default: {STATE_DIR}, or a --runtime-dir that was given]",
+    help=f"Read the results stored there.  [default: ask the daemon, or else {STATE_DIR}]",
 )
 @plot_option
 @json_option
@@ -54,8 +61,9 @@ def savings(runtime_dir: Path, state_dir: Path | None, plot: Path | None, as_jso
     check_plot(plot)
     if state_dir and not state_dir.is_dir():
         raise InputError(f"--state-dir {state_dir}: there is no such folder")
-    meter, evidence = _read(state_dir or (STATE_DIR if runtime_dir == RUNTIME_DIR else runtime_dir))
-    result = _summary(meter, evidence)
+    record, config = (_read(state_dir), None) if state_dir else _ask(runtime_dir)
+    evidence = record.by_meter.get(record.meter or "", Evidence())
+    result = _summary(record.meter, evidence, config)
     if as_json:
         print_json(result)
     else:
@@ -64,23 +72,35 @@ def savings(runtime_dir: Path, state_dir: Path | None, plot: Path | None, as_jso
         _plot(plot, result, evidence)
 
 
-def _read(state_dir: Path) -> tuple[str | None, Evidence]:
+def _ask(runtime_dir: Path) -> tuple[SavingsRecord, Config | None]:
+    """The results, and the settings if a daemon is managing the machine."""
+    try:
+        record = ask(runtime_dir, Request("savings"), SavingsRecord)
+    except NotRunningError:
+        return _read(STATE_DIR if runtime_dir == RUNTIME_DIR else runtime_dir), None
+    managing = fetch_status(runtime_dir).mode == "managing"
+    return record, ask(runtime_dir, Request("config"), Config) if managing else None
+
+
+def _read(state_dir: Path) -> SavingsRecord:
     from gpenergyd.daemon.savings import savings_file
     from gpenergyd.host.sensors.meters import find_meter
 
-    record = savings_file(state_dir).read()
-    if record is None:
-        found = find_meter(Path("/"))
-        return found.name if found else None, Evidence()
-    return record.meter, record.by_meter.get(record.meter or "", Evidence())
+    if record := savings_file(state_dir).read():
+        return record
+    found = find_meter(Path("/"))
+    return SavingsRecord(found.name if found else None)
 
 
-def _summary(meter: str | None, evidence: Evidence) -> Savings:
+def _summary(meter: str | None, evidence: Evidence, config: Config | None) -> Savings:
+    from gpenergyd.control.savings.experiment import seconds_to_go
+
     if meter is None:
         return Savings("no meter", None)
     parking, offlining = _finding(evidence.parking), _finding(evidence.offlining)
     known = parking.verdict != "unknown" or offlining.verdict != "unknown"
-    return Savings("measured" if known else "not enough data yet", meter, parking, offlining)
+    to_go = seconds_to_go(evidence, config) if config else None
+    return Savings("measured" if known else "not enough data yet", meter, parking, offlining, to_go)
 
 
 def _finding(comparison: Comparison) -> Finding:
@@ -102,6 +122,7 @@ def _describe(result: Savings) -> list[str]:
     return [
         f"Savings: {result.state} (meter: {printable(result.meter)}). Ranges are 95% intervals.",
         *_describe_finding("Parking, against every core active", "parked", result.parking),
+        *_describe_wait(result.seconds_to_go),
         *_describe_finding("Offlining, against parking", "offline", result.offlining),
     ]
 
@@ -123,6 +144,13 @@ def _describe_finding(title: str, state: str, finding: Finding) -> list[str]:
     if finding.added_waiting:
         lines.append(f"  waiting added  {_show(finding.added_waiting, 'run-queue seconds a second')}")
     return lines
+
+
+def _describe_wait(seconds: float | None) -> list[str]:
+    if seconds is None:
+        return []
+    size, unit = next(each for each in _UNITS if seconds >= 2 * each[0] or each is _UNITS[-1])
+    return [f"  An answer is likely in about {max(seconds / size, 2):.0f} {unit} with cores to park."]
 
 
 def _show(value: Interval, unit: str) -> str:

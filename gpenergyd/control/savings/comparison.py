@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpenergyd.control.savings.interval import add_pair, interval
+from gpenergyd.control.savings.interval import WARM_UP_PAIRS, add_pair, interval
 from gpenergyd.model.savings import Comparison, Verdict
 
 _MISMATCH = 0.3
@@ -18,6 +18,8 @@ _MARGIN = 0.1
 _NEGLIGIBLE = 0.005
 """Of the control's watts, like the next."""
 _PRECISE = 0.03
+_FEWEST_PAIRS = 20
+"""With fewer, even a clear effect seldom has an interval."""
 
 
 @dataclass(slots=True)
@@ -75,6 +77,16 @@ def _verdict(comparison: Comparison) -> Verdict:
         return "costs"
     negligible = max(-saving.low, saving.high) < _NEGLIGIBLE * comparison.control_watts
     return "no difference" if negligible else "unknown"
+
+
+def pairs_to_go(comparison: Comparison) -> float:
+    """About how many more pairs a verdict needs, since the interval narrows with their square root."""
+    saving, counted = interval(comparison.saving), comparison.pairs - WARM_UP_PAIRS
+    if saving is None:
+        return max(_FEWEST_PAIRS - comparison.pairs, comparison.pairs / 2)
+    size = abs(saving.mean)
+    enough = max((1 - _MARGIN) * size, _NEGLIGIBLE * comparison.control_watts - size)
+    return max(counted * (((saving.high - saving.low) / 2 / enough) ** 2 - 1), 1)
 
 
 def delays_work(comparison: Comparison, max_blocking: float) -> bool:

@@ -6,7 +6,13 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from gpenergyd.config import Config
-from gpenergyd.control.savings.comparison import Block, compare, delays_work, is_worth_building_on
+from gpenergyd.control.savings.comparison import (
+    Block,
+    compare,
+    delays_work,
+    is_worth_building_on,
+    pairs_to_go,
+)
 from gpenergyd.control.savings.readings import Readings
 from gpenergyd.model.plan import Plan
 from gpenergyd.model.sample import Sample
@@ -139,17 +145,30 @@ class Experiment:
             return
         control, treated = pair.blocks[::-1] if pair.order[0] is pair.treatment else pair.blocks
         compare(self._comparison(pair.treatment), control, treated)
-        # Offline cores went at the start of this block, at the latest. Pairs that test parking keep every
-        # core online, so back to back they would overrule "always".
-        spaced = pair.treatment is Depth.OFFLINE or config.migrator.offline == "always"
-        least = config.migrator.offline_interval - elapsed if spaced else 0.0
-        self._rest(pair.treatment, sample.time - pair.began, least)
+        # Offline cores went at the start of this block, at the latest.
+        self._rest(pair.treatment, sample.time - pair.began, _spacing(pair.treatment, config) - elapsed)
         self._pair = None
 
     def _rest(self, treatment: Depth, spent: float, least: float) -> None:
         comparison = self._comparison(treatment)
         settled = comparison.verdict != "unknown" or self.evidence.seconds >= PATIENCE_SECONDS
         comparison.due = self.evidence.seconds + max(least, _REST_RATIO * spent if settled else 0.0)
+
+
+def seconds_to_go(evidence: Evidence, config: Config) -> float | None:
+    """About how long until parking has a verdict, given cores to park. None if none is being sought."""
+    if evidence.parking.verdict != "unknown" or not config.savings.experiments:
+        return None
+    block = sum(_TIMING[Depth.PARKED])
+    seconds = pairs_to_go(evidence.parking) * (block + max(block, _spacing(Depth.PARKED, config)))
+    patient = min(seconds, max(PATIENCE_SECONDS - evidence.seconds, 0))
+    return patient + _REST_RATIO * (seconds - patient)
+
+
+def _spacing(treatment: Depth, config: Config) -> float:
+    """Pairs that test parking keep every core online, so back to back they would overrule "always"."""
+    spaced = treatment is Depth.OFFLINE or config.migrator.offline == "always"
+    return config.migrator.offline_interval if spaced else 0.0
 
 
 def _timing(pair: _Pair, config: Config) -> tuple[float, float]:

@@ -56,9 +56,9 @@ def _meter(root: Path) -> Finding:
     if meter is None:
         advice = (
             'Savings cannot be measured, so offline = "auto" only parks. On Intel or AMD hardware, try: '
-            "sudo modprobe intel_rapl_msr, then restart gpenergyd"
+            "sudo modprobe intel_rapl_msr"
         )
-        return Finding("meter", "hinders", "no RAPL, hwmon power sensor or battery", advice)
+        return Finding("meter", "hinders", "no RAPL, battery or fast enough hwmon power sensor", advice)
     if meter.name == "battery":
         return Finding(
             "meter", "note", "the battery", "Savings are measured only while the machine is unplugged."

@@ -33,21 +33,19 @@ class Uevents:
             uevents.bind(MONITOR_GROUP_KERNEL)
             self._channel = _detached(uevents.fileno())
 
-    def changed(self, subsystem: str) -> bool:
-        """Whether any device of this subsystem may have changed since the last call."""
-        changed = False
+    def changed(self, subsystems: frozenset[str]) -> frozenset[str]:
+        """Those of the subsystems in which a device may have come, gone or changed since the last call."""
+        changed: set[str] = set()
         while self._channel:
             try:
                 message = self._channel.recv(8192).decode(errors="replace").encode()
             except BlockingIOError:
                 break
             except OSError:  # Events were lost.
-                changed = True
+                changed |= subsystems
             else:
-                changed |= any(
-                    event.get("SUBSYSTEM") == subsystem for event in MarshalUevent().parse(message)
-                )
-        return changed
+                changed |= {event.get("SUBSYSTEM") for event in MarshalUevent().parse(message)}
+        return subsystems & changed
 
     def close(self) -> None:
         if self._channel:

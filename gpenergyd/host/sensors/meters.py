@@ -17,7 +17,13 @@ PATIENCE_SECONDS = 0.005
 """How long a tick waits for a sensor. One behind IPMI or an embedded controller can take far longer."""
 _MAX_WATTS = 2000.0
 """More than any package draws: a counter that implies this was reset, and did not wrap."""
+_MAX_MACHINE_WATTS = 20_000.0
+"""More than any machine draws. Firmware that does not know answers 0xFFFFFFFF mW, or 4,294,967 W."""
+_MAX_WINDOW_MS = 5000
+"""A block of the experiment settles for this long. A sensor that averages over longer blurs the blocks."""
 _RESCAN_SECONDS = 60.0
+SUBSYSTEMS = frozenset({"powercap", "hwmon", "power_supply"})
+"""Those in which a meter may appear."""
 
 _HWMON_LABELS = {
     "amd_energy": r"Esocket\d+",
@@ -47,6 +53,8 @@ class Counter:
 
     path: Path
     wraps_at: int | None = None
+    optional: bool = False
+    """It may stand still, as the DRAM zone of a desktop CPU does."""
 
 
 class EnergyMeter:
@@ -67,7 +75,7 @@ class EnergyMeter:
         if not before or before.keys() != self._readings.keys() or seconds <= 0:
             return None
         parts = [self._part(zone, self._readings[zone] - before[zone], seconds) for zone in before]
-        return sum(filter(None, parts)) if all(parts) else None
+        return None if None in parts else sum(filter(None, parts))
 
     def _read(self, now: float) -> dict[str, int]:
         """Every counter that was ever seen, or none."""
@@ -88,7 +96,7 @@ class EnergyMeter:
             microjoules %= wraps_at
         watts = microjoules / 1e6 / seconds
         # A hypervisor may offer a counter that never moves.
-        if not 0 < watts < _MAX_WATTS:
+        if not (0 < watts < _MAX_WATTS or (not watts and self._counters[zone].optional)):
             return None
         self._peak_watts = max(watts, self._peak_watts * 0.99)
         return watts
@@ -99,7 +107,7 @@ class PowerMeter:
 
     def __init__(self, name: str, read: Callable[[], float | None]) -> None:
         self.name = name
-        self._read = read
+        self._read = lambda: watts if (watts := read()) and watts < _MAX_MACHINE_WATTS else None
         self._reader = ThreadPoolExecutor(1, thread_name_prefix="meter")
         self._late: Future[float | None] | None = None
 
@@ -129,13 +137,13 @@ def find_meter(root: Path) -> Meter | None:
 
 
 def rapl_zones(root: Path) -> dict[str, Counter]:
-    """The package zones. Sub-zones, psys and the MMIO copies overlap them, so psys serves only alone."""
-    folder = root / "sys/class/powercap"
-    paths = [folder / name for name in list_folder(folder) if re.fullmatch(r"intel-rapl:[0-9a-f]+", name)]
-    zones = {
-        read_value(path / "name"): Counter(path / "energy_uj", read_number(path / "max_energy_range_uj"))
-        for path in paths
-    }
+    """The packages and their DRAM. Every other zone overlaps them, so psys serves only alone."""
+    folder, zones = root / "sys/class/powercap", {}
+    for path in (folder / name for name in list_folder(folder) if name.startswith("intel-rapl:")):
+        name, energy = read_value(path / "name"), path / "energy_uj"
+        if is_dram := name == "dram":
+            name = f"{read_value(folder / path.name.rpartition(':')[0] / 'name')} dram"
+        zones[name] = Counter(energy, read_number(path / "max_energy_range_uj"), optional=is_dram)
     packages = {name: zone for name, zone in zones.items() if name.startswith("package-")}
     return packages or {name: zone for name, zone in zones.items() if name == "psys"}
 
@@ -151,6 +159,9 @@ def _hwmon_channels(root: Path, driver: str, files: str) -> dict[str, Path]:
         for name in filter(re.compile(files).fullmatch, list_folder(folder)):
             channel = f"{folder}/{name.partition('_')[0]}"
             label = read_value(f"{channel}_label") or read_value(f"{channel}_oem_info")
+            window = read_number(f"{channel}_average_interval") if name.endswith("average") else None
+            if max(window or 0, read_number(folder / "update_interval") or 0) > _MAX_WINDOW_MS:
+                continue
             if re.fullmatch(_HWMON_LABELS[driver], label) and read_number(folder / name) is not None:
                 channels[channel] = folder / name
     return channels

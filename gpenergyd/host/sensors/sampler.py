@@ -28,13 +28,13 @@ def read_clocks() -> Clocks:
 class Sampler:
     def __init__(self, root: Path, meter: Meter | None, clocks: Callable[[], Clocks] = read_clocks) -> None:
         self._counters = Counters(root)
-        self._meter = meter
+        self.meter = meter
         self._read_clocks = clocks
         self._clocks = clocks()
         self.reading = self._counters.read()
         """The latest one."""
-        self.jumped = False
-        """The latest interval held a suspend or a clock step."""
+        self.slept = False
+        """The machine was suspended in the latest interval."""
         self._run_queues = RunQueues(root, len(self.reading.cpus))
         if meter:
             meter.watts(self._clocks.monotonic)
@@ -45,14 +45,13 @@ class Sampler:
         now = self._clocks = self._read_clocks()
         self.reading = self._counters.read()
         interval = now.monotonic - then.monotonic
-        self.jumped = (
-            max(now.boot - then.boot - interval, abs(now.wall - then.wall - interval)) > _JUMP_SECONDS
-        )
+        self.slept = now.boot - then.boot - interval > _JUMP_SECONDS
+        clock_stepped = abs(now.wall - then.wall - interval) > _JUMP_SECONDS
         shares = utilization(before, self.reading, cpus)
         # These are read even for a dropped interval, so that none of it spills into the next.
         waited, turns = self._run_queues.waited(shares or (), self.reading.switches - before.switches)
-        watts = self._meter.watts(now.monotonic) if self._meter else None
-        if shares is None or self.jumped:
+        watts = self.meter.watts(now.monotonic) if self.meter else None
+        if shares is None or self.slept or clock_stepped:
             return None
         waiting = None if waited is None else waited / interval
         return Sample(

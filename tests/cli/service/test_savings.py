@@ -1,9 +1,12 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
 
 from gpenergyd.cli.gpenergyctl import gpenergyctl
+from gpenergyd.cli.service import savings as command
+from gpenergyd.config import Config
 from gpenergyd.daemon.savings import SavingsKeeper
 from gpenergyd.model.errors import InputError
 from tools.bench.simulated_meter import NOISES, Machine, run_alone
@@ -37,6 +40,18 @@ def test_measured_saving_has_watts_and_kwh_with_intervals(tmp_path):
     assert 2 < parking["hours"] < 3
     assert parking["kwh"]["low"] == pytest.approx(parking["watts"]["low"] * parking["hours"] / 1000)
     assert f"{parking['watts']['mean']:.2f} W (" in savings(tmp_path)
+
+
+def test_running_daemon_is_asked_and_says_how_long_an_answer_will_take(tmp_path, monkeypatch):
+    keep(tmp_path, "RAPL")
+    keeper = SavingsKeeper(tmp_path, "RAPL")
+    list(run_alone(keeper.experiment, Machine(NOISES["server"], parking=0.05), 300, seed=0))
+    answers = {"savings": keeper.record, "config": Config()}
+    monkeypatch.setattr(command, "ask", lambda _, request, __: answers[request.command])
+    monkeypatch.setattr(command, "fetch_status", lambda _: SimpleNamespace(mode="managing"))
+    output = CliRunner().invoke(gpenergyctl, ["--runtime-dir", str(tmp_path), "savings"]).output
+    assert "(7 pairs of blocks)" in output and "likely in about 9 minutes" in output
+    assert "(0 pairs of blocks)" in savings(tmp_path) and "likely" not in savings(tmp_path)
 
 
 def test_plot_draws_the_readings(tmp_path):

@@ -3,13 +3,13 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from gpenergyd.control.savings.experiment import PATIENCE_SECONDS, Experiment
+from gpenergyd.control.savings.experiment import PATIENCE_SECONDS, Experiment, seconds_to_go
 from gpenergyd.control.savings.interval import interval
 from gpenergyd.control.savings.readings import MAX_READINGS, Readings
 from gpenergyd.model.sample import Constraints
 from gpenergyd.model.savings import Comparison, Evidence
-from tests.control.rig import Rig, smt
-from tools.bench.simulated_meter import DAY, NOISES, Machine, Noise, run_alone
+from tests.control.rig import Rig
+from tools.bench.simulated_meter import CONFIG, DAY, NOISES, Machine, Noise, run_alone
 
 
 def alone(machine, seconds, seed=0):
@@ -93,11 +93,6 @@ def test_auto_never_offlines_beside_containers(evidence):
     assert not any(plan.offline for plan in plans)
 
 
-def test_each_package_keeps_a_core_online_for_its_energy_counter():
-    plan = Metered(evidence=proven(), topology=smt(8, packages=2)).live(0.3)[-1]
-    assert plan.offline and not plan.offline >= {4, 5, 6, 7}
-
-
 @pytest.mark.parametrize("setting", ["experiments=false", "mode=observe"])
 def test_no_experiment_runs_when_switched_off_or_observing(setting):
     rig = Metered(setting)
@@ -145,3 +140,18 @@ def test_always_offlines_while_parking_is_still_being_tested():
     plans = rig.live(1)
     assert rig.evidence.parking.verdict == "unknown" and rig.evidence.parking.pairs >= 5
     assert np.mean([bool(plan.offline) for plan in plans]) > 0.7
+
+
+@pytest.mark.parametrize("parking", [0.01, 0.05])
+def test_time_to_an_answer_is_foretold_within_a_factor_of_three_in_the_median(parking):
+    ratios = []
+    for seed in range(7):
+        experiment, foretold = Experiment(evidence := Evidence(), seed), []
+        for _ in run_alone(experiment, Machine(NOISES["server"], parking=parking), 86400, seed):
+            if evidence.parking.verdict != "unknown":
+                break
+            foretold.append((evidence.seconds, seconds_to_go(evidence, CONFIG)))
+        then, to_go = foretold[len(foretold) // 2]
+        ratios.append(to_go / (evidence.seconds - then))
+        assert seconds_to_go(evidence, CONFIG) is None
+    assert 1 / 3 < np.median(ratios) < 3
