@@ -42,10 +42,12 @@ class Controller:
         rhythm: Rhythm | None = None,
         experiment: Experiment | None = None,
     ) -> None:
-        self._config, self._rhythm, self._experiment = config, rhythm, experiment
+        self._config, self._rhythm = config, rhythm
+        self.experiment = experiment
+        """None without a meter. The daemon replaces it when one appears."""
         self._floors = Floors()
         self._backoff = Backoff(self._floors)
-        self._offlining = Offlining(rhythm, metered=experiment is not None)
+        self._offlining = Offlining(rhythm)
         self._constraints, self._reserved, self._demand = Constraints(), NO_CPUS, 0.0
         self._given_back: str | None = None
         self._start_learning(topology)
@@ -75,8 +77,8 @@ class Controller:
 
         if self._rhythm:
             self._rhythm.observe(sample.wall_time, load.demand)
-        if self._experiment:
-            self._experiment.observe(sample, load.demand, self.plan, config, load.is_burst)
+        if self.experiment:
+            self.experiment.observe(sample, load.demand, self.plan, config, load.is_burst)
         return self._place(sample)
 
     def burst(self, time: float, demand: float) -> Plan:
@@ -84,8 +86,8 @@ class Controller:
         if not self.plan.resting:
             return self.plan
         self._backoff.burst(time, demand, self._active, self._config)
-        if self._experiment:
-            self._experiment.burst()
+        if self.experiment:
+            self.experiment.burst()
         return self._place()
 
     def give_back(self, reason: str | None) -> Plan:
@@ -101,8 +103,8 @@ class Controller:
         same_ticks = (before.tick, before.model) == (config.predictor.tick, config.predictor.model)
         if topology.cpus != self._layout.topology.cpus or not same_ticks:
             self._start_learning(topology)
-        if self._experiment:
-            self._experiment.abandon()
+        if self.experiment:
+            self.experiment.abandon()
         self._sizer.max_blocking = config.migrator.max_blocking
         self._lay_out(topology)
         return self._place()
@@ -127,38 +129,44 @@ class Controller:
             layout, floors, self._active, self._ranking, self._forecast, self._offlining.cpus
         )
         observing = reasons.observing_clause(config.migrator, self._constraints)
-        ban = reasons.offline_ban(config.migrator, self._constraints)
-        self._offlining.follow(sample, self._active.resting)
-        depth = self._depth(sample, may_test=not observing and self._given_back is None, may_offline=not ban)
-        if ban or depth is not Depth.OFFLINE:
-            self._offlining.release()
-        elif sample and self._forecast:
-            self._offlining.review(sample, self._forecast, layout, config)
-        if self._experiment and self._active.resting and not depth:
-            why = Why(Cause.TESTING if self._experiment.proven(config) else Cause.COSTS)
+        depth, offline_note = self._rest(sample, may_test=not observing and self._given_back is None)
+        if self.experiment and self._active.resting and not depth:
+            why = Why(Cause.TESTING if self.experiment.proven(config) else Cause.COSTS)
         active, offline = self._active if depth else layout.whole, self._offlining.cpus
-        evidence = self._experiment.evidence if self._experiment else None
-        held_back = self._offlining.held_back if depth is Depth.OFFLINE else None
+        reason = self._given_back or reasons.sentence(
+            why, len(active.cpus), len(layout.index), self._forecast, config.migrator, observing
+        )
         self.plan = Plan(
-            active.cpus,
-            active.resting - offline,
-            offline,
-            self._given_back
-            or reasons.sentence(
-                why, len(active.cpus), len(layout.index), self._forecast, config.migrator, observing
-            ),
-            (ban or reasons.offline_note(held_back, evidence, config)) if active.resting != offline else "",
-            not observing,
-            self._demand,
-            self._sizer.blocking(active.servers),
-            self._forecast,
-            layout.reserved,
+            active=active.cpus,
+            parked=active.resting - offline,
+            offline=offline,
+            reason=reason,
+            offline_note=offline_note if active.resting != offline else "",
+            enforce=not observing,
+            demand=self._demand,
+            blocking=self._sizer.blocking(active.servers),
+            forecast=self._forecast,
+            reserved=layout.reserved,
         )
         return self.plan
 
+    def _rest(self, sample: Sample | None, may_test: bool) -> tuple[Depth, str]:
+        """Choose the resting cores that go offline. Returns the depth allowed, and why others stay."""
+        config, offlining = self._config, self._offlining
+        ban = reasons.offline_ban(config.migrator, self._constraints)
+        offlining.follow(sample, self._active.resting)
+        depth = self._depth(sample, may_test, may_offline=not ban)
+        if ban or depth is not Depth.OFFLINE:
+            offlining.release()
+            evidence = self.experiment.evidence if self.experiment else None
+            return depth, ban or reasons.unproven_note(evidence, config)
+        if sample and self._forecast:
+            offlining.review(sample, self._forecast, self._layout, config)
+        return depth, reasons.kept_online_note(offlining.kept_online)
+
     def _depth(self, sample: Sample | None, may_test: bool, may_offline: bool) -> Depth:
         """How deep the resting cores may sleep, by the settings, the meter's evidence and any experiment."""
-        experiment, config, forecast = self._experiment, self._config, self._forecast
+        experiment, config, forecast = self.experiment, self._config, self._forecast
         if experiment is None:
             return Depth.OFFLINE if config.migrator.offline == "always" else Depth.PARKED
         if not (may_test and config.savings.experiments):

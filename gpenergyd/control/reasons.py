@@ -1,9 +1,11 @@
 """Why a plan is as it is: as data, and as the sentences that tell an operator."""
 
-from enum import IntEnum, auto
+from collections.abc import Mapping
+from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
 from gpenergyd.config import Config, MigratorConfig
+from gpenergyd.model.cpus import CpuSet, format_cpus
 from gpenergyd.model.forecast import Forecast
 from gpenergyd.model.sample import Constraints
 from gpenergyd.model.savings import Evidence
@@ -35,6 +37,18 @@ class Why(NamedTuple):
     subject: str = ""
     """A unit or a list of CPUs."""
     amount: float = 0.0
+
+
+class KeptOnline(Enum):
+    """Why a parked core does not go offline, though others may."""
+
+    FIXED = "the kernel cannot take them offline"
+    LAST = "they are the last of their package or NUMA node"
+    NEEDED = "an interrupt or a pinned, real-time or protected thread needs them"
+    OFFLINE_AFTER = "they have been parked for less than migrator.offline_after"
+    OFFLINE_INTERVAL = "they last went offline less than migrator.offline_interval ago"
+    MAX_OFFLINE = "of migrator.max_offline"
+    FORECAST = "they are forecast to be needed"
 
 
 _CLAUSES = {
@@ -94,12 +108,15 @@ def offline_ban(config: MigratorConfig, constraints: Constraints) -> str:
     return _AUTO.format(constraints.guests) if config.offline == "auto" and constraints.guests else ""
 
 
-def offline_note(held_back: str | None, evidence: Evidence | None, config: Config) -> str:
-    """Why parked cores stay online. `held_back` is None unless the evidence lets them go offline."""
-    if held_back == "max_offline":
-        return "No more cores go offline, because of migrator.max_offline."
-    if held_back is not None:
-        return held_back and "Parked cores stay online, because they are forecast to be needed."
+def kept_online_note(kept_online: Mapping[KeptOnline, CpuSet]) -> str:
+    return " ".join(
+        f"Parked CPUs {format_cpus(cpus)} stay online, because {why.value}."
+        for why, cpus in kept_online.items()
+    )
+
+
+def unproven_note(evidence: Evidence | None, config: Config) -> str:
+    """Why the evidence, or an experiment, keeps every parked core online."""
     if config.migrator.offline == "always":
         return "Parked cores stay online for a short while, to measure savings (savings.experiments)."
     if evidence is None:

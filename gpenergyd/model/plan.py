@@ -16,7 +16,7 @@ class Plan:
     reason: str
     """One sentence that tells an operator why."""
     offline_note: str = ""
-    """One sentence on why parked cores are not going offline, naming the setting; or empty."""
+    """Why the parked cores are not offline, in a sentence for each cause; or empty."""
     enforce: bool = True
     """False while the daemon only observes: the plan is reported, and the machine is left whole."""
     demand: float = 0.0
@@ -31,4 +31,6 @@ class Plan:
     @property
     def resting(self) -> CpuSet:
         """The CPUs that really are parked or offline under it."""
-        return self.parked | self.offline if self.enforce else NO_CPUS
+        if not self.enforce:
+            return NO_CPUS
+        return self.parked | self.offline if self.offline else self.parked

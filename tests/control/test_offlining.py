@@ -1,5 +1,8 @@
+import re
+
 import pytest
 
+from gpenergyd.model.cpus import parse_cpus
 from gpenergyd.model.sample import Constraints, Workload
 from tests.control.rig import Rig, hybrid, smt
 
@@ -28,7 +31,8 @@ def test_core_goes_offline_only_after_staying_parked():
 
 def test_at_most_the_allowed_share_goes_offline_of_cores_and_of_cpus():
     plan = Rig(smt(8, packages=2), *EAGER).settle(0.1)
-    assert plan.offline == {4, 5, 6, 7, 12, 13, 14, 15}
+    assert plan.offline == {3, 5, 6, 7, 11, 13, 14, 15}
+    assert "CPUs 4,12 stay online, because they are the last of their package" in plan.offline_note
     assert "migrator.max_offline" in plan.offline_note
     assert len(Rig(hybrid(), *EAGER).settle(0.1).offline) == 8
     assert not Rig(8, *EAGER, "max_offline=0").settle(0.1).offline
@@ -38,7 +42,23 @@ def test_cores_that_cannot_be_removed_or_that_pins_need_stay_online():
     rig = Rig(hybrid(), *EAGER, "max_offline=1")
     plan = rig.settle(0.1)
     assert {0, 1} <= plan.parked and {6, 7} <= plan.offline
-    assert {6, 7} <= rig.step(0.1, workload=Workload(keep_online=frozenset({7}))).parked
+    assert "CPUs 0-1 stay online, because the kernel cannot" in plan.offline_note
+    plan = rig.step(0.1, workload=Workload(keep_online=frozenset({7})))
+    assert {
+        6,
+        7,
+    } <= plan.parked and "CPUs 6-7 stay online, because an interrupt or a pin" in plan.offline_note
+
+
+@pytest.mark.parametrize("topology", [8, hybrid(), smt(8, packages=2)])
+def test_every_parked_cpu_that_stays_online_has_a_note(topology):
+    rig, named = Rig(topology, "offline=always", "offline_after=5"), set()
+    for demand in [0.1] * 40 + [8] * 3 + [0.1] * 100:
+        plan = rig.step(demand)
+        lists = re.findall(r"CPUs (\S+) stay online", plan.offline_note)
+        assert parse_cpus(",".join(lists)) == plan.parked
+        named |= set(re.findall(r"migrator\.(\w+)", plan.offline_note))
+    assert named == {"offline_after", "offline_interval", "max_offline"}
 
 
 def test_onlining_is_immediate_but_a_core_goes_offline_once_in_ten_minutes():

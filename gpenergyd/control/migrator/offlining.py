@@ -1,16 +1,16 @@
 """Which parked cores go offline."""
 
 import math
-from collections.abc import Iterator
+from collections import defaultdict
 
 from gpenergyd.config import Config
-from gpenergyd.control.migrator.layout import Layout, cpus_of
+from gpenergyd.control.migrator.layout import Layout
 from gpenergyd.control.migrator.rhythm import Rhythm
+from gpenergyd.control.reasons import KeptOnline
 from gpenergyd.control.sizing.queueing import servers_needed
 from gpenergyd.model.cpus import NO_CPUS, CpuSet
 from gpenergyd.model.forecast import Forecast
 from gpenergyd.model.sample import Sample
-from gpenergyd.model.topology import Core
 
 _LEAD_SECONDS = 120.0
 """Cores come online this long before the rhythm expects a rise."""
@@ -19,19 +19,16 @@ _WORTHWHILE_SECONDS = 600.0
 
 
 class Offlining:
-    """Knows each core by its first CPU, which outlasts a change of topology.
+    """Knows each core by its first CPU, which outlasts a change of topology."""
 
-    A package's energy counter vanishes with its last CPU, so a `metered` machine keeps a core of each online.
-    """
-
-    def __init__(self, rhythm: Rhythm | None, *, metered: bool) -> None:
-        self._rhythm, self._metered = rhythm, metered
+    def __init__(self, rhythm: Rhythm | None) -> None:
+        self._rhythm = rhythm
         self._parked_since: dict[int, float] = {}
         self._offlined_at: dict[int, float] = {}
         self._time, self._resting = -math.inf, NO_CPUS
         self.cpus = NO_CPUS
-        self.held_back = ""
-        """What keeps a further core online: "max_offline", "forecast" or nothing."""
+        self.kept_online: dict[KeptOnline, CpuSet] = {}
+        """Every other parked CPU, by what kept it online at the last `review`."""
 
     def follow(self, sample: Sample | None, resting: CpuSet) -> None:
         """Note which CPUs are now parked or offline. Any other comes online at once."""
@@ -40,11 +37,11 @@ class Offlining:
         self._resting, self.cpus = resting, self.cpus & resting
 
     def release(self) -> None:
-        self.cpus, self.held_back = NO_CPUS, ""
+        self.cpus, self.kept_online = NO_CPUS, {}
 
     def review(self, sample: Sample, forecast: Forecast, layout: Layout, config: Config) -> None:
         """Bring online what is going to be needed, and take offline what may go."""
-        cpus, self.held_back = self._choose(sample, forecast, layout, config, self.cpus)
+        cpus, self.kept_online = self._choose(sample, forecast, layout, config, self.cpus)
         self._offlined_at |= dict.fromkeys(cpus - self.cpus, sample.time)
         self.cpus = cpus
 
@@ -54,35 +51,40 @@ class Offlining:
 
     def _choose(
         self, sample: Sample, forecast: Forecast, layout: Layout, config: Config, already: CpuSet
-    ) -> tuple[CpuSet, str]:
-        candidates = sorted(self._candidates(sample, layout, config, already), key=lambda each: each[0])
-        soon, later = self._needed(sample, forecast, config) if candidates else (0, 0)
-        share = config.migrator.max_offline
-        online, cpus_left, held_back = layout.total, share * len(layout.index), ""
-        chosen: list[Core] = []
-        for is_online, core, servers in candidates:
-            if len(chosen) + 1 > share * len(layout.cores) or cpus_left < len(core.cpus):
-                held_back = "max_offline"
-            elif online - servers < (later if is_online else soon):
-                held_back = "forecast"
-            else:
-                chosen.append(core)
-                online, cpus_left = online - servers, cpus_left - len(core.cpus)
-        return cpus_of(chosen), held_back
-
-    def _candidates(
-        self, sample: Sample, layout: Layout, config: Config, already: CpuSet
-    ) -> Iterator[tuple[bool, Core, float]]:
-        """In parking order: whether the core is online, the core, and its servers."""
-        kept = {core.package: core for core in reversed(layout.cores)} if self._metered else {}
-        for core, servers in zip(reversed(layout.cores), reversed(layout.capacity), strict=True):
-            cpu = core.cpus[0]
-            if cpu not in self._resting or not core.removable or core is kept.get(core.package):
+    ) -> tuple[CpuSet, dict[KeptOnline, CpuSet]]:
+        migrator, share = config.migrator, config.migrator.max_offline
+        soon, later = self._needed(sample, forecast, config)
+        online, cores_left, cpus_left = layout.total, share * len(layout.cores), share * len(layout.index)
+        # With its last CPU, a node's kswapd would lose its mask for good, and a package its energy counter.
+        last = {(core.package, core.node): core for core in reversed(layout.cores)}
+        chosen: dict[KeptOnline | None, CpuSet] = defaultdict(frozenset)
+        # In parking order, but first those that are offline already.
+        for index in sorted(layout.ranking, key=lambda i: (layout.cores[i].cpus[0] not in already, -i)):
+            core, servers = layout.cores[index], layout.capacity[index]
+            if (first := core.cpus[0]) not in self._resting:
                 continue
-            rested = sample.time - self._parked_since[cpu] >= config.migrator.offline_after
-            spaced = sample.time - self._offlined_at.get(cpu, -math.inf) >= config.migrator.offline_interval
-            if (cpu in already or (rested and spaced)) and sample.workload.keep_online.isdisjoint(core.cpus):
-                yield cpu not in already, core, servers
+            why, is_online = None, first not in already
+            if not core.removable:
+                why = KeptOnline.FIXED
+            elif core is last[core.package, core.node]:
+                why = KeptOnline.LAST
+            elif not sample.workload.keep_online.isdisjoint(core.cpus):
+                why = KeptOnline.NEEDED
+            elif is_online and sample.time < self._parked_since[first] + migrator.offline_after:
+                why = KeptOnline.OFFLINE_AFTER
+            elif (
+                is_online
+                and sample.time < self._offlined_at.get(first, -math.inf) + migrator.offline_interval
+            ):
+                why = KeptOnline.OFFLINE_INTERVAL
+            elif cores_left < 1 or cpus_left < len(core.cpus):
+                why = KeptOnline.MAX_OFFLINE
+            elif online - servers < (later if is_online else soon):
+                why = KeptOnline.FORECAST
+            else:
+                online, cores_left, cpus_left = online - servers, cores_left - 1, cpus_left - len(core.cpus)
+            chosen[why] = chosen[why].union(core.cpus)
+        return chosen[None], {why: cpus for why, cpus in chosen.items() if why}
 
     def _needed(self, sample: Sample, forecast: Forecast, config: Config) -> tuple[int, int]:
         """The servers to have online now, and those below which no further core goes."""
