@@ -12,6 +12,7 @@ from gpenergyd.daemon.metrics import Metrics
 from gpenergyd.daemon.pauses import Holds, Pauses
 from gpenergyd.daemon.protocol import Request
 from gpenergyd.daemon.report import Report
+from gpenergyd.daemon.savings import SavingsKeeper
 from gpenergyd.daemon.server import Client
 from gpenergyd.daemon.sleep_watch import SleepWatch
 from gpenergyd.daemon.systemd import Notifier
@@ -23,6 +24,7 @@ from gpenergyd.model.cpus import NO_CPUS
 from gpenergyd.model.errors import UserError
 from gpenergyd.model.plan import Plan
 from gpenergyd.model.sample import Sample
+from gpenergyd.model.savings import SavingsRecord
 from gpenergyd.model.status import Mode, Status
 
 log = logging.getLogger(__name__)
@@ -45,6 +47,7 @@ class Daemon:
         host: Host,
         controller: Controller,
         keepers: Sequence[Keeper],
+        savings: SavingsKeeper | None = None,
         bursts: BurstWatch,
         sleep: SleepSensor,
         wakers: Wakers,
@@ -55,6 +58,7 @@ class Daemon:
     ) -> None:
         self._config, self._load_config = config, load_config
         self._host, self._controller, self._keepers, self._bursts = host, controller, keepers, bursts
+        self._savings = savings
         self._pauses, self._holds, self._events, self._notifier = pauses, holds, events, notifier
         self._sleep = SleepWatch(sleep, lambda: host.topology, events.now)
         self._inquiry = Inquiry(wakers, lambda: host.tasks.table.in_scope.values(), config, events.now)
@@ -62,7 +66,7 @@ class Daemon:
         self._report = Report(controller.plan, "managing" if controller.plan.enforce else "observing")
         self._given_back = ""
         self._awaiting_whole: list[Client] = []
-        self._next_tick = events.now() + config.predictor.tick
+        self._next_tick = round(events.now() + config.predictor.tick, 1)  # On the grid of the burst watch.
         self._running = True
         for descriptor, handler in host.handlers().items():
             events.watch(descriptor, handler)
@@ -98,6 +102,10 @@ class Daemon:
 
     def tick(self) -> None:
         sample = self._host.sample()
+        self._host.review()
+        if self._savings:
+            self._savings.follow(self._host.meter)
+            self._controller.experiment = self._savings.experiment
         plan = self._controller.reconfigure(self._host.topology, self._config)
         if sample:
             plan = self._controller.step(sample)
@@ -135,6 +143,8 @@ class Daemon:
                 return self._inquiry.ask(client.answer)
             case "config":
                 return client.answer(self._config)
+            case "savings":
+                return client.answer(self._savings.record if self._savings else SavingsRecord())
             case "reload":
                 self.reload()
             case "resume":

@@ -7,7 +7,7 @@ import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-from gpenergyd.host.kernel.sysfs import write_value
+from gpenergyd.host.kernel.sysfs import read_value, write_value
 from gpenergyd.host.kernel.topology import CPU_FOLDER, read_cpus
 from gpenergyd.host.ledger import Ledger, Offlined
 from gpenergyd.model.cpus import CpuSet
@@ -25,6 +25,8 @@ def switch(root: Path, cpu: int, online: bool) -> str:
         write_value(root / CPU_FOLDER / f"cpu{cpu}/online", str(int(online)))
     except OSError as error:
         code = error.errno or errno.EIO
+        if online and code == errno.EPERM and read_value(root / CPU_FOLDER / "smt/control").endswith("off"):
+            return ""  # Someone has turned SMT off meanwhile, so this sibling is theirs to bring back.
         cause = _CAUSES.get(code, os.strerror(code))
         return f"cannot {'online' if online else 'offline'} CPU {cpu}: {cause} ({errno.errorcode[code]})"
     return ""

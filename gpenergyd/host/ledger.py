@@ -1,12 +1,14 @@
 """The record of everything that the daemon changed, written before each change.
 
 The file is a log of lines, `CRC32 JSON`. Each line stands twice, so that one torn or damaged line loses
-nothing. It need not survive a power cut, because a reboot undoes every change.
+nothing, and the header says how long the file should be. It need not survive a power cut, because a reboot
+undoes every change.
 """
 
 import os
 import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar, get_args
 
@@ -41,6 +43,8 @@ class Repinned(Struct, frozen=True, tag="process"):
     """Threads whose mask someone else chose."""
     excluded: CpuSet | None = None
     """For a command's tree, the CPUs that the command was not given."""
+    saved: dict[int, frozenset[CpuSet]] = {}
+    """For those of `others` that were ours before, the masks of ours that each may yet put back."""
 
 
 class Foreign(Struct, frozen=True, tag="foreign"):
@@ -71,6 +75,10 @@ E = TypeVar("E", Mask, Repinned, Foreign, Offlined, Steered)
 class _Header(Struct, tag="ledger"):
     version: int
     boot_id: str
+    lost: bool = False
+    """The file was written from a damaged one."""
+    size: str = "0"
+    """A file with fewer bytes lacks entries. Padded with zeros, so that it can be rewritten in place."""
 
 
 class _Undone(Struct, tag="undone"):
@@ -87,7 +95,7 @@ class LedgerError(UserError):
 
 def _encode(records: Iterable[_Record]) -> bytes:
     # The leading newline keeps a line apart from whatever a failed write left before it.
-    bodies = (msgspec.json.encode(record, order="deterministic") for record in records)
+    bodies = map(msgspec.json.encode, records)
     return b"".join(b"\n%08x %s" % (zlib.crc32(body), body) * 2 for body in bodies)
 
 
@@ -108,9 +116,12 @@ class Ledger:
         self.path = path
         self.damage = ""
         """Says so if entries may have been lost."""
-        self._header = _Header(VERSION, boot_id)
+        self._boot_id = boot_id
         self._entries: dict[type, dict[object, Entry]] = {kind: {} for kind in get_args(Entry)}
-        self._appended: int | None = None
+        self._appended = 0
+        """Records since the file was written whole."""
+        self._size: int | None = None
+        """Its bytes, unless it must be written whole."""
         self._load()
 
     def __len__(self) -> int:
@@ -136,32 +147,49 @@ class Ledger:
     def forget(self, *entries: Entry) -> None:
         """Drop entries, after undoing their changes. A full disk never stands in the way of undoing."""
         gone = [entry for entry in entries if self._entries[type(entry)].pop(entry.key, None) is not None]
-        try:
-            if len(self):
+        # The next entry rewrites the file. Until then, undoing a change twice does no harm.
+        with suppress(OSError):
+            if len(self) or self.damage:
                 self._append([_Undone(entry) for entry in gone])
             elif gone:
                 self.discard()
-        except OSError:
-            # The next entry rewrites the file. Until then, undoing a change twice does no harm.
-            self._appended = None
 
     def discard(self) -> None:
         """Remove the file, once nothing in it is in force."""
-        self._appended = None
+        self._size = None
         self.path.unlink(missing_ok=True)
+
+    def accept_damage(self) -> None:
+        """For a new daemon, which has reported it. Until then, each restore reports it again."""
+        self.damage = ""
+        if not len(self):
+            self.discard()
 
     def _append(self, records: list[Entry] | list[_Undone]) -> None:
         if not records:
             return
-        if self._appended is None or self._appended > len(self) + _SLACK_LINES:
+        size, self._size = self._size, None
+        if size is None or self._appended > len(self) + _SLACK_LINES or not self._has_size(size):
             in_force = [entry for table in self._entries.values() for entry in table.values()]
-            write_atomically(self.path, _encode([self._header, *in_force]), durable=False)
-            self._appended = 0
-        appended, self._appended = self._appended, None
-        # Without O_CREAT: if someone removed the file, the next attempt writes it whole.
-        with open(os.open(self.path, os.O_WRONLY | os.O_APPEND), "wb") as file:
-            file.write(_encode(records))
-        self._appended = appended + len(records)
+            body = _encode(in_force)
+            size, self._appended = len(self._header(0) + body), 0
+            write_atomically(self.path, self._header(size) + body, durable=False)
+        with self.path.open("r+b") as file:
+            file.seek(size)
+            size += file.write(lines := _encode(records))
+            file.seek(0)
+            # The last line only repeats the one before.
+            file.write(self._header(size - len(lines) + lines.rindex(b"\n")))
+        self._size, self._appended = size, self._appended + len(records)
+
+    def _has_size(self, size: int) -> bool:
+        """Someone may have cut or removed the file."""
+        with suppress(FileNotFoundError):
+            return self.path.stat().st_size == size
+        return False
+
+    def _header(self, size: int) -> bytes:
+        return _encode([_Header(VERSION, self._boot_id, bool(self.damage), f"{size:012}")])
 
     def _load(self) -> None:
         if not self.path.exists():
@@ -170,9 +198,10 @@ class Ledger:
             raise NotPermittedError(
                 f"{self.path} belongs to another user: run gpenergyd --restore as that user"
             )
-        records = [_decode(line) for line in self.path.read_bytes().split(b"\n") if line]
+        content = self.path.read_bytes()
+        records = [_decode(line) for line in content.split(b"\n") if line]
         header = next((record for record in records if isinstance(record, _Header)), None)
-        if header and header.boot_id != self._header.boot_id:
+        if header and header.boot_id != self._boot_id:
             return
         if header and header.version != VERSION:
             raise UserError(
@@ -185,12 +214,12 @@ class Ledger:
                 self._entries[type(record)][record.key] = record
         # A bad line is harmless beside its intact twin, or at the end, where its change was never made.
         padded = [None, None, *records, None, None]
-        lost = sum(
+        lost = any(
             record is None and all(padded[i + step] in (None, padded[i + 2 * step]) for step in (-1, 1))
             for i, record in enumerate(records[:-1], start=2)
         )
-        if lost or not header:
-            self.damage = f"{self.path} is damaged: {max(lost, 1)} of its lines could not be read"
+        if lost or not header or header.lost or len(content) < int(header.size):
+            self.damage = f"{self.path} is damaged, and some of its entries are lost"
 
 
 class DryRunLedger(Ledger):

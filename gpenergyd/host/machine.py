@@ -1,22 +1,25 @@
 """The machine as the daemon sees it: it gives samples, and is brought into line with plans."""
 
 import logging
+import math
 import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from enum import IntEnum, auto
 from pathlib import Path
 
 from gpenergyd.config import Config
 from gpenergyd.host.hotplug import Hotplug
 from gpenergyd.host.irq.interrupts import Interrupts
 from gpenergyd.host.kernel.netlink import Uevents, subscribe_to_processes
-from gpenergyd.host.kernel.procfs import Procfs
+from gpenergyd.host.kernel.procfs import Procfs, read_file
 from gpenergyd.host.kernel.topology import read_topology
 from gpenergyd.host.ledger import Ledger, LedgerError
 from gpenergyd.host.restore import give_back
-from gpenergyd.host.sensors.meters import find_meter
+from gpenergyd.host.sensors import meters
+from gpenergyd.host.sensors.counters import others_runnable
 from gpenergyd.host.sensors.packets import PacketDrops
 from gpenergyd.host.sensors.sampler import Sampler
 from gpenergyd.host.sensors.services import Services
@@ -27,14 +30,30 @@ from gpenergyd.model.plan import Plan
 from gpenergyd.model.sample import Sample, Workload
 from gpenergyd.model.topology import Topology
 
-_SLICE_SECONDS = 0.005
+_SLICE_SECONDS = 0.002
+_CROWDED_REST_SECONDS = 0.05
+"""Between the slices of a scan while no CPU is idle, since each then delays someone's work."""
 _LEDGER_RETRY_SECONDS = 30.0
 _SCAN_LASTS_SECONDS = 1.0
 _FORK_BATCH_SECONDS = 0.01
 _FORK_FLOOD_SECONDS = 1.0
 """Forks are answered one by one until they have come closer than a batch apart for about this long."""
+_SUBSYSTEMS = meters.SUBSYSTEMS | {"net"}
 
 log = logging.getLogger(__name__)
+
+
+class _Step(IntEnum):
+    """The kinds of work, most urgent first: masks take milliseconds, and nobody waits for offlining."""
+
+    REPIN = auto()
+    ONLINE = auto()
+    STEER = auto()
+    SCAN = auto()
+    OFFLINE = auto()
+
+
+_FOLLOW_PLAN = _Step.REPIN, _Step.ONLINE, _Step.STEER, _Step.OFFLINE
 
 
 class Host:
@@ -43,54 +62,75 @@ class Host:
     def __init__(self, root: Path, procfs: Procfs, ledger: Ledger, config: Config, tree_only: bool) -> None:
         """With `tree_only`, only our own descendants are managed, and no CPU or interrupt is touched."""
         self._root, self._ledger, self._config, self._tree_only = root, ledger, config, tree_only
+        ledger.accept_damage()
         self._own_mask = frozenset(os.sched_getaffinity(0))
-        self.meter = find_meter(root)
         self.tasks = Tasks(root, procfs, ledger, config, tree_only)
         self.tasks.inheritance.listen(subscribe_to_processes)
         self._hotplug = Hotplug(root, ledger)
         self._interrupts = Interrupts(root, ledger)
-        self._sampler = Sampler(root, self.meter)
+        self._sampler = Sampler(root, meters.find_meter(root))
         self._drops, self._services = PacketDrops(root), Services(procfs)
         self._uevents = None if tree_only else Uevents()
         self._forks_paid_until = 0.0
         self._scan = ProcessScan(root, self.tasks, tree_only)
         self._resting = self._offline = self._serving_irqs = NO_CPUS
-        self._steer_due = self._steering = self._cpus_changed = self._resumed = self._disturbed = False
-        self._has_work = True
+        self._queue = set(_FOLLOW_PLAN)
+        self._steps: dict[_Step, Callable[[float], bool]] = {
+            _Step.REPIN: self._repin,
+            _Step.ONLINE: self._bring_online,
+            _Step.STEER: self._steer,
+            _Step.SCAN: self._continue_scan,
+            _Step.OFFLINE: self._take_offline,
+        }
+        """Each works until a deadline, and tells whether it has more to do."""
+        self._steering = False
+        """Some interrupts may be where we put them."""
+        self._disturbed = False
+        """We have moved threads or switched CPUs since the last sample."""
+        self._topology_outdated = False
+        self._load, self._forked = 0.0, False
+        """What the last sample showed."""
         self._cleared = NO_CPUS, 0.0
         """CPUs that a scan found fit to go offline, and until when that counts."""
         self._ledger_failure = 0.0, ""
-        self._scanning: Iterator[None] | None = None
+        self._scanning: Iterator[None] = iter(())
+        self._scan_resumes = 0.0
         self._discover()
 
     @property
     def due(self) -> float:
-        return 0.0 if self._has_work else min(self.tasks.inheritance.sweep_due, self._services.due)
+        queued = self._step_due(min(self._queue)) if self._queue else math.inf
+        return min(queued, self.tasks.inheritance.sweep_due, self._services.due)
 
     def handlers(self) -> dict[int, Callable[[], float | None]]:
         """Descriptors to watch, and what to call when each is readable. It may return seconds to rest."""
         handlers: dict[int, Callable[[], float | None]] = {self._hotplug.fileno(): self._on_hotplug}
-        if self.tasks.inheritance.forks:
-            handlers[self.tasks.inheritance.forks.fileno()] = self._on_fork
+        if watch := self.tasks.inheritance.watch:
+            handlers[watch.fileno()] = self._on_fork
         return handlers
 
     @property
     def obstacle(self) -> str:
         """Why the whole machine must be given back for now, as a clause; or empty."""
-        return "someone else changed the online CPUs" if self._cpus_changed else self._ledger_failure[1]
+        if self._topology_outdated:
+            return "the online CPUs may have changed"
+        return self._ledger_failure[1] if time.monotonic() < self._ledger_failure[0] else ""
 
     @property
     def is_whole(self) -> bool:
         """Every mask is wide, and every CPU online but for those that `troubles` names."""
         on_their_way = self._hotplug.offlined - self._hotplug.troubles.keys()
-        return not (
-            self._resting or on_their_way or self.tasks.pending or (self._steering and self._steer_due)
-        )
+        return not (self._resting or on_their_way or min(self._queue, default=_Step.SCAN) < _Step.SCAN)
 
     @property
     def offline(self) -> CpuSet:
         """The CPUs that are offline on our account."""
         return self._hotplug.offlined - self._hotplug.switching
+
+    @property
+    def meter(self) -> str | None:
+        """The name of the one that gives the samples their watts."""
+        return self._sampler.meter.name if self._sampler.meter else None
 
     @property
     def hotplug_threads(self) -> int:
@@ -99,25 +139,22 @@ class Host:
 
     @property
     def troubles(self) -> list[str]:
-        return list(self._hotplug.troubles.values())
+        return [*self._hotplug.troubles.values(), *self.tasks.failures[:1]]
 
     def configure(self, config: Config) -> None:
         if config != self._config:
             self.tasks.scanner.config = config
             self._start_scan(thorough=True)
-        self._config, self._steer_due = config, True
+        self._config = config
+        self._queue.add(_Step.STEER)
 
     def sample(self) -> Sample | None:
-        """The interval since the last call, or None if it cannot be trusted. It may renew `topology`."""
-        now, dropping = time.monotonic(), False
-        if self._uevents:
-            if self._uevents.changed("net"):
-                self._drops.find_cards()
-            dropping = self._drops.rose(now)
-        before, topology = self._sampler.reading, self.topology
+        """The interval since the last call, or None if it cannot be trusted."""
+        now = time.monotonic()
+        before = self._sampler.reading
         sample = self._sampler.sample(
-            topology.cpus,
-            dropping_packets=dropping,
+            self.topology.cpus,
+            dropping_packets=not self._tree_only and self._drops.rose(now),
             workload=self._workload(),
             constraints=self._scan.constraints,
             services=self._services.sample(now),
@@ -126,18 +163,26 @@ class Host:
             # Hotplug stops every CPU for a moment, and threads wait while they are being moved.
             sample = replace(sample, waiting=None, services={})
         self._disturbed = False
+        self._forked = self._sampler.reading.forks != before.forks
+        self._load = sum([share for share in sample.utilization.tolist() if share > 0]) if sample else 0.0
+        return None if self._others_hotplugged() else sample
+
+    def review(self) -> None:
+        """After each `sample`: accept what others did to the CPUs, and queue the work that is due.
+
+        It may renew `topology`.
+        """
+        now = time.monotonic()
         self._follow_cpus(now)
-        self._has_work |= self.tasks.add_returned_cpus()
-        if now > self._ledger_failure[0]:
-            self._ledger_failure = 0.0, ""
-        if not self.tasks.inheritance.forks and self._sampler.reading.forks != before.forks:
+        self._follow_devices()
+        if self._forked and not self.tasks.inheritance.forks:
             self.tasks.inheritance.sweep_due = now
-        load = sum([share for share in sample.utilization.tolist() if share > 0]) if sample else 0.0
-        if not self._scanning and self._scan.is_due(now, load):
+        if _Step.SCAN not in self._queue and self._scan.is_due(now, self._load):
             self._start_scan(thorough=False)
-        self._steer_due = True
-        self._has_work |= bool(self._steering or self._resting or self._hotplug.offlined)
-        return sample if self.topology == topology else None
+        if self._offline or self._hotplug.offlined:
+            self._queue.update(_FOLLOW_PLAN)
+        elif self._steering or (self._resting and not self._tree_only):
+            self._queue.add(_Step.STEER)
 
     def reconcile(self, plan: Plan) -> None:
         resting = plan.resting
@@ -149,7 +194,8 @@ class Host:
             with suppress(OSError):  # Our own wake-ups would disturb a parked core as much as anyone's.
                 os.sched_setaffinity(0, self._own_mask - resting or self._own_mask)
         self.tasks.avoid(resting)
-        self._steer_due = self._has_work = self._disturbed = True
+        self._queue.update(_FOLLOW_PLAN)
+        self._disturbed = True
 
     def work(self) -> None:
         """Do the most urgent slice of what is left to do."""
@@ -158,10 +204,14 @@ class Host:
             self.tasks.inheritance.sweep()
         if now >= self._services.due:
             self._services.look(now)
-        if not self._has_work:
-            return
         try:
-            self._has_work = self._advance(now, now + _SLICE_SECONDS)
+            while self._queue and self._step_due(step := min(self._queue)) <= now:
+                if not self._steps[step](now + _SLICE_SECONDS):
+                    self._queue.remove(step)
+                if self.tasks.pending:
+                    self._queue.add(_Step.REPIN)
+                if time.monotonic() > now + _SLICE_SECONDS:
+                    break
         except LedgerError as error:
             log.error("%s; giving the machine back", error)
             self._ledger_failure = now + _LEDGER_RETRY_SECONDS, str(error)
@@ -171,53 +221,59 @@ class Host:
         """Give everything back for good, blocking until it is done. Lists what could not be undone."""
         os.sched_setaffinity(0, self._own_mask)
         problems = give_back(self._ledger, self._hotplug, self.tasks, self._interrupts)
-        if self.tasks.inheritance.forks:
-            self.tasks.inheritance.forks.close()
+        if watch := self.tasks.inheritance.watch:
+            watch.close()
         if self._uevents:
             self._uevents.close()
         return problems
 
-    def _advance(self, now: float, deadline: float) -> bool:
-        """Masks first, since they take milliseconds; going offline last. Tells whether more is left."""
+    def _step_due(self, step: _Step) -> float:
+        return self._scan_resumes if step is _Step.SCAN else 0.0
+
+    def _repin(self, deadline: float) -> bool:
         self.tasks.repin(deadline)
-        if self.tasks.pending:
-            return True
+        return self.tasks.pending
+
+    def _bring_online(self, _: float) -> bool:
         if not self._hotplug.switching:
             self._hotplug.start_online(self._hotplug.offlined - self._offline)
         # Not after each CPU, or the work would be their number times that of the threads.
-        if not self._hotplug.switching and self.tasks.add_returned_cpus():
-            return True
-        # Writing the workqueues' mask would wait for the hotplug under way.
-        if self._steer_due and not self._hotplug.switching:
-            self._steer(now)
-        if self._scanning:
-            if not any(time.monotonic() > deadline for _ in self._scanning):
-                self._scanning = None
-            return True
-        wanted = self._hotplug.offlinable(self._offline)
-        if wanted and not self._hotplug.switching:
-            return self._take_offline(wanted, now)
+        if not self._hotplug.switching:
+            self.tasks.add_returned_cpus()
         return False
 
-    def _steer(self, now: float) -> None:
-        self._steer_due = False
+    def _steer(self, _: float) -> bool:
+        if self._hotplug.switching:  # Writing the workqueues' mask would wait for it.
+            return False
         away = self._resting | self._hotplug.offlined
         if away and self._config.migrator.steer_irqs and not self._tree_only:
             self._steering = True
-            self._interrupts.steer(self._cpus - away, self._cpus, self._config.protect, now)
+            self._interrupts.steer(self._cpus - away, self._cpus, self._config.protect, time.monotonic())
         elif self._steering:
             self._steering = bool(self._interrupts.release())
+        return False
 
-    def _take_offline(self, wanted: CpuSet, now: float) -> bool:
+    def _continue_scan(self, deadline: float) -> bool:
+        if not any(time.monotonic() > deadline for _ in self._scanning):
+            self._queue.add(_Step.OFFLINE)
+            return False
+        if others_runnable(read_file(f"{self._root}/proc/loadavg")) >= len(self._cpus - self._resting):
+            self._scan_resumes = deadline + _CROWDED_REST_SECONDS
+        return True
+
+    def _take_offline(self, _: float) -> bool:
         """Offlining destroys a pin for good, so every thread is scanned just beforehand."""
+        wanted = self._hotplug.offlinable(self._offline)
+        if not wanted or self._hotplug.switching:
+            return False
         if self._scan.constraints.no_hotplug or wanted & self._workload().keep_online:
             return False  # The next plan will have heard of it.
         cleared, until = self._cleared
-        if not wanted <= cleared or now > until:
+        if not wanted <= cleared or time.monotonic() > until:
             self._start_scan(thorough=True)
-            return True
-        self._hotplug.start_offline(max(wanted))
-        self.tasks.cpus_changed(self._hotplug.offlined)
+        else:
+            self._hotplug.start_offline(max(wanted))
+            self.tasks.cpus_changed(self._hotplug.offlined)
         return False
 
     def _workload(self) -> Workload:
@@ -235,21 +291,35 @@ class Host:
             if thorough:
                 self._cleared = offline, time.monotonic() + _SCAN_LASTS_SECONDS
 
-        self._scanning, self._has_work = steps(self._offline), True
+        self._scanning = steps(self._offline)
+        self._queue.add(_Step.SCAN)
+
+    def _others_hotplugged(self) -> bool:
+        offlined = self._hotplug.offlined
+        return self._sampler.reading.cpus.keys() - offlined != self._online - offlined
 
     def _follow_cpus(self, now: float) -> None:
-        """Accept what others did to the CPUs. The topology of ours can only be read once they are online."""
-        online, offlined = frozenset(self._sampler.reading.cpus), self._hotplug.offlined
-        self._hotplug.accept(online, now)
-        changed = online - offlined != self._online - offlined
+        """The topology of the CPUs that we hold offline can only be read once they are back."""
+        changed, offlined = self._others_hotplugged(), self._hotplug.offlined
+        self._hotplug.accept(frozenset(self._sampler.reading.cpus), now)
         if changed or offlined != self._hotplug.offlined:
             self.tasks.cpus_changed(self._hotplug.offlined)
-            self._has_work = True
-        self._cpus_changed |= changed
-        self._resumed |= self._sampler.jumped
-        if (self._cpus_changed or self._resumed) and not self._hotplug.offlined:
-            self._cpus_changed = self._resumed = False
+            self._queue.update(_FOLLOW_PLAN)
+        self._topology_outdated |= changed or self._sampler.slept
+        if self._topology_outdated and not self._hotplug.offlined:
+            self._topology_outdated = False
             self._discover()
+
+    def _follow_devices(self) -> None:
+        changed = self._uevents.changed(_SUBSYSTEMS) if self._uevents else frozenset()
+        if "net" in changed:
+            self._drops.find_cards()
+        if (
+            changed & meters.SUBSYSTEMS
+            and (found := meters.find_meter(self._root))
+            and found.name != self.meter
+        ):
+            self._sampler.meter = found
 
     def _discover(self) -> None:
         topology = read_topology(self._root)
@@ -261,7 +331,8 @@ class Host:
     def _on_hotplug(self) -> None:
         self._hotplug.collect(time.monotonic())
         self.tasks.cpus_changed(self._hotplug.offlined)
-        self._steer_due = self._has_work = self._disturbed = True
+        self._queue.update(_FOLLOW_PLAN)
+        self._disturbed = True
 
     def _on_fork(self) -> float:
         self.tasks.inheritance.hear()

@@ -33,7 +33,8 @@ def restore(root: Path, procfs: Procfs, ledger: Ledger) -> list[str]:
         problems.append(
             f"{ledger.damage}. What survived is undone, but threads or interrupts may still be narrowed"
             + (f", and CPUs {offline} are offline (chcpu --enable {offline})" if offline else "")
+            + ". A reboot undoes everything; remove the file to hear no more of it"
         )
-    if not len(ledger):
+    elif not len(ledger):
         ledger.discard()
     return problems

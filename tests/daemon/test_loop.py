@@ -59,6 +59,9 @@ class World:
     def handlers(self):
         return {}
 
+    def review(self):
+        pass
+
     def reconcile(self, plan):
         self.plan = plan
         self.changes.append((self.time, len(plan.active)))

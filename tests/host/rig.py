@@ -89,6 +89,7 @@ class Rig:
         self.machine = Sysroot(folder / "root").add_cores([[cpu] for cpu in sorted(ALL)])
         self.machine.write(f"{CPU}/present", format_cpus(ALL)).write(WORKQUEUES, format_mask(ALL))
         self.machine.write("proc/irq/default_smp_affinity", format_mask(ALL)).add_irq(24, format_cpus(ALL))
+        self.machine.write("proc/loadavg", "0.00 0.00 0.00 1/99 99")
         self.root, self.ledger_path, self.family = self.machine.root, folder / "ledger", Family()
         self._workers = []
         self.host = None
@@ -139,6 +140,7 @@ class Rig:
     def tick(self):
         self.sync()
         sample = self.host.sample()
+        self.host.review()
         self.settle()
         return sample
 

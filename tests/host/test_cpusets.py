@@ -1,6 +1,6 @@
 import pytest
 
-from gpenergyd.host.kernel.cpusets import Cpusets
+from gpenergyd.host.kernel.cpusets import Cpusets, read_set_aside
 from gpenergyd.host.kernel.procfs import Procfs
 from gpenergyd.model.cpus import parse_cpus as cpus
 from tests.host.sysroot import CPU, build_machine
@@ -56,3 +56,21 @@ def test_pin_to_all_that_is_left_online_is_still_a_pin(machine):
 def test_our_mask_is_recognised_after_a_move_into_a_cpuset(machine, written, stored, ours):
     cpusets = cpusets_of(machine)
     assert cpusets.comes_from(cpus(stored), cpus(written), cpusets.default_affinity(2)) == ours
+
+
+def test_changed_cpuset_outdates_the_defaults_within_it_alone(machine):
+    cpusets = cpusets_of(machine)
+    web, box = map(cpusets.default_affinity, (1, 2))
+    assert not cpusets.outdated([web, box])
+    machine.write("sys/fs/cgroup/box/cpuset.cpus.effective", "2-7")
+    assert cpusets.outdated([web, box]) == {box}
+
+
+def test_isolated_partitions_are_set_aside_on_kernels_that_list_them_and_on_older_ones(machine):
+    machine.write(f"{CPU}/isolated", "1").write(f"{CPU}/nohz_full", "2")
+    machine.write("sys/fs/cgroup/box/cpuset.cpus.partition", "root")
+    for name, own, kind in ("a", "4", "isolated"), ("b", "5", "member"), ("c", "6", "isolated invalid (no)"):
+        machine.write_all(f"sys/fs/cgroup/box/{name}", **{"cpuset.cpus": own, "cpuset.cpus.partition": kind})
+    assert read_set_aside(machine.root) == cpus("1-2,4")
+    machine.write("sys/fs/cgroup/cpuset.cpus.isolated", "7")
+    assert read_set_aside(machine.root) == cpus("1-2,7")

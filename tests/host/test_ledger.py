@@ -1,8 +1,18 @@
+import os
 import random
 
 import pytest
 
-from gpenergyd.host.ledger import Foreign, Ledger, LedgerError, Mask, Offlined, Repinned, Steered
+from gpenergyd.host.ledger import (
+    DryRunLedger,
+    Foreign,
+    Ledger,
+    LedgerError,
+    Mask,
+    Offlined,
+    Repinned,
+    Steered,
+)
 from gpenergyd.model.errors import UserError
 
 ENTRIES = [
@@ -53,6 +63,32 @@ def test_last_record_torn_anywhere_loses_nothing(path):
     for cut in range(1, len(content.rpartition(b"\n")[2]) + 2):
         path.write_bytes(content[:-cut])
         assert held(path) == (ENTRIES, False)
+
+
+def test_file_cut_anywhere_else_is_damaged(path):
+    content = path.read_bytes()
+    for size in range(content.rindex(b"\n")):
+        path.write_bytes(content[:size])
+        assert held(path)[1]
+
+
+def test_file_that_was_cut_or_removed_under_the_daemon_is_written_anew(tmp_path):
+    ledger = Ledger(tmp_path / "ledger", "boot")
+    ledger.record(*ENTRIES[:3])
+    os.truncate(ledger.path, 200)
+    ledger.record(ENTRIES[3])
+    assert held(ledger.path) == (ENTRIES[:4], False)
+    ledger.path.unlink()
+    ledger.record(ENTRIES[4])
+    assert held(ledger.path) == (ENTRIES, False)
+
+
+def test_dry_run_can_neither_record_nor_undo(path):
+    ledger = DryRunLedger(path, "boot")
+    with pytest.raises(LedgerError):
+        ledger.record(Offlined(1))
+    ledger.discard()
+    assert (len(ledger), held(path)) == (0, (ENTRIES, False))
 
 
 def test_write_torn_before_its_change_is_no_damage(path):

@@ -46,6 +46,7 @@ def test_masks_are_rewritten_once_however_many_cpus_return(tmp_path, monkeypatch
     machine = build_machine(tmp_path, cores=16, threads=1)
     machine.write(f"{CPU}/present", "0-15").write(f"{CPU}/online", "0")
     machine.write("proc/stat", "cpu  0\ncpu0 0 0 0 0 0 0 0 0\nctxt 0\nprocesses 0")
+    machine.write("proc/loadavg", "0.00 0.00 0.00 1/99 99")
     ledger, rewrites = Ledger(tmp_path / "ledger", ""), []
     ledger.record(*map(Offlined, range(1, 16)))
     host = Host(tmp_path, Family(), ledger, configured(), tree_only=False)
@@ -93,6 +94,27 @@ def test_cpu_that_will_not_come_back_stays_in_the_ledger_and_is_named(rig, monke
         assert rig.restore() == [f"cannot online CPU {max(ALL)}: Input/output error (EIO)"]
     assert rig.restore() == []
     assert rig.online() == ALL
+
+
+def test_sibling_that_stays_offline_because_smt_was_turned_off_is_no_longer_ours(rig, monkeypatch):
+    rig.start()
+    rig.follow(OFFLINE)
+    rig.machine.write(f"{CPU}/smt/control", "off")
+    refuse_switching(monkeypatch, errno.EPERM)
+    assert rig.restore() == []
+    assert not rig.ledger_path.exists()
+
+
+def test_scan_rests_between_slices_while_no_cpu_is_idle(rig, monkeypatch):
+    monkeypatch.setattr("gpenergyd.host.machine._SLICE_SECONDS", 0)
+    monkeypatch.setattr("gpenergyd.host.machine._CROWDED_REST_SECONDS", 3600)
+    host, worker = rig.start(), rig.worker()
+    rig.machine.write("proc/loadavg", f"0.00 0.00 0.00 {len(ALL) + 1}/99 99")
+    rig.scan()
+    assert not any(process.scan for process in host.tasks.table.in_scope.values())
+    rig.follow(OFFLINE)
+    rig.follow(WHOLE)
+    assert host.is_whole and mask(worker.pid) == ALL
 
 
 def test_next_daemon_brings_back_a_cpu_that_the_restore_could_not(rig):

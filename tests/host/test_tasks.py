@@ -1,5 +1,6 @@
 """Real threads and their real masks."""
 
+import errno
 import os
 import sys
 
@@ -34,7 +35,8 @@ def killed(rig):
 either_end = pytest.mark.parametrize("end", [ended_cleanly, killed])
 
 
-def test_running_process_is_narrowed_and_widened_and_the_ledger_empties(rig, parked):
+def test_running_process_is_narrowed_and_widened_and_the_ledger_empties(rig, parked, monkeypatch):
+    monkeypatch.setattr("gpenergyd.host.threads.affinity._SAVED_SECONDS", 0)
     assert rig.host.tasks.repinned_threads == 1
     rig.follow(WHOLE)
     assert mask(parked.pid) == ALL
@@ -126,6 +128,15 @@ def test_children_of_a_forking_server_stay_narrow_and_follow_the_plan(rig, parke
     assert {mask(pid) for pid in (parked.pid, *children)} == {ALL}
 
 
+def test_idle_worker_is_repinned_with_its_fellow_that_wakes(rig):
+    worker = rig.worker()
+    idle = worker.do("spawn(1)")
+    rig.start()
+    rig.await_movable(worker)
+    rig.follow(PARKED)
+    assert mask(idle) == REST
+
+
 def test_program_that_a_forking_server_starts_is_widened(rig, parked):
     rig.needs_connector()
     for _ in range(5):
@@ -175,16 +186,23 @@ def test_mask_that_lacks_only_offline_cpus_is_widened_once_they_return(rig, park
     assert (mask(parked.pid), mask(child)) == (ALL, ALL)
 
 
-def test_without_the_connector_a_child_is_widened_at_the_next_tick(rig, monkeypatch):
+@pytest.mark.parametrize("notice", ["exec", "tick"])
+def test_without_the_connector_a_child_is_widened_as_it_executes_or_at_the_next_tick(
+    rig, monkeypatch, notice
+):
     def refuse(_):
         raise PermissionError
 
     monkeypatch.setattr(ForkWatch, "_check_answer", refuse)
+    monkeypatch.setattr("gpenergyd.host.threads.loader._NEWEST", 10_000 if notice == "exec" else 0)
     worker = rig.worker()
     rig.start()
     rig.await_movable(worker)
     rig.follow(PARKED)
     child = worker.do("launch()")
+    if notice == "exec":
+        rig.host.tasks.inheritance.hear()
+        assert mask(child) == ALL
     rig.tick()
     assert (mask(worker.pid), mask(child)) == (ALL, ALL)
 
@@ -218,6 +236,63 @@ def test_owners_later_pin_outlasts_changes_of_plan(rig, parked, pin):
         rig.follow(plan)
         rig.scan(thorough=True)
         assert mask(parked.pid) == pin
+
+
+@pytest.mark.parametrize("plans", [[], [PARKED], [WHOLE], [WHOLE, PARKED, WHOLE]])
+@either_end
+def test_mask_that_a_program_saved_and_puts_back_after_its_own_pin_is_still_ours(
+    rig, parked, monkeypatch, plans, end
+):
+    monkeypatch.setattr("gpenergyd.host.threads.affinity._SAVED_SECONDS", 0)
+    os.sched_setaffinity(parked.pid, LAST)
+    for plan in plans:
+        rig.follow(plan)
+        for _ in range(3):
+            rig.scan(thorough=True)
+    os.sched_setaffinity(parked.pid, REST)
+    assert end(rig) == []
+    assert mask(parked.pid) == ALL
+
+
+@pytest.mark.parametrize(("remembered", "expected"), [(3600, ALL), (0, REST)])
+def test_mask_of_an_earlier_plan_is_ours_only_for_a_while(rig, parked, monkeypatch, remembered, expected):
+    monkeypatch.setattr("gpenergyd.host.threads.affinity._SAVED_SECONDS", remembered)
+    rig.follow(WHOLE)
+    for _ in range(3):
+        rig.scan()
+    os.sched_setaffinity(parked.pid, REST)
+    rig.scan(thorough=True)
+    assert mask(parked.pid) == expected
+
+
+@either_end
+def test_widening_that_fails_is_reported_and_kept_for_another_try(rig, parked, monkeypatch, end):
+    def refuse(tid, _):
+        if tid:
+            raise PermissionError(errno.EPERM, "Operation not permitted")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "sched_setaffinity", refuse)
+        rig.follow(WHOLE)
+        assert f"cannot widen thread {parked.pid}" in rig.host.troubles[0]
+        problems = rig.host.troubles
+        assert end(rig) == rig.restore() == problems
+    assert (rig.restore(), mask(parked.pid)) == ([], ALL)
+    assert not rig.ledger_path.exists()
+
+
+def test_ledger_cut_anywhere_is_undone_or_reported_until_a_daemon_starts(rig, parked):
+    content = rig.ledger_path.read_bytes()
+    for size in range(0, len(content), 17):
+        os.sched_setaffinity(parked.pid, REST)
+        rig.ledger_path.write_bytes(content[:size])
+        if rig.restore():
+            assert "damaged" in rig.restore()[0]
+        else:
+            assert mask(parked.pid) == ALL
+    rig.ledger_path.write_bytes(content[:200])
+    rig.start()
+    assert rig.restore() == []
 
 
 @either_end

@@ -1,6 +1,7 @@
 """The mask that a process has when nobody pinned it. Cpusets are only ever read."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +22,8 @@ class DefaultAffinity:
     """What to write to give that back. Linux 6.12 remembers a mask, so it names every possible CPU."""
     confined: bool
     """It is in a cpuset below the root, whose tasks' masks the kernel rewrites on hotplug."""
+    source: bytes
+    """The process's file /proc/PID/cgroup."""
 
 
 def read_set_aside(root: Path) -> CpuSet:
@@ -50,6 +53,8 @@ class Cpusets:
         self.excluded = excluded
         self._possible = read_cpus(root, "possible")
         self._isolated = read_cpus(root, "isolated")
+        self.set_aside = read_set_aside(root)
+        """No mask of ours holds one of these."""
         self.offlined = NO_CPUS
         """The CPUs that we took offline, or are taking offline or online."""
         self.absent = NO_CPUS
@@ -77,7 +82,13 @@ class Cpusets:
         if excluded is None:
             excluded = NO_CPUS if confined else self._isolated
         cgroup = os.fsencode(paths.get("name=systemd", paths.get("", "/"))).decode(errors="replace")
-        return DefaultAffinity(cgroup.strip("/"), cpus - excluded, self._possible - excluded, confined)
+        return DefaultAffinity(
+            cgroup.strip("/"), cpus - excluded, self._possible - excluded, confined, cgroups
+        )
+
+    def outdated(self, defaults: Iterable[DefaultAffinity]) -> set[DefaultAffinity]:
+        """Those whose cpuset someone has changed since they were read."""
+        return {default for default in defaults if self.default_in(default.source) != default}
 
     def is_default(self, mask: CpuSet, default: DefaultAffinity) -> bool:
         """Whether a stored mask is the one that nobody chose."""

@@ -4,7 +4,7 @@ import math
 import os
 from pathlib import Path
 
-from gpenergyd.host.sensors.counters import Counters, Reading, elapsed_ticks
+from gpenergyd.host.sensors.counters import Counters, Reading, elapsed_ticks, others_runnable
 from gpenergyd.model.cpus import NO_CPUS, CpuSet
 
 _POLL_SECONDS = 0.1
@@ -34,12 +34,12 @@ class BurstWatch:
         """Watch the usable active CPUs; none while there is nothing to bring back."""
         if cpus != self._cpus:
             self._cpus, self._suspicion = cpus, None
-            self.due = now + _POLL_SECONDS if cpus else math.inf
+            self.due = _next_poll(now) if cpus else math.inf
 
     def look(self, now: float, not_work: int = 0) -> float | None:
         """The demand in CPUs, if there is a burst. So many runnable threads, besides ours, are `not_work`."""
-        runnable = int(os.pread(self._loadavg, 128, 0).split()[3].partition(b"/")[0]) - 1 - not_work
-        suspicion, self._suspicion, self.due = self._suspicion, None, now + _POLL_SECONDS
+        runnable = others_runnable(os.pread(self._loadavg, 128, 0)) - not_work
+        suspicion, self._suspicion, self.due = self._suspicion, None, _next_poll(now)
         if runnable < len(self._cpus):
             return None
         reading = self._counters.read()
@@ -58,3 +58,8 @@ class BurstWatch:
 
     def close(self) -> None:
         os.close(self._loadavg)
+
+
+def _next_poll(now: float) -> float:
+    """On a grid, which the ticks share, so that one wake-up serves both."""
+    return math.floor(now / _POLL_SECONDS + 1.2) * _POLL_SECONDS

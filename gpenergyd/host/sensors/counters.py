@@ -43,6 +43,11 @@ class Counters:
         return Reading(cpus, forks, switches)
 
 
+def others_runnable(loadavg: bytes) -> int:
+    """The threads that /proc/loadavg shows to be running or queued just now, besides its reader."""
+    return int(loadavg.split()[3].partition(b"/")[0]) - 1
+
+
 def elapsed_ticks(before: Reading, after: Reading, cpus: Iterable[int]) -> dict[int, tuple[int, int]]:
     """The busy and idle ticks between two readings, of each of `cpus` that both have."""
     then, now = before.cpus, after.cpus

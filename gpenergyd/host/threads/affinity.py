@@ -1,6 +1,7 @@
 """Narrows and widens the masks of threads, and never one that someone else chose."""
 
 import errno
+import math
 import os
 import time
 from collections.abc import Callable, Iterable
@@ -17,9 +18,15 @@ from gpenergyd.host.kernel.procfs import GONE, REAL_TIME_POLICIES, Procfs, boot_
 from gpenergyd.host.ledger import Foreign, Ledger, LedgerError, Mask, Repinned
 from gpenergyd.host.threads.processes import Process
 from gpenergyd.model.cpus import NO_CPUS, CpuSet
+from gpenergyd.model.text import printable
 
 _FORK_SECONDS = 1.0
 """Longer than a fork takes to be made and heard of."""
+_SAVED_SECONDS = 30.0
+"""A mask is still ours for this long after its last use: a program may have saved it, to put it back.
+
+For ever would be too long, since an operator's pin may well equal some mask of ours from hours ago.
+"""
 
 
 class Owner(Enum):
@@ -39,8 +46,8 @@ class Tracked:
 
     process: Process
     entry: Repinned
-    masks: set[CpuSet] = field(default_factory=set)
-    """What a thread or child that we have not seen yet may have inherited."""
+    masks: dict[CpuSet, float] = field(default_factory=dict)
+    """Those of ours that a thread or child may have inherited or put back, with when each was last in use."""
     given: dict[int, CpuSet] = field(default_factory=dict)
     """Each thread seen, with the mask that it has from us; empty if it has none."""
     release: CpuSet = NO_CPUS
@@ -48,12 +55,31 @@ class Tracked:
     fresh: bool = True
     """Changed so lately that a fork or clone may still be under way with the old mask."""
     changed_at: float = 0.0
+    failure: str = ""
+    """Why one of its threads could not be widened, the last time that this was tried."""
 
     def may_pass_on(self, tid: int) -> bool:
         """Whether a child that this thread was just heard to fork can have a mask of ours."""
         if tid in self.entry.others:
+            with suppress(*GONE):
+                return _mask(tid) in self.entry.saved.get(tid, ())
             return False
         return self.given.get(tid) != NO_CPUS or time.monotonic() < self.changed_at + _FORK_SECONDS
+
+    def candidates(self, tid: int, is_default: bool) -> Iterable[CpuSet]:
+        """The masks of ours that may lie behind a thread's present one."""
+        if tid in self.entry.others:
+            return () if is_default else self.entry.saved.get(tid, ())
+        # Linux 6.12 gives the default mask where ours lies outside the cpuset, yet remembers ours.
+        if is_default and tid in self.given:
+            return filter(None, [self.given[tid]])
+        return self.masks
+
+    def forget_old_masks(self, now: float) -> None:
+        in_use = set(self.given.values()).union(*self.entry.saved.values())
+        self.masks = {
+            mask: used for mask, used in self.masks.items() if mask in in_use or now < used + _SAVED_SECONDS
+        }
 
 
 class _Change(NamedTuple):
@@ -75,8 +101,6 @@ class Repinner:
         self.writes = 0
         self.last_chance = False
         """No widening can be put off until offline CPUs return."""
-        self.failures: dict[int, str] = {}
-        """Threads that could not be widened, with the cause."""
 
     def owner(self, process: Process, tid: int, default: DefaultAffinity) -> tuple[Owner, CpuSet]:
         """Who chose the mask of a thread, and that mask."""
@@ -87,15 +111,19 @@ class Repinner:
             return Owner.US, mask
         if mask != default.cpus or self._cpusets.absent:
             mask = self._procfs.stored_mask(process.pid, tid)
-        if tracked and tid not in tracked.entry.others:
-            candidates = tracked.masks if given is None else [given] if given else []
-            if any(self._cpusets.comes_from(mask, written, default) for written in candidates):
-                return Owner.US, mask
-        if not self._cpusets.is_default(mask, default):
+        is_default = self._cpusets.is_default(mask, default)
+        candidates = tracked.candidates(tid, is_default) if tracked else ()
+        if any(self._cpusets.comes_from(mask, written, default) for written in candidates):
+            process.chosen.discard(tid)
+            return Owner.US, mask
+        if not is_default:
             return Owner.OTHERS, mask
-        # Outside the root cpuset it may be the kernel that reset our mask.
-        if given and not default.confined:
-            process.chosen.add(tid)
+        if tracked and given:
+            # In a cpuset, or when one changes, it may be the kernel that reset our mask.
+            if default.confined or not process.scan or process.scan.default != default:
+                tracked.given[tid] = NO_CPUS
+            else:
+                process.chosen.add(tid)
         return Owner.OTHERS if tid in process.chosen else Owner.NOBODY, mask
 
     def apply(self, processes: Iterable[Process], avoid: CpuSet) -> None:
@@ -131,9 +159,9 @@ class Repinner:
                     os.sched_setaffinity(pid, source.release)
         return True
 
-    def adopt(self, process: Process, entry: Repinned, masks: set[CpuSet]) -> None:
+    def adopt(self, process: Process, entry: Repinned, masks: Iterable[CpuSet]) -> None:
         """Widen whichever threads of a process have one of `masks`."""
-        tracked = self.tracked[process.key] = Tracked(process, entry, set(masks))
+        tracked = self.tracked[process.key] = Tracked(process, entry, dict.fromkeys(masks, -math.inf))
         self.apply([process], NO_CPUS)
         if not tracked.given and not self._ledger.get(Repinned, process.key):
             del self.tracked[process.key]
@@ -148,7 +176,7 @@ class Repinner:
 
         Every new process must have been offered for adoption first.
         """
-        unseen, done = [], []
+        unseen, done, now = [], [], time.monotonic()
         for tracked in list(self.tracked.values()):
             process = tracked.process
             if alive.get(process.pid) is not process:
@@ -159,7 +187,7 @@ class Repinner:
                     if tracked.given.keys() != set(self._procfs.tids(process.pid)):
                         unseen.append(process)
             elif len(tracked.masks) > 1 or not process.movable or not any(tracked.given.values()):
-                tracked.masks = set(tracked.given.values()) - {NO_CPUS}
+                tracked.forget_old_masks(now)
                 if not tracked.masks:
                     done.append(tracked.entry)
         for entry in done:
@@ -180,9 +208,12 @@ class Repinner:
         targets = self._targets(process, default, threads, avoid)
         if not targets and not (tracked and self._ledger.get(Repinned, process.key)):
             return None
-        tracked = tracked or Tracked(process, self._entry(process, default))
-        others = frozenset(tid for tid, (owner, _) in threads.items() if owner is Owner.OTHERS)
-        entry = tracked.entry if others == tracked.entry.others else replace(tracked.entry, others=others)
+        others = frozenset([tid for tid, (owner, _) in threads.items() if owner is Owner.OTHERS])
+        tracked = tracked or Tracked(process, self._entry(process, default, others))
+        if others != (entry := tracked.entry).others:
+            saved = {tid: masks for tid, masks in entry.saved.items() if tid in others}
+            saved |= dict.fromkeys(others - entry.others, frozenset(tracked.masks))
+            entry = replace(entry, others=others, saved=saved)
         # Linux 6.1 drops offline CPUs from a mask, so a release in their absence leaves a mask of ours too.
         masks = {target - self._cpusets.absent for target in set(targets.values())} - {default.release}
         return _Change(tracked, entry, default, threads, targets, masks)
@@ -190,18 +221,20 @@ class Repinner:
     def _carry_out(self, change: _Change) -> None:
         tracked, default, process = change.tracked, change.default, change.tracked.process
         self.tracked[process.key] = tracked
-        tracked.entry, tracked.release = change.entry, default.release
-        tracked.masks |= change.masks
-        tracked.given = {
+        tracked.entry, tracked.release, tracked.failure = change.entry, default.release, ""
+        written = tracked.given
+        tracked.masks |= dict.fromkeys(filter(None, [*written.values(), *change.masks]), time.monotonic())
+        given = tracked.given = {
             tid: mask if owner is Owner.US else NO_CPUS for tid, (owner, mask) in change.threads.items()
         }
         for tid, target in change.targets.items():
             if target != default.release:
-                done = tracked.given[tid] == target
+                # A cpuset may have cut another mask down to this one, and Linux 6.12 remembers the other.
+                done = given[tid] == target == written.get(tid, target)
             else:
-                done = not self.last_chance and self._cpusets.is_widest_for_now(tracked.given[tid], default)
+                done = not self.last_chance and self._cpusets.is_widest_for_now(given[tid], default)
             if not done:
-                tracked.given[tid] = self._write(tracked, tid, target, default)
+                given[tid] = self._write(tracked, tid, target, default)
         with suppress(*GONE):
             process.last_mask = _mask(process.pid)
 
@@ -214,7 +247,7 @@ class Repinner:
             return targets
         if default.cgroup != process.scan.default.cgroup:
             process.scan = None  # Its new cgroup may be protected.
-        elif narrow := default.cpus - avoid - self._cpusets.absent:
+        elif narrow := default.cpus - avoid - self._cpusets.absent - self._cpusets.set_aside:
             for tid, (owner, _) in threads.items():
                 if owner is not Owner.OTHERS and not _is_real_time(tid):
                     targets[tid] = narrow
@@ -235,10 +268,10 @@ class Repinner:
                 threads[tid] = self.owner(process, tid, default)
         return default, threads
 
-    def _entry(self, process: Process, default: DefaultAffinity) -> Repinned:
+    def _entry(self, process: Process, default: DefaultAffinity, others: frozenset[int]) -> Repinned:
         excluded = self._cpusets.excluded
         cgroup = default.cgroup if excluded is None else None
-        return Repinned(process.key, boot_ticks(), process.stat.session, cgroup, excluded=excluded)
+        return Repinned(process.key, boot_ticks(), process.stat.session, cgroup, others, excluded)
 
     def _write(self, tracked: Tracked, tid: int, target: CpuSet, default: DefaultAffinity) -> CpuSet:
         """Set a mask, and return what the thread now has from us."""
@@ -251,10 +284,9 @@ class Repinner:
             if error.errno not in (errno.ESRCH, errno.EPERM, errno.EBUSY, errno.EINVAL):
                 raise
             if target == default.release and error.errno != errno.ESRCH:
-                self.failures[tid] = (
-                    f"cannot widen thread {tid} of {tracked.process.stat.name}: {error.strerror}"
-                )
-            return tracked.given[tid]
+                name = printable(tracked.process.stat.name)
+                tracked.failure = f"cannot widen thread {tid} of {name}: {error.strerror}"
+            return NO_CPUS if error.errno == errno.ESRCH else tracked.given[tid]
         if target != default.release:
             return target
         return self._truncated(tracked, tid, default) if self._cpusets.absent else NO_CPUS
@@ -264,7 +296,7 @@ class Repinner:
         with suppress(*GONE):
             stored = self._procfs.stored_mask(tracked.process.pid, tid)
             if not default.confined and not self._cpusets.absent & default.release <= stored:
-                tracked.masks.add(stored)
+                tracked.masks[stored] = time.monotonic()
                 with suppress(LedgerError):
                     self._ledger.record(Mask(stored))
                 return stored

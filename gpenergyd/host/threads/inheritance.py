@@ -11,11 +11,12 @@ from functools import cache
 from msgspec.structs import replace
 
 from gpenergyd.host.kernel.cpusets import Cpusets
-from gpenergyd.host.kernel.procfs import GONE, Procfs
+from gpenergyd.host.kernel.procfs import GONE, Procfs, cpu_seconds
 from gpenergyd.host.ledger import Ledger, Mask, Repinned
 from gpenergyd.host.threads.affinity import Repinner, Tracked
 from gpenergyd.host.threads.forks import ForkWatch
 from gpenergyd.host.threads.lineage import by_ancestry, by_session_or_cgroup
+from gpenergyd.host.threads.loader import LoaderWatch
 from gpenergyd.host.threads.processes import Process, ProcessTable
 from gpenergyd.model.cpus import NO_CPUS
 
@@ -39,6 +40,8 @@ class Inheritance:
         self._repinner = repinner
         self._ledger = ledger
         self.forks: ForkWatch | None = None
+        self.loader: LoaderWatch | None = None
+        """In place of `forks`, where the proc connector is closed to us."""
         self._gaps_closed = 0
         self.sweep_due = math.inf
         """The monotonic time at which to `sweep`."""
@@ -51,7 +54,14 @@ class Inheritance:
         try:
             self.forks = ForkWatch(subscribe())
         except OSError as error:
-            log.info("no proc connector (%s): children are widened at the next tick", error.strerror)
+            log.info("no proc connector (%s): a child is widened once it executes a program", error.strerror)
+            with suppress(OSError):  # The next tick finds it, then.
+                self.loader = LoaderWatch()
+
+    @property
+    def watch(self) -> ForkWatch | LoaderWatch | None:
+        """Readable when there is something to `hear`."""
+        return self.forks or self.loader
 
     def hear(self) -> None:
         """Follow the forks and execs since the last call.
@@ -59,7 +69,7 @@ class Inheritance:
         A child counts the CPUs about half a millisecond after its fork, so widening it comes before all else.
         """
         if not self.forks:
-            return
+            return self._widen_newest()
         for pid, tid, child in self.forks.read():
             process = self._table.in_scope.get(pid)
             source = self._repinner.tracked.get(process.key) if process else self.unmet.get(pid)
@@ -67,8 +77,18 @@ class Inheritance:
                 self._forked(pid, tid, child, source)
             else:
                 self._executed(pid, None if process else source)
-        if self.forks.gaps > self._gaps_closed:
-            self._sweep_soon()
+        return self._sweep_soon() if self.forks.gaps > self._gaps_closed else None
+
+    def _widen_newest(self) -> None:
+        for pid in self.loader.read() if self.loader else ():
+            # Only a process has a CPU clock, and a thread has none.
+            if self._repinner.tracked and pid not in self._table.in_scope and cpu_seconds(pid) is not None:
+                with suppress(*GONE):
+                    parent = self._table.in_scope.get(self._procfs.stat(pid).parent)
+                    source = parent and self._repinner.tracked.get(parent.key)
+                    if parent and source and source.may_pass_on(parent.pid):
+                        self._repinner.widen_newborn(pid, source, keep=NO_CPUS)
+                        self._sweep_soon()
 
     def _forked(self, pid: int, tid: int, child: int, source: Tracked | None) -> None:
         if not (source and source.may_pass_on(tid)):
@@ -141,7 +161,7 @@ class Inheritance:
 
     def _widen(self, process: Process, complete: bool) -> None:
         if source := self.unmet.get(process.pid):
-            entry, masks = source.entry, source.masks
+            entry, masks = source.entry, set(source.masks)
         elif guess := self._guess_source(process, complete):
             # Any of our masks will do.
             entry, masks = guess, {mask.key for mask in self._ledger.entries(Mask)}
@@ -150,7 +170,7 @@ class Inheritance:
         if entry.key != process.key:
             stat = process.stat
             entry = replace(
-                entry, key=process.key, since=stat.start, session=stat.session, others=frozenset()
+                entry, key=process.key, since=stat.start, session=stat.session, others=frozenset(), saved={}
             )
         self._repinner.adopt(process, entry, masks)
 

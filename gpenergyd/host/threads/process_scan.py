@@ -15,6 +15,8 @@ from gpenergyd.model.sample import Constraints, Workload
 _SOONEST_SECONDS = 1.5
 _USUAL_SECONDS = 19.5
 """A scan of 500 processes takes some 3 ms, so at this pace scans cost a tenth of the daemon's CPU time."""
+_CPUSET_SECONDS = 2.5
+"""The kernel does not announce a change to a cpuset. With a scan and a tick, it is followed within 5 s."""
 _LOAD_SHIFT_CPUS, _LOAD_SHIFT_SHARE = 0.4, 0.1
 """A change in load that may be a new CPU-bound thread or a new busy service, and not noise."""
 
@@ -24,7 +26,7 @@ class ProcessScan:
         self._root = root
         self._tasks = tasks
         self._tree_only = tree_only
-        self._started = -math.inf
+        self._started = self._cpusets_read = -math.inf
         self._load = 0.0
         self.workload = Workload()
         self.constraints = Constraints()
@@ -35,15 +37,19 @@ class ProcessScan:
         # A program is met, and watched for a while, before it has settled.
         usual = min(_USUAL_SECONDS, self._tasks.scanner.config.migrator.settle / 3)
         pause = 0.0 if shifted or uptime() >= self._tasks.next_verdict else usual
-        if now < self._started + max(pause, _SOONEST_SECONDS):
-            return False
-        self._started, self._load = now, load
-        return True
+        due = now >= self._started + max(pause, _SOONEST_SECONDS)
+        if now >= self._cpusets_read + _CPUSET_SECONDS:
+            self._cpusets_read = now
+            due |= self._tasks.cpusets_changed()
+        if due:
+            self._started, self._load = now, load
+        return due
 
     def run(self, cpus: CpuSet, thorough: bool) -> Iterator[None]:
+        set_aside = self._tasks.cpusets.set_aside = read_set_aside(self._root)
         yield from self._tasks.scan(thorough)
         processes = self._tasks.table.in_scope.values()
-        self.workload = summarize(processes, cpus, read_set_aside(self._root))
+        self.workload = summarize(processes, cpus, set_aside)
         yield
         if self._tree_only:
             self.constraints = Constraints(rival_scheduler(self._root, set()), "only one command is managed")

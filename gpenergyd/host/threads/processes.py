@@ -37,6 +37,14 @@ class ThreadScan:
 
 
 @dataclass(slots=True, eq=False)
+class Workers:
+    """A program and its forks that executed nothing. They take turns, so an idle one may wake next."""
+
+    woke: bool = False
+    """One of them has run since they settled."""
+
+
+@dataclass(slots=True, eq=False)
 class Program:
     """One process, from one `exec` to the next. So what its start script did is no part of it."""
 
@@ -50,13 +58,12 @@ class Program:
     """It is a launcher beyond doubt, and so may be remembered as one."""
     heard: bool = False
     """Its fork was heard of, so it is known whose mask it was born with."""
-    woke: bool = False
-    """It has run since it settled."""
+    workers: Workers = field(default_factory=Workers)
     forks: int = 0
 
     def fork(self, child: int) -> "Program":
         self.forks += 1
-        return Program(child, self.started, self, woke=self.woke)
+        return Program(child, self.started, self, workers=self.workers)
 
 
 @dataclass(slots=True, eq=False)
@@ -87,24 +94,22 @@ class Process:
 
     @property
     def verdict(self) -> Verdict:
-        scan, program = self.scan, self.program
+        scan, launcher, woke = self.scan, self.program.launcher, self.program.workers.woke
         if scan is None:
             return Verdict.YOUNG
-        return judge(scan.by_nature, settled=scan.settled, launcher=program.launcher, woke=program.woke)
+        return judge(scan.by_nature, settled=scan.settled, launcher=launcher, woke=woke)
 
     @property
     def movable(self) -> bool:
         return self.verdict.packed
 
-    def measure(self, seconds: float, now: float, settles: float) -> bool:
-        """Take in its CPU time. Tells whether this is the first sign that it has run since it settled."""
-        first_sign = False
+    def measure(self, seconds: float, now: float, settles: float) -> None:
+        """Take in its CPU time."""
         if self.seconds is not None and now > self.measured_at:
             self.share = (seconds - self.seconds) / (now - self.measured_at)
-            if self.share and not self.program.woke and self.measured_at >= settles:
-                first_sign = self.program.woke = True
+            if self.share and self.measured_at >= settles:
+                self.program.workers.woke = True
         self.seconds, self.measured_at = seconds, now
-        return first_sign
 
 
 class ProcessTable:

@@ -1,5 +1,6 @@
 """Keeps the machine's threads off the CPUs that are to sleep, a slice of work at a time."""
 
+import logging
 import math
 import os
 import time
@@ -8,19 +9,25 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpenergyd.config import Config
-from gpenergyd.host.kernel.cpusets import Cpusets
+from gpenergyd.host.kernel.cpusets import Cpusets, DefaultAffinity
 from gpenergyd.host.kernel.procfs import GONE, Procfs, cpu_seconds, uptime
 from gpenergyd.host.ledger import Foreign, Ledger, Mask, Repinned
 from gpenergyd.host.threads.affinity import Repinner
 from gpenergyd.host.threads.inheritance import Inheritance
 from gpenergyd.host.threads.processes import Process, ProcessTable
 from gpenergyd.host.threads.thread_scan import ThreadScanner
-from gpenergyd.model.cpus import NO_CPUS, CpuSet
+from gpenergyd.model.cpus import NO_CPUS, CpuSet, format_cpus
 
 _THREADS_A_BATCH = 32
 """These share a write to the ledger. Few, since their owners may pin them between our look and our write."""
 _PROCESSES_A_STEP = 256
 """Measuring so many takes under a millisecond."""
+_LACKING = (
+    "%d processes lack the offline CPUs %s, which this kernel drops from any mask. If those come online, "
+    "start gpenergyd or run gpenergyd --restore"
+)
+
+log = logging.getLogger(__name__)
 
 
 class Tasks:
@@ -41,6 +48,8 @@ class Tasks:
         self._avoid = NO_CPUS
         self._queue: dict[Process, None] = {}
         self._cpus_returned = self._plan_changed = False
+        self._defaults: set[DefaultAffinity] = set()
+        self._outdated: set[DefaultAffinity] = set()
         self.next_verdict = 0.0
         """Seconds after boot from which a scan may find another process fit to be re-pinned."""
 
@@ -51,6 +60,11 @@ class Tasks:
     @property
     def repinned_threads(self) -> int:
         return sum(bool(mask) for each in self._repinner.tracked.values() for mask in each.given.values())
+
+    @property
+    def failures(self) -> list[str]:
+        """Why some processes could not be widened."""
+        return [each.failure for each in self._repinner.tracked.values() if each.failure]
 
     def avoid(self, cpus: CpuSet) -> None:
         """Have `repin` keep movable threads off these CPUs, and off no others."""
@@ -71,6 +85,11 @@ class Tasks:
             self.inheritance.sweep_due = 0.0
             self._enqueue_all()
         return returned
+
+    def cpusets_changed(self) -> bool:
+        """Whether any default mask is no longer what the latest scan found. The next scan follows it."""
+        self._outdated = self.cpusets.outdated(self._defaults)
+        return bool(self._outdated)
 
     def repin(self, deadline: float = math.inf) -> None:
         """Work through the pending processes, busiest first. Raises LedgerError."""
@@ -102,11 +121,13 @@ class Tasks:
             if process.scan and process.scan.settled:
                 self.scanner.match_launchers(process)
         processes, due = list(self.table.in_scope.values()), []
+        asleep = [process for process in processes if not process.program.workers.woke]
         self.next_verdict = math.inf
         for start in range(0, len(processes), _PROCESSES_A_STEP):
             now, step = uptime(), processes[start : start + _PROCESSES_A_STEP]
             due += [each for each in step if self._measure(each, now) or thorough]
             yield
+        self._queue.update(dict.fromkeys([process for process in asleep if process.program.workers.woke]))
         for process in due:
             try:
                 yield from self.scanner.scan(process, uptime())
@@ -114,6 +135,7 @@ class Tasks:
                 self.table.drop(process.pid)
             else:
                 self._queue[process] = None
+        self._defaults, self._outdated = {each.scan.default for each in processes if each.scan}, set()
 
     def remember_launchers(self) -> None:
         """Enter those that are still young among the scanner's, too."""
@@ -122,9 +144,11 @@ class Tasks:
                 self.scanner.match_launchers(process)
 
     def release(self) -> list[str]:
-        """Give every thread its mask back, also from a ledger left by another process; list what failed."""
+        """Give every thread its mask back, also from a ledger left by another process; list what failed.
+
+        What is not wide yet stays in the ledger, for another try.
+        """
         self.inheritance.hear()
-        self._repinner.failures.clear()
         self._repinner.last_chance = True
         self._avoid = NO_CPUS
         # The second round catches threads and children that were being born during the first.
@@ -132,10 +156,15 @@ class Tasks:
             self._enqueue_all()
             self.repin()
             self.inheritance.sweep()
+        failures = self.failures
+        narrow = {key: each for key, each in self._repinner.tracked.items() if any(each.given.values())}
         self._repinner.tracked.clear()
-        self._ledger.forget(*self._ledger.entries(Repinned))
-        self._ledger.forget(*self._ledger.entries(Mask), *self._ledger.entries(Foreign))
-        return list(self._repinner.failures.values())
+        self._ledger.forget(*(entry for entry in self._ledger.entries(Repinned) if entry.key not in narrow))
+        if not narrow:
+            self._ledger.forget(*self._ledger.entries(Mask), *self._ledger.entries(Foreign))
+        elif len(narrow) > len(failures):
+            log.warning(_LACKING, len(narrow) - len(failures), format_cpus(self.cpusets.absent))
+        return failures
 
     def _measure(self, process: Process, now: float) -> bool:
         """Tells whether the process needs a thread scan."""
@@ -146,11 +175,10 @@ class Tasks:
         settles = process.program.started + self.scanner.config.migrator.settle
         # It takes two measurements from then on to see it wake.
         if (process.seconds is None or process.measured_at < settles) and not (
-            process.program.launcher or process.program.woke
+            process.program.launcher or process.program.workers.woke
         ):
             self.next_verdict = min(self.next_verdict, settles)
-        if process.measure(seconds, now, settles):
-            self._queue[process] = None
+        process.measure(seconds, now, settles)
         if process.share:
             if not self.inheritance.forks and not process.program.launcher:
                 self.table.look_for_missed_events(process, launches=True)
@@ -160,6 +188,8 @@ class Tasks:
                 if (mask := os.sched_getaffinity(process.pid)) != process.last_mask:
                     process.last_mask = frozenset(mask)
                     return True
+        if self._outdated and process.scan and process.scan.default in self._outdated:
+            return True
         return self.scanner.is_due(process, now)
 
     def _enqueue_all(self) -> None:
