@@ -40,7 +40,7 @@ def pytest_configure(config):
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
     def kernel(item):
-        return item.callspec.params["guest"]
+        return item.callspec.params["kernel"]
 
     def stage(item):
         return item.get_closest_marker("stage", pytest.mark.stage(0).mark).args[0]
@@ -74,14 +74,19 @@ def pytest_runtest_makereport(item, call):
         pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in (["live"] if LIVE else KERNELS)
     ],
 )
-def guest(request):
+def kernel(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def guest(kernel):
     if LIVE:
         guest = Guest(Path(LIVE))
         guest.sync()
         yield guest
         return
-    with booted(Hardware(request.param)) as guest:
-        assert guest.run("uname -r").startswith(f"{request.param}.")
+    with booted(Hardware(kernel)) as guest:
+        assert guest.run("uname -r").startswith(f"{kernel}.")
         guest.install()
         yield guest
 

@@ -45,6 +45,7 @@ def work_until(host, condition):
     while not condition():
         if time.monotonic() >= next_tick:
             host.sample()
+            host.review()
             next_tick = time.monotonic() + 0.3
         pause = max(0.0, min(host.due, next_tick) - time.monotonic())
         for descriptor in select.select(list(handlers), [], [], pause)[0]:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpenergyd.model.cpus import parse_cpus
+from gpenergyd.model.cpus import format_cpus, parse_cpus
 from tests.vm.conftest import OFFLINING, PARKING, run_with
 from tools.guest.qemu import CPUS, wait_for
 
@@ -12,11 +12,12 @@ def test_pins_real_time_and_protected_names_are_never_overwritten(stopped):
     stopped.run("cp /usr/bin/workload /var/tmp/precious-db")
     pinned = stopped.load("taskset -c 7 workload")
     untouched = [stopped.load(command).pid for command in ("chrt -f 1 workload", "/var/tmp/precious-db")]
-    later, workers = stopped.load(), stopped.load()
+    later, saver, workers = stopped.load(), stopped.load("workload 1"), stopped.load()
     stopped.start()
 
     stopped.wait_parked(later)
-    stopped.run(f"taskset -cp 1,6 {later.pid}")
+    saved = format_cpus(stopped.wait_parked(saver))
+    stopped.run(f"taskset -cp 1,6 {later.pid}; taskset -cp 2 {saver.pid}")
     stopped.wait_parked(workers)
     stopped.wait_ticks(5)
     assert 7 in stopped.online()
@@ -24,10 +25,11 @@ def test_pins_real_time_and_protected_names_are_never_overwritten(stopped):
 
     stopped.give_back_briefly()
     stopped.wait_parked(workers)
+    stopped.run(f"taskset -cp {saved} {saver.pid}")
     stopped.stop()
     assert stopped.masks(pinned.pid) == {frozenset({7})}
     assert stopped.masks(later.pid) == {frozenset({1, 6})}
-    assert stopped.masks(workers.pid) == {CPUS}
+    assert stopped.masks(workers.pid, saver.pid) == {CPUS}
 
 
 def test_work_in_a_cpuset_keeps_cpus_of_its_own_and_gets_the_cpuset_back(parking):
@@ -40,6 +42,16 @@ def test_work_in_a_cpuset_keeps_cpus_of_its_own_and_gets_the_cpuset_back(parking
     parking.run(f"kill -USR2 {confined.pid}")
     parking.wait_parked(confined)
 
+    # A cpuset that moves is given an active core of its own, within five seconds.
+    parking.run(f"systemctl set-property --runtime {confined.unit} AllowedCPUs=4-7")
+    parking.wait_ticks(10)
+    active = {cpu["cpu"] for cpu in parking.status()["cpus"] if cpu["state"] == "active"}
+    assert parking.masks(confined.pid) == {parse_cpus("4-7") & active}
+    parking.run(f"systemctl set-property --runtime {confined.unit} AllowedCPUs=0-7")
+    parking.wait_ticks(10)
+    assert all(0 in mask for mask in parking.masks(confined.pid))
+    parking.run(f"systemctl set-property --runtime {confined.unit} AllowedCPUs=2-7")
+
     # Newer kernels remember a mask that was set, so a careless restore shows only when the cpuset grows.
     parking.stop()
     assert parking.masks(confined.pid) == {cpuset}
@@ -50,6 +62,7 @@ def test_work_in_a_cpuset_keeps_cpus_of_its_own_and_gets_the_cpuset_back(parking
 def test_cpus_offline_at_the_start_stay_offline_and_the_rest_keep_their_numbers(stopped):
     kept = frozenset({0, 2, 5})
     workers = stopped.load("workload 2")
+    before = stopped.state()
     try:
         for cpu in CPUS - kept:
             stopped.set_online(cpu, False)
@@ -63,11 +76,10 @@ def test_cpus_offline_at_the_start_stay_offline_and_the_rest_keep_their_numbers(
     finally:
         for cpu in CPUS - kept:
             stopped.set_online(cpu, True)
-    # Linux 6.1 drops offline CPUs from any mask that is set, so those cannot be promised.
-    assert all(kept <= mask for mask in stopped.masks(workers.pid))
-    # The guest's own services were re-pinned too, and the next daemon would take their masks for pins.
-    shortened = "grep -sl '^Cpus_allowed_list:.0,2,5$' /proc/[0-9]*/task/*/status | cut -d/ -f5"
-    stopped.run(f"for tid in $({shortened}); do taskset -pc 0-7 $tid || true; done")
+    # Linux 6.1 drops offline CPUs from any mask that is set, so the ledger keeps those for another try.
+    stopped.run("gpenergyd --restore; test ! -e /run/gpenergyd/ledger")
+    assert stopped.masks(workers.pid) == {CPUS}
+    assert not [key for key in stopped.changes_since(before) if key.startswith("thread")]
 
 
 def test_hotplug_by_someone_else_is_accepted(offlining):

@@ -23,6 +23,7 @@ CPUS = frozenset(range(8))
 PATIENCE = float(os.environ.get("GPENERGYD_GUEST_PATIENCE", 240))
 """Seconds to wait for anything. Emulation on a busy machine is slow, and only a failure waits this long."""
 BOOT_ATTEMPTS = 4
+MEMORY_MB = 4096
 KERNEL_ARGUMENTS = (
     "root=/dev/vda rw console=ttyS0 quiet mitigations=off panic=-1 fsck.mode=skip "
     # On a busy host the kernel's watchdog would take the TSC for broken, and fall back on a slow clock.
@@ -58,6 +59,10 @@ class Hardware:
     """Each has two threads."""
     dilation: int = 2
     """The real seconds that a guest's second takes. Its CPUs seem that many times faster."""
+    packages: int = 1
+    """Each is a NUMA node."""
+    arguments: str = ""
+    """For the kernel, besides the usual ones."""
 
     @property
     def cpus(self) -> int:
@@ -150,12 +155,12 @@ class Guest:
             ("accel", "tcg,thread=multi"),
             ("machine", "q35"),
             ("cpu", "Nehalem"),
-            ("smp", f"{hardware.cpus},sockets=1,cores={hardware.cores},threads=2"),
-            ("m", "4G"),
+            ("smp", f"{hardware.cpus},sockets={hardware.packages},threads=2"),
+            ("m", f"{MEMORY_MB}M"),
             ("display", "none"),
             ("kernel", image / f"vmlinuz-{hardware.kernel}"),
             ("initrd", image / f"initrd-{hardware.kernel}"),
-            ("append", KERNEL_ARGUMENTS),
+            ("append", f"{KERNEL_ARGUMENTS} {hardware.arguments}"),
             ("drive", f"file={image / 'root.ext4'},format=raw,if=virtio,snapshot=on"),
             ("drive", f"file={libraries},format=raw,if=virtio,snapshot=on"),
             ("virtfs", f"local,path={self.share},mount_tag=share,security_model=none,readonly=on"),
@@ -165,6 +170,12 @@ class Guest:
             ("serial", f"file:{self.folder / 'console.log'}"),
             ("pidfile", self.folder / "qemu.pid"),
         ]
+        for node in range(hardware.packages) if hardware.packages > 1 else ():
+            options += [
+                ("object", f"memory-backend-ram,id=node{node},size={MEMORY_MB // hardware.packages}M"),
+                ("numa", f"node,nodeid={node},memdev=node{node}"),
+                ("numa", f"cpu,node-id={node},socket-id={node}"),
+            ]
         words = [word for name, value in options for word in (f"-{name}", str(value))]
         slowed = ["env", f"LD_PRELOAD={parts.dilation_library()}", f"DILATION={hardware.dilation}"]
         return [*slowed, "qemu-system-x86_64", "-nodefaults", "-no-reboot", *words]

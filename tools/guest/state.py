@@ -1,24 +1,26 @@
-"""All that the daemon may change: the online CPUs, and the masks of threads, IRQs and workqueues."""
+"""All that the daemon may change, and what the kernel makes of it: CPUs, threads, IRQs and workqueues."""
 
 import re
 
 WORKQUEUE_MASK = "/sys/devices/virtual/workqueue/cpumask"
-LOOK = (
-    f"grep -H . /sys/devices/system/cpu/online /proc/irq/*/smp_affinity_list {WORKQUEUE_MASK}\n"
-    "grep -sHE '^(Name|VmSize|Cpus_allowed_list):' /proc/[0-9]*/task/*/status || true"
-)
+LOOK = f"""
+grep -H . /sys/devices/system/cpu/online {WORKQUEUE_MASK}* /proc/irq/*/*_affinity_list
+grep -sHE '^(Name|VmSize|Cpus_allowed_list):' /proc/[0-9]*/task/*/status || true
+for socket in /run/irqbalance/*.sock; do test ! -S $socket || ask $socket setup || true; done
+"""
 """The script whose output `parse_state` reads."""
+_KERNEL_THREADS = r"rcu_preempt|kcompactd\d|kswapd\d|psimon|khugepaged|ksmd|jbd2/.*"
+"""The kernel itself moves the others about."""
 
 State = dict[str, str]
 
 
 def parse_state(lines: str) -> State:
     state = dict(re.findall(r"^(/(?:sys|proc/irq)/[^:]*):(.*)", lines, re.MULTILINE))
+    state["irqbalance's ban"] = "".join(re.findall(r"BANNED (\S+)", lines))
+    # A kernel thread has no VmSize.
     threads = re.findall(r"task/(\d+)/status:Name:\t(.*)\n.*VmSize.*\n.*_list:\t(.*)", lines)
-    # Most kernel threads, which have no VmSize, are moved about by the kernel itself.
-    threads += re.findall(
-        r"task/(\d+)/status:Name:\t(rcu_preempt|kcompactd0|psimon|khugepaged|jbd2/.*)\n.*_list:\t(.*)", lines
-    )
+    threads += re.findall(rf"task/(\d+)/status:Name:\t({_KERNEL_THREADS})\n.*_list:\t(.*)", lines)
     assert threads, lines
     return state | {f"thread {tid} ({name})": mask for tid, name, mask in threads}
 

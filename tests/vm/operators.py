@@ -1,0 +1,66 @@
+"""What an operator may do to a machine while the daemon runs, as a seeded series of shell scripts."""
+
+import random
+
+LOADS = ("load-a", "load-b", "load-c", "load-d")
+"""Units, each with a program of the same name."""
+CPU = "/sys/devices/system/cpu"
+PARTITION = "/sys/fs/cgroup/apart.slice/cpuset.cpus.partition"
+SUSPEND = (
+    "echo 0 >/sys/module/suspend/parameters/pm_test_delay; echo deep >/sys/power/mem_sleep\n"
+    "echo processors >/sys/power/pm_test; echo mem >/sys/power/state"
+)
+
+
+class Operator:
+    def __init__(self, seed, cpus):
+        self.random, self.cpus = random.Random(seed), cpus
+        self.disturbed = set()
+        """The CPUs that it has ever taken offline."""
+        self._offline, self._smt, self._partitioned = set(), True, False
+
+    def actions(self):
+        """Every kind twice, in a random order, so that each switch is thrown both ways."""
+        kinds = [self.cpuset, self.cpuset, self.partition, self.smt, self.hotplug, self.taskset] * 2
+        kinds += [self.partition, self.suspend]
+        self.random.shuffle(kinds)
+        return kinds
+
+    def cpuset(self, usable):
+        first = self.random.randrange(0, len(self.cpus) - 2, 2)
+        cpus = f"{first}-{self.random.randrange(first + 3, len(self.cpus), 2)}"
+        unit, cpus = self.random.choice(LOADS[:2]), self.random.choice([cpus, cpus, ""])
+        return f"systemctl set-property --runtime {unit} AllowedCPUs={cpus}"
+
+    def partition(self, usable):
+        """Make one, or else change or remove it."""
+        if self._partitioned and self.random.random() < 0.5:
+            self._partitioned = False
+            return f"echo member >{PARTITION}; systemctl stop apart.slice"
+        first, kind = self.random.choice(usable[2::2]), self.random.choice(["isolated", "isolated", "root"])
+        script = "" if self._partitioned else "systemd-run -qG --slice apart /var/tmp/load-apart\n"
+        self._partitioned = True
+        script += f"systemctl set-property --runtime apart.slice AllowedCPUs={first}-{first + 1}\n"
+        return f"{script}echo {kind} >{PARTITION}"
+
+    def smt(self, usable=None):
+        self._smt = not self._smt
+        self.disturbed |= set(self.cpus[1::2])
+        return f"echo {'on' if self._smt else 'off'} >{CPU}/smt/control"
+
+    def hotplug(self, usable):
+        """The first thread of a core, which SMT does not switch."""
+        cpu = min(self._offline, default=None) or self.random.choice(usable[2::2])
+        self._offline ^= {cpu}
+        self.disturbed.add(cpu)
+        return f"echo {cpu not in self._offline:d} >{CPU}/cpu{cpu}/online"
+
+    def taskset(self, usable):
+        """To threads of two cores, which no plan would choose."""
+        first, second = self.random.sample(usable[::2], 2)
+        unit = self.random.choice(LOADS[1:3])
+        return f"taskset -apc {first},{second + 1} $(systemctl show -P MainPID {unit}) >/dev/null"
+
+    def suspend(self, usable):
+        self.disturbed |= set(self.cpus[1:])
+        return SUSPEND

@@ -1,0 +1,134 @@
+"""An operator does the same to two guests, of which one has the daemon. At every pause they are alike.
+
+GPENERGYD_WALK_SEEDS=1,2,3 takes other walks. Those with an odd seed have no isolated CPUs.
+"""
+
+import os
+import re
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+
+from gpenergyd.model.cpus import parse_cpus
+from tests.vm.conftest import LIVE, OFFLINING, PARKING, run_with
+from tests.vm.operators import LOADS, Operator
+from tools.guest.qemu import Hardware, booted, wait_for
+from tools.guest.service import Service
+
+SEEDS = [int(seed) for seed in os.environ.get("GPENERGYD_WALK_SEEDS", "0").split(",")]
+CPUS, ISOLATED = range(12), "10-11"
+WITNESS = LOADS[-1]
+"""The operator leaves it alone, so it shows whether cores are parked."""
+
+
+@pytest.fixture
+def twins(kernel, seed):
+    """Two packages, each a NUMA node of three cores."""
+    if LIVE:
+        pytest.skip("it boots guests of its own")
+    arguments = "" if seed % 2 else f"isolcpus={ISOLATED} nohz_full={ISOLATED}"
+    hardware = Hardware(kernel, cores=len(CPUS) // 2, packages=2, arguments=arguments)
+    with ExitStack() as stack, ThreadPoolExecutor() as pool:
+        managed, alone = (Service(stack.enter_context(booted(hardware))) for _ in range(2))
+        managed.guest.install()
+        managed.stop()
+        yield Twins(managed, alone, pool)
+
+
+class Twins:
+    def __init__(self, managed, alone, pool):
+        self.managed, self.alone, self._pool, self.history = managed, alone, pool, []
+        self.do(f"for name in load-apart {' '.join(LOADS)}; do cp /usr/bin/workload /var/tmp/$name; done")
+        self.do(f"for name in {' '.join(LOADS)}; do systemd-run -qu $name /var/tmp/$name 2; done")
+        self._witnesses = [int(each.run(f"pgrep -x {WITNESS}")) for each in (managed, alone)]
+        self._first = managed.state()
+
+    def _both(self, call):
+        return list(self._pool.map(call, (self.managed, self.alone)))
+
+    def do(self, script):
+        self.history.append(script)
+        results = self._both(lambda service: service.guest.attempt(script))
+        assert results[0].status == results[1].status, (self.history, results)
+
+    def wait_parked(self, offlining):
+        """Returns the witness's mask."""
+        [whole] = self.alone.masks(self._witnesses[1])
+
+        def is_parked():
+            status = self.managed.status()
+            active = {cpu["cpu"] for cpu in status["cpus"] if cpu["state"] == "active"}
+            masks = self.managed.masks(self._witnesses[0])
+            ours = self.alone.online() - self.managed.online()
+            # Pins and isolated CPUs may leave nothing to take offline, but then every parked CPU has a note.
+            settled = bool(ours) == offlining or (offlining and "offline_after" not in str(status["notes"]))
+            return settled and len(masks) == 1 and min(masks) <= active and min(masks) < whole and min(masks)
+
+        return wait_for(is_parked)
+
+    def differences(self, disturbed):
+        """Where an interrupt really arrives is a matter of chance, so it is compared with where it began."""
+        managed, alone = self._both(Service.state)
+        online, differences = parse_cpus(alone["/sys/devices/system/cpu/online"]), {}
+        ours, theirs = by_name(managed, online), by_name(alone, online)
+        for key in ours.keys() & theirs:
+            if "effective" in key:
+                theirs[key] = {self._first.get(key, "")}
+                if disturbed & parse_cpus(self._first.get(key, "")):
+                    continue
+            if ours[key] != theirs[key]:
+                differences[key] = ours[key], theirs[key]
+        return differences
+
+
+def by_name(state, online):
+    """Linux 6.1 cannot be given a thread's offline CPUs, so those are compared once they are back."""
+    named = defaultdict(set)
+    for key, value in state.items():
+        if thread := re.fullmatch(r"thread \d+ (.*)", key):
+            named[thread[1]].add(tuple(sorted(parse_cpus(value) & online)))
+        else:
+            named[key].add(value)
+    return named
+
+
+@pytest.mark.stage(2)
+@pytest.mark.parametrize("seed", SEEDS)
+def test_at_every_pause_and_at_the_end_the_machine_is_as_without_the_daemon(twins, seed):
+    operator, managed = Operator(seed, CPUS), twins.managed
+    isolated = parse_cpus("" if seed % 2 else ISOLATED)
+
+    def assert_alike():
+        try:
+            wait_for(lambda: twins.differences(operator.disturbed), lambda found: not found, timeout=30)
+        except TimeoutError as error:
+            journal = managed.run("journalctl -u gpenergyd -n 30 -o cat")
+            raise AssertionError("\n".join([*twins.history, str(error), journal])) from None
+
+    def container(usable):
+        """From now on every service is in a cpuset, and that has the isolated CPUs too."""
+        return "systemd-run -q -p AllowedCPUs=0-11 sleep infinity"
+
+    actions = operator.actions()
+    for some in [[], [container], *zip(actions[::2], actions[1::2], strict=True)]:
+        offlining = operator.random.random() < 0.5
+        twins.history.append(f"# offlining: {offlining}")
+        run_with(managed, (OFFLINING if offlining else PARKING) | {"migrator.min_active": 1})
+        managed.ask("resume")
+        for action in some:
+            twins.wait_parked(offlining)
+            # A CPU that we hold offline cannot be named in a pin, a partition or someone else's hotplug.
+            ours = twins.alone.online() - managed.online()
+            twins.do(action([cpu for cpu in range(10) if not offlining or cpu < min(ours, default=4)]))
+            managed.wait_ticks(2)
+        assert twins.wait_parked(offlining).isdisjoint(isolated), twins.history
+        managed.ask("pause")
+        assert_alike()
+
+    managed.ask("resume")
+    twins.wait_parked(offlining)
+    managed.stop()
+    assert_alike()
+    assert managed.show("NRestarts") == "0"
