@@ -8,13 +8,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 import msgspec
 from msgspec import Meta, Struct, inspect
+from msgspec.structs import astuple, replace
 
-from gpenergyd.model.cpus import parse_cpus
+from gpenergyd.model.cpus import format_cpus, parse_cpus
 from gpenergyd.model.errors import InputError
+from gpenergyd.model.text import printable
 
 DEFAULT_FILE = Path("/etc/gpenergyd/gpenergyd.toml")
 MAX_FILE_BYTES = 1 << 20
@@ -113,7 +115,7 @@ class ProtectConfig(Struct, frozen=True):
         tuple[str, ...],
         Meta(
             description="Cgroups whose processes, at any depth, are never re-pinned, as globs: "
-            '"system.slice/postgresql*".'
+            '"system.slice/postgresql*". Slices may be left out of the path: "nginx.service".'
         ),
     ] = ()
     irqs: Annotated[
@@ -152,20 +154,50 @@ class MetricsConfig(Struct, frozen=True):
         str, Meta(description="node_exporter's textfile directory, to write gpenergyd.prom in. Empty is off.")
     ] = ""
     port: Annotated[int, Meta(ge=0, le=65535, description="The port that serves /metrics. 0 is off.")] = 0
-    address: Annotated[str, Meta(description="The IP address that the port listens on.")] = "127.0.0.1"
+    address: Annotated[
+        str,
+        Meta(
+            description="The IP address that the port listens on. The unit lets in another machine only "
+            "if it is named under IPAddressAllow=."
+        ),
+    ] = "127.0.0.1"
 
     def __post_init__(self) -> None:
         if self.address != "localhost":
             ip_address(self.address)
 
 
-class Config(Struct, frozen=True):
+class Config(Struct, frozen=True, eq=False):
     predictor: PredictorConfig = PredictorConfig()
     migrator: MigratorConfig = MigratorConfig()
     protect: ProtectConfig = ProtectConfig()
     pack: PackConfig = PackConfig()
     savings: SavingsConfig = SavingsConfig()
     metrics: MetricsConfig = MetricsConfig()
+    sources: dict[str, tuple[str, ...]] = {}
+    """For each key that was set, the files or "--set" that its value comes from: for a list, one an entry.
+
+    It is no setting, so it does not count when two configurations are compared.
+    """
+
+    def entries(self, name: str) -> tuple[str, ...]:
+        """The list of globs under a key such as protect.units."""
+        return cast(tuple[str, ...], SETTINGS[name].value_in(self))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Config) and astuple(self)[:-1] == astuple(other)[:-1]
+
+    def __hash__(self) -> int:
+        return hash(astuple(self)[:-1])
+
+
+_SECTIONS = {section.name: section.type for section in msgspec.structs.fields(Config)[:-1]}
+
+
+def toml_value(value: object) -> str:
+    """TOML spells a setting's types as JSON does. What is not printable is escaped, for terminals' sake."""
+    text = json.dumps(value, ensure_ascii=False)
+    return "".join(c if c.isprintable() else f"\\U{ord(c):08X}" for c in text)
 
 
 @dataclass(frozen=True)
@@ -178,10 +210,11 @@ class Setting:
     allowed: str
     is_text: bool
 
+    def value_in(self, config: Config) -> object:
+        return getattr(getattr(config, self.section), self.key)
+
     def text_in(self, config: Config) -> str:
-        """Its value in TOML, which spells these types as JSON does, but for DEL."""
-        value = getattr(getattr(config, self.section), self.key)
-        return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
+        return toml_value(self.value_in(config))
 
 
 def _allowed(kind: inspect.Type) -> str:
@@ -204,14 +237,12 @@ def _allowed(kind: inspect.Type) -> str:
 
 
 def _settings() -> Iterator[Setting]:
-    for section in msgspec.structs.fields(Config):
-        for field in msgspec.structs.fields(section.type):
+    for section, kind in _SECTIONS.items():
+        for field in msgspec.structs.fields(kind):
             info = inspect.type_info(field.type)
             assert isinstance(info, inspect.Metadata) and info.extra_json_schema
             description = info.extra_json_schema["description"]
-            yield Setting(
-                section.name, field.name, description, _allowed(info.type), type(field.default) is str
-            )
+            yield Setting(section, field.name, description, _allowed(info.type), type(field.default) is str)
 
 
 SETTINGS = {f"{setting.section}.{setting.key}": setting for setting in _settings()}
@@ -226,14 +257,22 @@ def _setting(source: str, name: str) -> Setting:
 
 
 def _with(config: Config, source: str, name: str, value: object) -> Config:
+    """Set a key. Lists add up, of CPUs too, so that no file can undo the protection that another gives."""
     setting = _setting(source, name)
-    sections = msgspec.to_builtins(config)
-    sections[setting.section][setting.key] = value
     try:
-        return msgspec.convert(sections, Config)
+        new = getattr(msgspec.convert({setting.key: value}, _SECTIONS[setting.section]), setting.key)
     except msgspec.ValidationError as error:
         cause = f"{error.__cause__}; " if error.__cause__ else ""
         raise InputError(f"{source}: {name} is {value!r}; {cause}it must be {setting.allowed}") from None
+    old, earlier = setting.value_in(config), config.sources.get(name, ())
+    sources: tuple[str, ...] = (printable(source),)
+    if isinstance(old, tuple):
+        new, sources = old + new, earlier + sources * len(new)
+    elif name == "protect.cpus":
+        cpus = parse_cpus(new)
+        new, sources = format_cpus(parse_cpus(config.protect.cpus) | cpus), earlier + sources * bool(cpus)
+    section = replace(getattr(config, setting.section), **{setting.key: new})
+    return replace(config, sources={**config.sources, name: sources}, **{setting.section: section})
 
 
 def _read(path: Path) -> Iterator[tuple[str, object]]:
@@ -252,7 +291,7 @@ def _read(path: Path) -> Iterator[tuple[str, object]]:
         quote = ": " + text.split("\n")[int(line[1]) - 1].strip()[:80] if line else ""
         raise InputError(f"{path}: not valid TOML: {error}{quote}") from None
     for section, table in document.items():
-        if isinstance(table, dict) and (table or section in Config.__struct_fields__):
+        if isinstance(table, dict) and (table or section in _SECTIONS):
             yield from ((f"{section}.{key}", value) for key, value in table.items())
         else:
             yield section, table
@@ -291,13 +330,24 @@ def load_config(files: Sequence[Path] = (), assignments: Sequence[str] = ()) -> 
     return config
 
 
+def _traced(value: object, sources: Sequence[str]) -> str:
+    """A value in TOML, with comments that say where it was set."""
+    if not sources:
+        return toml_value(value)
+    if isinstance(value, tuple):
+        entries = zip(value, sources, strict=True)
+        return "[\n" + "".join(f"    {toml_value(entry)},  # {source}\n" for entry, source in entries) + "]"
+    return f"{toml_value(value)}  # {', '.join(sources)}"
+
+
 def to_toml(config: Config, *, template: bool = False) -> str:
     """A file that gives these settings; or a template, in which each is explained and commented out."""
     sections: dict[str, list[str]] = {}
-    for setting in SETTINGS.values():
+    for name, setting in SETTINGS.items():
         lines = sections.setdefault(setting.section, [f"[{setting.section}]"])
         if template:
             explanation = f"{setting.description} Allowed: {setting.allowed}."
             lines += ["", *textwrap.wrap(explanation, 100, initial_indent="# ", subsequent_indent="# ")]
-        lines.append(f"{'#' * template}{setting.key} = {setting.text_in(config)}")
+        value = _traced(setting.value_in(config), config.sources.get(name, ()))
+        lines.append(f"{'#' * template}{setting.key} = {value}")
     return "\n\n".join("\n".join(lines) for lines in sections.values()) + "\n"

@@ -1,6 +1,6 @@
 import pytest
 
-from gpenergyd.config import Config, config_files, load_config, to_toml
+from gpenergyd.config import SETTINGS, Config, config_files, load_config, to_toml
 from gpenergyd.model.errors import InputError
 from tools.packaging.generate_config import CHECKOUT, generated
 
@@ -33,6 +33,41 @@ def test_drop_ins_override_in_order_and_assignments_override_them(tmp_path):
     assert (config.migrator.offline, config.protect.cpus) == ("always", "3")
 
 
+def drop_ins(tmp_path, **contents):
+    (tmp_path / "conf.d").mkdir()
+    for name, content in contents.items():
+        (tmp_path / "conf.d" / f"{name}.toml").write_text(content)
+
+
+@pytest.mark.parametrize("name", [name for name in SETTINGS if SETTINGS[name].value_in(Config()) == ()])
+def test_lists_add_up_and_an_empty_one_takes_nothing_away(tmp_path, name):
+    drop_ins(tmp_path, a=f"{name} = ['b', 'c']", b=f"{name} = []")
+    assert load(tmp_path, f"{name} = ['a']", f"{name}=['d']").entries(name) == ("a", "b", "c", "d")
+
+
+def test_protected_cpus_add_up(tmp_path):
+    drop_ins(tmp_path, a="protect.cpus = '1-2,8'", b="protect.cpus = ''")
+    assert load(tmp_path, "protect.cpus = '0-1'", "cpus=5").protect.cpus == "0-2,5,8"
+
+
+def test_shown_settings_say_who_set_each_value(tmp_path):
+    drop_ins(tmp_path, a="protect.units = ['db']\nprotect.cpus = '1'\npredictor.tick = 3")
+    config = load(tmp_path, "protect.units = ['web']\npredictor.tick = 2", "cpus=2", "units=['db']")
+    shown = to_toml(config).replace(f"{tmp_path}/", "")
+    assert 'tick = 3.0  # conf.d/a.toml\nmodel = "experts"\n' in shown
+    assert 'cpus = "1-2"  # conf.d/a.toml, --set\n' in shown
+    assert '"web",  # gpenergyd.toml\n    "db",  # conf.d/a.toml\n    "db",  # --set\n]' in shown
+
+
+def test_shown_settings_load_again_whatever_their_files_are_called(tmp_path):
+    drop_ins(tmp_path, **{"\x1b\n[x]\udcff": "protect.units = ['db', \"\\u009b\"]\npredictor.tick = 3"})
+    config = load(tmp_path, "")
+    shown = tmp_path / "shown.toml"
+    shown.write_text(to_toml(config))
+    assert shown.read_text().replace("\n", "").isprintable()
+    assert load_config([shown]) == config != Config()
+
+
 def test_file_saved_on_windows_reads_the_same(tmp_path):
     assert load(tmp_path, "\ufeff[predictor]\r\ntick = 2\r\n").predictor.tick == 2
 
@@ -59,6 +94,7 @@ def test_shown_settings_load_again(tmp_path):
             "unknown key migrator.max_blockng; allowed are .*migrator.max_blocking",
         ),
         ("[migratr]", "unknown key migratr"),
+        ("[sources]", "unknown key sources"),
         ("tick = 1", "unknown key tick; allowed are predictor.tick"),
         ("[protect]\ncpus = '3-1'", "protect.cpus is '3-1'; '3-1' is not a CPU number or a rising range"),
         ("[metrics]\naddress = 'metrics.invalid'", "metrics.address is .*not appear to be an IPv4 or IPv6"),

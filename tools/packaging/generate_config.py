@@ -12,6 +12,7 @@ MARK = "<!-- The rest is written by `python -m tools.packaging.generate_config`.
 PREAMBLE = """\
 # gpenergyd's settings. Each is shown with its default: remove the # to change it.
 # Files in conf.d/*.toml beside this one are read after it, in the order of their names.
+# The last value of a key wins, but what is listed under [protect] and [pack] adds up.
 # Check with `gpenergyctl config check`, and apply with `systemctl reload gpenergyd`.
 
 """
