@@ -2,16 +2,12 @@
 
 import glob
 import math
-from collections.abc import Iterable
+from itertools import zip_longest
 
-from msgspec.structs import replace
-
-from gpenergyd.config import Config
-from gpenergyd.host.threads.policy import Verdict, configured
+from gpenergyd.config import Config, toml_value
+from gpenergyd.host.threads.policy import MATCHERS, Verdict
 from gpenergyd.host.threads.processes import Process
 from gpenergyd.model.why import Remedy
-
-_PROTECT_KEYS = "processes", "units", "cgroups"
 
 
 def remedy(process: Process, config: Config, cpus: int, uptime: float) -> Remedy:
@@ -22,8 +18,7 @@ def remedy(process: Process, config: Config, cpus: int, uptime: float) -> Remedy
             # Bytes that are not UTF-8 have no spelling in TOML, and become wildcards.
             pattern = glob.escape(process.service).encode(errors="replace").decode()
             return Remedy(
-                "if what it starts need not count every CPU, set",
-                _setting("pack", key, [*getattr(config.pack, key), pattern]),
+                "if what it starts need not count every CPU, add", f"[pack]\n{key} = {toml_value([pattern])}"
             )
         case Verdict.JVM:
             return Remedy("start it with", f"-XX:ActiveProcessorCount={cpus}")
@@ -45,32 +40,13 @@ def remedy(process: Process, config: Config, cpus: int, uptime: float) -> Remedy
 
 def _unprotect(process: Process, config: Config) -> Remedy:
     name, cgroup = process.stat.name, process.scan.default.cgroup if process.scan else ""
-    nobody = replace(config.protect, **dict.fromkeys(_PROTECT_KEYS, ()))
-
-    def protects(key: str, entry: str) -> bool:
-        alone = replace(config, protect=replace(nobody, **{key: (entry,)}))
-        return configured(name, cgroup, alone) is Verdict.PROTECTED
-
-    culprits, lines = [], ["[protect]"]
-    for key in _PROTECT_KEYS:
-        entries = getattr(config.protect, key)
-        if found := [entry for entry in entries if protects(key, entry)]:
-            culprits.append(f"{', '.join(map(_string, found))} out of protect.{key}")
-            lines.append(_assignment(key, [entry for entry in entries if entry not in found]))
+    culprits = [
+        f"{toml_value(entry)} out of {key}" + (f" in {source}" if source else "")
+        for key, matches in MATCHERS.items()
+        if key.startswith("protect.")
+        for entry, source in zip_longest(config.entries(key), config.sources.get(key, ()))
+        if matches(entry, name, cgroup)
+    ]
     if not culprits:
         return Remedy("wait a few seconds, until the new settings have reached it")
-    return Remedy(f"take {' and '.join(culprits)}, which leaves", "\n".join(lines))
-
-
-def _setting(table: str, key: str, entries: Iterable[str]) -> str:
-    return f"[{table}]\n{_assignment(key, entries)}"
-
-
-def _assignment(key: str, entries: Iterable[str]) -> str:
-    return f"{key} = [{', '.join(map(_string, entries))}]"
-
-
-def _string(text: str) -> str:
-    """A TOML string, which is also safe to show in a terminal."""
-    text = text.replace("\\", "\\\\").replace('"', '\\"')
-    return '"' + "".join(c if c.isprintable() else f"\\U{ord(c):08X}" for c in text) + '"'
+    return Remedy(f"take {' and '.join(culprits)}")

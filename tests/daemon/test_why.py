@@ -12,7 +12,7 @@ import msgspec
 import pytest
 
 from gpenergyd.cli.service.why import render, select
-from gpenergyd.config import Config, PackConfig, ProtectConfig
+from gpenergyd.config import Config, PackConfig, load_config
 from gpenergyd.daemon.awake_note import awake_notes
 from gpenergyd.daemon.inquiry import Inquiry
 from gpenergyd.daemon.remedies import remedy
@@ -137,20 +137,24 @@ def test_note_names_an_interrupt(tmp_path):
 @pytest.mark.parametrize(
     "name", ["a.service", r"a\x2db@[1]*.service", 'q"\x1b\x7f\n😀.scope', "\udcff.scope"]
 )
-def test_fix_for_a_launcher_is_toml_that_packs_it_and_keeps_the_other_entries(name):
+def test_fix_for_a_launcher_is_toml_that_packs_it_and_repeats_no_other_entry(name):
     fix = remedy(Program("sh", Verdict.LAUNCHER, unit=name), Config(pack=PackConfig(units=("b",))), 4, 0).fix
     config = msgspec.convert(tomllib.loads(fix), Config)
     assert configured("sh", f"system.slice/{name}", config) is Verdict.FORCED
     assert configured("sh", "system.slice/other.service", config) is None
-    assert "b" in config.pack.units
+    assert "b" not in config.pack.units
     assert fix.replace("\n", "", 1).isprintable()
 
 
-def test_fix_for_a_protected_process_names_the_entries_that_protect_it():
-    config = Config(protect=ProtectConfig(processes=("post*", "redis"), units=("db",)))
+def test_advice_for_a_protected_process_names_the_entries_that_protect_it_and_their_files(tmp_path):
+    file = tmp_path / "db.toml"
+    file.write_text("protect.processes = ['redis', 'post*']")
+    config = load_config([file], ["units=['db']"])
     cure = remedy(Program("postgres", Verdict.PROTECTED, unit="db.service"), config, 4, 0)
-    assert '"post*" out of protect.processes and "db" out of protect.units' in cure.advice
-    assert tomllib.loads(cure.fix) == {"protect": {"processes": ["redis"], "units": []}}
+    assert (
+        cure.advice
+        == f'take "post*" out of protect.processes in {file} and "db" out of protect.units in --set'
+    )
 
 
 def test_young_program_is_told_how_long_to_wait():

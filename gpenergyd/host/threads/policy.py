@@ -1,7 +1,7 @@
 """Who is re-pinned: everything that wakes, except where a narrow mask could outlast us."""
 
 import re
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from enum import Enum
 from fnmatch import fnmatchcase
 
@@ -20,6 +20,8 @@ _LAUNCHERS = re.compile(
     r"|gitlab-runner|Runner\.Listener|Agent\.Listener|buildkite-agent|act_runner|forgejo-runner|salt-minion"
 )
 """Programs whose job is to start others, and that so need not be seen to do it first."""
+_GROUPING = re.compile(r".*\.slice|user@\d+\.service")
+"""Cgroups by which systemd sorts units, as it does postgresql@15-main into system-postgresql.slice."""
 
 
 class Verdict(Enum):
@@ -54,13 +56,10 @@ def judge(by_nature: Verdict, *, settled: bool, launcher: bool, woke: bool) -> V
 
 def configured(name: str, cgroup: str, config: Config) -> Verdict | None:
     """The operator's verdict on a process, if the settings name it."""
-    protect, pack = config.protect, config.pack
-    cgroups = (glob.strip("/") for glob in protect.cgroups)
-    if _is_named(name, cgroup, protect.processes, protect.units) or any(
-        fnmatchcase(cgroup, glob) or fnmatchcase(cgroup, f"{glob}/*") for glob in cgroups
-    ):
-        return Verdict.PROTECTED
-    return Verdict.FORCED if _is_named(name, cgroup, pack.processes, pack.units) else None
+    for key, matches in MATCHERS.items():
+        if any(matches(glob, name, cgroup) for glob in config.entries(key)):
+            return Verdict.PROTECTED if key.startswith("protect.") else Verdict.FORCED
+    return None
 
 
 def is_jvm(thread_names: Set[str]) -> bool:
@@ -84,11 +83,36 @@ def unit_of(cgroup: str) -> str:
     return units[-1] if units and not units[-1].startswith(("session-", "init.scope")) else ""
 
 
-def _is_named(name: str, cgroup: str, processes: Iterable[str], units: Iterable[str]) -> bool:
+def _has_name(glob: str, name: str, _cgroup: str) -> bool:
     # The kernel keeps only the start of a long name.
-    cut = len(name) == _NAME_LENGTH
-    if any(fnmatchcase(name, glob) or (cut and glob.startswith(name)) for glob in processes):
-        return True
+    return fnmatchcase(name, glob) or (len(name) == _NAME_LENGTH and glob.startswith(name))
+
+
+def _in_unit(glob: str, _name: str, cgroup: str) -> bool:
     # As for systemctl, "nginx" means nginx.service.
-    globs = [glob + suffix for glob in units for suffix in ("", ".service")]
-    return any(fnmatchcase(part, glob) for part in cgroup.split("/") for glob in globs)
+    return any(fnmatchcase(part, glob + suffix) for part in cgroup.split("/") for suffix in ("", ".service"))
+
+
+def _in_cgroup(glob: str, _name: str, cgroup: str) -> bool:
+    """Whether the glob names the cgroup or one above it. It may leave out any of systemd's groupings."""
+    glob = glob.removeprefix("/sys/fs/cgroup/").strip("/")
+    # In a whole path, a star also stands for slashes.
+    if fnmatchcase(cgroup, glob) or fnmatchcase(cgroup, f"{glob}/*"):
+        return True
+    wanted, counts = glob.split("/"), {0}  # How many of the glob's parts may have been matched so far.
+    for part in cgroup.split("/"):
+        skipped = counts if _GROUPING.fullmatch(part) else set()
+        counts = skipped | {count + 1 for count in counts if fnmatchcase(part, wanted[count])}
+        if len(wanted) in counts:
+            return True
+    return False
+
+
+MATCHERS: dict[str, Callable[[str, str, str], bool]] = {
+    "protect.processes": _has_name,
+    "protect.units": _in_unit,
+    "protect.cgroups": _in_cgroup,
+    "pack.processes": _has_name,
+    "pack.units": _in_unit,
+}
+"""For each key that lists processes, whether a glob matches a name and a cgroup. The first match counts."""
