@@ -69,7 +69,7 @@ class Status:
     watts: float | None
     """Measured; None without a meter."""
     notes: tuple[str, ...]
-    """Sentences on what holds the daemon back."""
+    """Sentences on what holds the daemon back, and on settings that have no effect."""
     repinned_threads: int
     pid: int
     ticks: int

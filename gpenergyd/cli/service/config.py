@@ -31,22 +31,29 @@ def config() -> None:
 @click.argument("file", required=False, type=click.Path(path_type=Path))
 @json_option
 def check(file: Path | None, as_json: bool) -> None:
-    """Check FILE, or the installed settings, with the drop-ins in conf.d beside it."""
+    """Check FILE, or the installed settings, with the drop-ins in conf.d beside it.
+
+    What [protect] or [pack] names and this machine lacks just now is a warning, and the status stays 0.
+    """
+    # Imported here, so that `reload` and `config show` answer at once.
+    from gpenergyd.host.unmatched import check_machine
+
     files = config_files(file)
     settings, names = load_config(files), [printable(str(path)) for path in files]
+    warnings = check_machine(Path("/"), settings)
     if as_json:
-        print_json({"valid": True, "files": names, "settings": settings})
-    else:
-        click.echo(
-            f"{', '.join(names)}: valid" if files else "There is no settings file, so the defaults apply."
-        )
+        print_json({"valid": True, "files": names, "warnings": warnings, "settings": settings})
+        return
+    click.echo(f"{', '.join(names)}: valid" if files else "There is no settings file, so the defaults apply.")
+    for warning in warnings:
+        click.echo(f"warning: {warning}")
 
 
 @config.command()
 @json_option
 @click.pass_obj
 def show(runtime_dir: Path, as_json: bool) -> None:
-    """Print the running daemon's settings or, if there is none, the installed ones."""
+    """Print the running daemon's settings or, if there is none, the installed ones, and who set each."""
     try:
         settings, source = ask(runtime_dir, Request("config"), Config), "In force in the running daemon."
     except NotRunningError:
