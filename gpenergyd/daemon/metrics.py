@@ -1,4 +1,7 @@
-"""Publishing the status to Prometheus. A tick only hands over a reference; threads do the rest."""
+"""Publishing the status to Prometheus. A tick only hands over a reference; threads do the rest.
+
+An outlet that fails never stops the daemon: it says why, and is tried again.
+"""
 
 import errno
 import logging
@@ -6,12 +9,12 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
+from ipaddress import ip_address
 from pathlib import Path
-from typing import Protocol
+from socketserver import BaseServer
 
 from gpenergyd.config import MetricsConfig
-from gpenergyd.model.errors import InputError, UserError
 from gpenergyd.model.status import Status
 from gpenergyd.store import write_atomically
 
@@ -19,96 +22,122 @@ TEXTFILE_NAME = "gpenergyd.prom"
 TEXTFILE_SECONDS = 15.0
 """Between writes: Prometheus's usual scrape interval."""
 _CLOSE_SECONDS = 2.0
+"""How long a stalled disk may hold up a reload or a stop."""
+_EDIT_UNIT = "run `systemctl edit gpenergyd`, add [Service] and {}, then restart"
 
 log = logging.getLogger(__name__)
 
 
-class _Outlet(Protocol):
-    def close(self) -> None: ...
-
-
 class Metrics:
-    """The outlets that the settings switch on, which by default is none."""
+    """The outlets that the settings switch on, which by default is none. They open at the first `publish`."""
 
     def __init__(self, config: MetricsConfig) -> None:
-        self._latest: tuple[Status, float] | None = None
-        self._published = threading.Event()
-        self._outlets: dict[Path | tuple[str, int], _Outlet] = {}
-        self.reconfigure(config)
+        self._config = config
+        self._latest: tuple[Status, float]
+        self._outlets: list[_Textfile | _Port] = []
 
     @property
     def on(self) -> bool:
-        return bool(self._outlets)
+        return bool(self._config.textfile_dir or self._config.port)
+
+    @property
+    def troubles(self) -> list[str]:
+        """Why outlets are down, as clauses."""
+        return [outlet.trouble for outlet in self._outlets if outlet.trouble]
 
     def publish(self, status: Status) -> None:
         self._latest = status, time.time()
-        self._published.set()
+        if not self._outlets:
+            self._open()
+        for outlet in self._outlets:
+            outlet.tick()
 
     def reconfigure(self, config: MetricsConfig) -> None:
-        """Open and close outlets to match. Raises UserError, and then the old ones stay as they were."""
-        wanted: list[Path | tuple[str, int]] = []
-        if config.textfile_dir:
-            wanted.append(Path(config.textfile_dir))
-        if config.port:
-            wanted.append((config.address, config.port))
-        outlets = {place: self._outlets[place] for place in wanted if place in self._outlets}
-        with ExitStack() as on_failure:
-            for old in self._outlets.keys() - outlets.keys():
-                # A port cannot be opened on 0.0.0.0 while it is still open on 127.0.0.1.
-                if isinstance(old, tuple) and old[1] == config.port:
-                    self._outlets.pop(old).close()
-                    on_failure.callback(self._reopen, old)
-            for place in (place for place in wanted if place not in outlets):
-                outlets[place] = self._open(place)
-                on_failure.callback(outlets[place].close)
-            on_failure.pop_all()
-        for place in self._outlets.keys() - outlets.keys():
-            self._outlets[place].close()
-        self._outlets = outlets
+        if config != self._config:
+            self.close()
+            self._config = config
 
     def close(self) -> None:
-        self.reconfigure(MetricsConfig())
+        while self._outlets:
+            self._outlets.pop().close()
 
-    def _reopen(self, place: tuple[str, int]) -> None:
-        self._outlets[place] = self._open(place)
-
-    def _open(self, place: Path | tuple[str, int]) -> _Outlet:
-        # These imports cost megabytes, which a daemon without metrics should not pay.
+    def _open(self) -> None:
+        # This import costs megabytes, which a daemon without metrics should not pay.
         from gpenergyd.daemon.exposition import exposition
 
         def render() -> bytes:
-            return exposition(*self._latest) if self._latest else b""
+            return exposition(*self._latest)
 
-        if isinstance(place, Path):
-            return _Textfile(place, render, self._published)
+        if self._config.textfile_dir:
+            self._outlets.append(_Textfile(Path(self._config.textfile_dir), render))
+        if self._config.port:
+            self._outlets.append(_Port(self._config.address, self._config.port, render))
+
+
+class _Outlet:
+    def __init__(self, place: str) -> None:
+        self._place = place
+        self.trouble = ""
+
+    def _report(self, cause: str, remedy: str = "") -> None:
+        """Take note of why it is down, or with no cause that it is up. Only a change is logged."""
+        trouble = cause and f"metrics cannot be published {self._place}: {cause}{remedy and '. '}{remedy}"
+        if trouble and trouble != self.trouble:
+            log.warning("%s", trouble)
+        elif self.trouble and not trouble:
+            log.info("metrics are now published %s", self._place)
+        self.trouble = trouble
+
+
+class _Port(_Outlet):
+    """Until it listens, it tries at every tick: the port may be taken, or the address not yet assigned."""
+
+    def __init__(self, address: str, port: int, render: Callable[[], bytes]) -> None:
+        super().__init__(f"on {address} port {port}")
+        # Looking a name up could hold the loop for as long as the resolver likes.
+        self._address = ip_address("127.0.0.1" if address == "localhost" else address)
+        self._port, self._render = port, render
+        self._server: BaseServer | None = None
+
+    def tick(self) -> None:
+        if self._server:
+            return
         from gpenergyd.daemon.metrics_port import MetricsPort
 
-        return MetricsPort(*place, render)
+        try:
+            self._server = MetricsPort(self._address, self._port, self._render)
+        except OSError as error:
+            cause = str(error.strerror or error).partition(" (while")[0]
+            self._report(cause, "If that lasts, change metrics.port or metrics.address")
+            return
+        self._report("")
+        if not self._address.is_loopback:
+            # The unit's filter drops their packets, and a process cannot tell that it does.
+            remedy = _EDIT_UNIT.format("IPAddressAllow= with its address")
+            log.info("to let another machine scrape the service %s, %s", self._place, remedy)
+
+    def close(self) -> None:
+        if self._server:
+            self._server.server_close()
 
 
-class _Textfile:
+class _Textfile(_Outlet):
     """A file for node_exporter, written on a thread because its disk may stall."""
 
-    def __init__(self, folder: Path, render: Callable[[], bytes], published: threading.Event) -> None:
+    def __init__(self, folder: Path, render: Callable[[], bytes]) -> None:
+        super().__init__(f"in {folder}")
         self._path = folder / TEXTFILE_NAME
         self._render = render
-        self._published = published
         self._closing = threading.Event()
-        try:
-            self._write()
-        except ValueError as error:
-            raise InputError(f"metrics.textfile_dir: {error}") from None
-        except OSError as error:
-            # A full disk may pass, and systemd never restarts us after an InputError.
-            kind = UserError if error.errno == errno.ENOSPC else InputError
-            raise kind(self._complaint(error)) from None
         self._thread = threading.Thread(target=self._keep_fresh, name="metrics file", daemon=True)
         self._thread.start()
+
+    def tick(self) -> None:
+        """Its thread keeps its own time."""
 
     def close(self) -> None:
         """Remove the file, or node_exporter would report a stopped daemon's last state for ever."""
         self._closing.set()
-        self._published.set()
         self._thread.join(_CLOSE_SECONDS)
 
     def _write(self) -> None:
@@ -122,26 +151,20 @@ class _Textfile:
             os.close(descriptor)
 
     def _keep_fresh(self) -> None:
-        failing = False
-        while self._published.wait() and not self._closing.is_set():
+        unit = f"Under systemd, {_EDIT_UNIT}"
+        remedies: dict[int | None, str] = {
+            errno.EROFS: unit.format(f"ReadWritePaths={self._path.parent}"),
+            errno.EACCES: unit.format("CapabilityBoundingSet=CAP_DAC_OVERRIDE"),
+            errno.ENOENT: "Set metrics.textfile_dir to node_exporter's --collector.textfile.directory",
+        }
+        while not self._closing.is_set():
             try:
                 self._write()
-                failing = False
+                self._report("")
             except OSError as error:
-                if not failing:
-                    log.warning("%s", self._complaint(error))
-                failing = True
+                self._report(str(error.strerror or error), remedies.get(error.errno, ""))
+            except ValueError as error:  # No path may hold a NUL.
+                self._report(str(error))
             self._closing.wait(TEXTFILE_SECONDS)
-        with suppress(OSError):
+        with suppress(OSError, ValueError):
             self._path.unlink()
-
-    def _complaint(self, error: OSError) -> str:
-        folder = self._path.parent
-        unit = "Under systemd, run `systemctl edit gpenergyd`, add [Service] and {}, then restart"
-        remedies: dict[int | None, str] = {
-            errno.EROFS: unit.format(f"ReadWritePaths={folder}"),
-            errno.EACCES: unit.format("CapabilityBoundingSet=CAP_DAC_OVERRIDE"),
-            errno.ENOENT: "Name the folder of node_exporter's --collector.textfile.directory",
-        }
-        cause = f"metrics.textfile_dir: cannot write in {folder}: {error.strerror}"
-        return f"{cause}. {remedies[error.errno]}" if error.errno in remedies else cause

@@ -5,7 +5,7 @@ import math
 import os
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from gpenergyd.daemon.awake_note import awake_notes
 from gpenergyd.daemon.sleep_watch import SleepWatch
@@ -60,10 +60,17 @@ class Report:
         log.info("%s: %s", summary, plan.reason, extra=fields)
 
     def status(
-        self, host: Host, sleep: SleepWatch, blame: Why | None, max_blocking: float, history: bool
+        self,
+        host: Host,
+        sleep: SleepWatch,
+        blame: Why | None,
+        max_blocking: float,
+        history: bool,
+        troubles: Sequence[str] = (),
     ) -> Status:
+        """`troubles` are clauses, like the host's, from elsewhere in the daemon."""
         plan, forecast = self._plan, self._plan.forecast
-        troubles = [f"{each[0].upper()}{each[1:]}." for each in host.troubles]
+        troubles = [f"{each[0].upper()}{each[1:]}." for each in (*host.troubles, *troubles)]
         notes = [*awake_notes(sleep.awake, sleep.cpus, blame), plan.offline_note, *troubles]
         return Status(
             mode=self._mode,

@@ -1,6 +1,7 @@
 import errno
 import http.client
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -19,7 +20,6 @@ from gpenergyd.daemon import metrics as outlets
 from gpenergyd.daemon.exposition import exposition
 from gpenergyd.daemon.metrics import Metrics
 from gpenergyd.daemon.metrics_port import MAX_CLIENTS
-from gpenergyd.model.errors import UserError
 from tests.cli.statuses import make_status
 
 ETC = Path(__file__).parents[2] / "etc"
@@ -99,9 +99,9 @@ def test_silent_and_garbled_clients_keep_no_scraper_out(served, capfd):
 def test_textfile_is_readable_by_all_and_goes_with_the_daemon(tmp_path):
     file = tmp_path / "gpenergyd.prom"
     with closing(Metrics(MetricsConfig(textfile_dir=str(tmp_path)))) as metrics:
-        assert file.stat().st_mode & 0o777 == 0o644
         metrics.publish(make_status())
-        assert values(eventually(file.read_text))[("gpenergyd_ticks_total",)] == 120
+        eventually(lambda: file.exists() and file.stat().st_mode & 0o777 == 0o644)
+        assert values(file.read_text())[("gpenergyd_ticks_total",)] == 120
     eventually(lambda: not any(tmp_path.iterdir()))
 
 
@@ -115,59 +115,71 @@ def test_stalled_disk_does_not_hold_up_publishing(tmp_path, monkeypatch):
         freed.set()
 
 
-def test_failed_reload_keeps_the_old_outlets_and_a_good_one_keeps_the_port(served, tmp_path):
-    metrics, port = served
-    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(UserError, match="already in use"):
-        metrics.reconfigure(MetricsConfig(textfile_dir=str(tmp_path), port=taken.getsockname()[1]))
-    eventually(lambda: not any(tmp_path.iterdir()))
-    metrics.reconfigure(MetricsConfig(textfile_dir=str(tmp_path), port=port))
-    assert get(port)[0] == 200
-    assert eventually((tmp_path / "gpenergyd.prom").read_text)
+def test_port_that_is_taken_is_reported_once_and_served_when_it_is_free(caplog):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        metrics = Metrics(MetricsConfig(port=port))
+        for _ in range(3):
+            metrics.publish(make_status())
+    with closing(metrics):
+        [trouble] = metrics.troubles
+        assert f"127.0.0.1 port {port}: Address already in use" in trouble
+        assert caplog.messages == [trouble]
+        metrics.publish(make_status())
+        assert (metrics.troubles, get(port)[0]) == ([], 200)
 
 
-def test_bad_settings_are_named(tmp_path):
-    with pytest.raises(UserError, match=r"metrics.textfile_dir: cannot write in .*absent: No such"):
-        Metrics(MetricsConfig(textfile_dir=str(tmp_path / "absent")))
-    with pytest.raises(UserError, match=r"metrics.textfile_dir: embedded null"):
-        Metrics(MetricsConfig(textfile_dir=f"{tmp_path}/\0"))
-
-
-def test_reload_may_change_the_address_alone_and_a_failed_one_keeps_serving(served):
-    metrics, port = served
-    metrics.reconfigure(MetricsConfig(port=port, address="localhost"))
-    assert get(port)[0] == 200
-    with socket.create_server(("127.0.0.2", port)), pytest.raises(UserError):
-        metrics.reconfigure(MetricsConfig(port=port, address="127.0.0.2"))
-    assert get(port)[0] == 200
-
-
-@pytest.mark.parametrize(("code", "status"), [(errno.EADDRNOTAVAIL, 1), (errno.EACCES, 2)])
-def test_failure_that_may_pass_has_the_status_that_systemd_restarts(monkeypatch, code, status):
+@pytest.mark.parametrize("code", [errno.EADDRNOTAVAIL, errno.EACCES, errno.EAFNOSUPPORT])
+def test_any_refusal_to_listen_is_reported_and_tried_again(monkeypatch, code):
     def refuse(*_, **__):
-        raise OSError(code, "refused")
+        raise OSError(code, os.strerror(code))
 
-    monkeypatch.setattr(socket, "create_server", refuse)
-    with pytest.raises(UserError) as failure:
-        Metrics(MetricsConfig(port=9999))
-    assert failure.value.exit_status == status
+    port = free_port()
+    with closing(Metrics(MetricsConfig(port=port))) as metrics:
+        with monkeypatch.context() as patch:
+            patch.setattr(socket, "create_server", refuse)
+            metrics.publish(make_status())
+        assert os.strerror(code) in metrics.troubles[0]
+        metrics.publish(make_status())
+        assert get(port)[0] == 200
+
+
+def test_missing_folder_leaves_the_port_up_and_is_written_once_it_is_there(tmp_path, monkeypatch):
+    monkeypatch.setattr(outlets, "TEXTFILE_SECONDS", 0.01)
+    folder, port = tmp_path / "later", free_port()
+    with closing(Metrics(MetricsConfig(textfile_dir=str(folder), port=port))) as metrics:
+        metrics.publish(make_status())
+        assert f"in {folder}: No such file" in eventually(lambda: metrics.troubles)[0]
+        assert get(port)[0] == 200
+        folder.mkdir()
+        eventually(lambda: not metrics.troubles)
+        assert (folder / "gpenergyd.prom").read_text()
+
+
+def test_folder_with_an_impossible_name_is_reported_until_it_is_switched_off(tmp_path):
+    with closing(Metrics(MetricsConfig(textfile_dir=f"{tmp_path}/\0"))) as metrics:
+        metrics.publish(make_status())
+        assert "embedded null" in eventually(lambda: metrics.troubles)[0]
+        metrics.reconfigure(MetricsConfig())
+        assert (metrics.on, metrics.troubles) == (False, [])
+
+
+def test_reload_moves_the_port_to_another_address(served):
+    metrics, port = served
+    metrics.reconfigure(MetricsConfig(port=port, address="127.0.0.2"))
+    metrics.publish(make_status())
+    with socket.create_server(("127.0.0.1", port)), socket.create_connection(("127.0.0.2", port)):
+        assert metrics.troubles == []
 
 
 def test_link_in_place_of_the_textfile_does_not_open_up_its_target(tmp_path, monkeypatch):
     private = tmp_path / "private"
     private.touch(0o600)
     monkeypatch.setattr(outlets, "write_atomically", lambda path, *_, **__: path.symlink_to(private))
-    with pytest.raises(UserError):
-        Metrics(MetricsConfig(textfile_dir=str(tmp_path)))
+    with closing(Metrics(MetricsConfig(textfile_dir=str(tmp_path)))) as metrics:
+        metrics.publish(make_status())
+        eventually(lambda: metrics.troubles)
     assert private.stat().st_mode & 0o777 == 0o600
-
-
-def test_unit_without_network_is_explained(monkeypatch):
-    def refuse(*_, **__):
-        raise OSError(errno.EAFNOSUPPORT, "Address family not supported by protocol")
-
-    monkeypatch.setattr(socket, "create_server", refuse)
-    with pytest.raises(UserError, match=r"systemctl edit gpenergyd.*RestrictAddressFamilies=AF_INET"):
-        Metrics(MetricsConfig(port=9999))
 
 
 @needs_prometheus
