@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from gpenergyd.host.threads.policy import Verdict
 from tests.vm.conftest import OFFLINING, PARKING, run_with
 from tools.guest.qemu import CPUS, wait_for
 from tools.guest.service import DROP_IN
@@ -59,6 +60,34 @@ def test_reload_applies_good_settings_and_keeps_them_over_bad_ones(parking):
     wait_for(lambda: parking.run("journalctl -u gpenergyd -n 10"), lambda text: DROP_IN in text)
     assert parking.status()["max_blocking"] == 0.08
     assert parking.show("MainPID") == daemon
+
+
+def test_manuals_example_protects_debians_postgresql_and_what_matches_nothing_is_named(service):
+    unit = "postgresql@15-main.service"
+    globs = ["system.slice/postgresql*", "systemd-journald.service", "mistyped.service"]
+    run_with(service, PARKING | {"protect.cgroups": globs, "protect.cpus": "60-63"})
+    wait_for(service.explanation, lambda text: f'matches "{globs[0]}" or "mistyped.service" in' in text)
+    assert "60-63" in service.explanation()
+    service.run("grep -qs localhost /etc/hosts || echo 127.0.0.1 localhost >>/etc/hosts")
+    try:
+        service.run(f"systemctl start {unit}")
+        # This load is younger, so by the time that it is re-pinned the database would have been.
+        service.wait_parked(service.load())
+        database = service.run(f"systemctl show -P MainPID {unit}; pgrep -u postgres -f writer").split()
+        assert service.masks(*map(int, database)) == {CPUS}
+        wait_for(
+            lambda: {each["name"]: each["reason"] for each in service.ask("why")["units"]},
+            lambda why: why.get(unit) == why.get(globs[1]) == Verdict.PROTECTED.value,
+        )
+
+        only_the_typo = 'running process matches "mistyped.service" in protect.cgroups'
+        wait_for(service.explanation, lambda text: only_the_typo in text)
+        check = service.run(f"{AS_VISITOR} gpenergyctl config check")
+        assert only_the_typo in check
+        assert "60-63" in check
+    finally:
+        service.run(f"systemctl stop {unit}")
+    assert "60-63" in service.run(f"journalctl --sync; journalctl -p warning _PID={service.show('MainPID')}")
 
 
 def test_second_daemon_and_restore_are_refused_while_one_runs(parking):
@@ -123,22 +152,29 @@ def test_rhythm_is_learned_by_a_subprocess_inside_the_sandbox(stopped):
 
 def test_unit_is_rated_safe(service):
     verdict = service.run("systemd-analyze security gpenergyd | tail -n 1")
-    assert float(re.search(r": (\d+\.\d)", verdict)[1]) <= 2.0
+    assert float(re.search(r": (\d+\.\d)", verdict)[1]) <= 2.2
 
 
-def test_metrics_reach_the_usual_textfile_directory_and_a_port_once_allowed(stopped):
-    folder = "/var/lib/prometheus/node-exporter"
+def test_metrics_need_no_change_to_the_unit_and_an_outlet_that_is_down_stops_nothing(stopped):
+    folder, port = "/var/lib/prometheus/node-exporter", 9753
     stopped.run(f"mkdir -p {folder}")
-    stopped.configure(PARKING | {"metrics.textfile_dir": folder, "metrics.port": 9753})
-    stopped.guest.attempt("systemctl start gpenergyd")
-    wait_for(lambda: stopped.run("journalctl -u gpenergyd -n 10"), lambda text: "systemctl edit" in text)
-
-    stopped.override("RestrictAddressFamilies=AF_INET AF_INET6", "IPAddressAllow=localhost")
+    stopped.load(f"systemd-socket-activate -l 127.0.0.1:{port} true")
+    wait_for(lambda: stopped.run("cat /proc/net/tcp"), lambda table: f":{port:04X} " in table)
+    stopped.configure(PARKING | {"metrics.textfile_dir": "/srv", "metrics.port": port})
+    stopped.start()
     try:
-        stopped.run("systemctl restart gpenergyd")
-        scrape = "exec 3<>/dev/tcp/127.0.0.1/9753; printf 'GET /metrics HTTP/1.0\\r\\n\\r\\n' >&3; cat <&3"
-        for read in (f'bash -c "{scrape}"', f"{AS_VISITOR} cat {folder}/gpenergyd.prom"):
-            wait_for(lambda read=read: stopped.guest.attempt(read), lambda seen: "\ngpenergyd_" in seen.out)
+        daemon, causes = stopped.show("MainPID"), ("Address already in use", "ReadWritePaths=/srv")
+        for read in (stopped.explanation, lambda: stopped.run(f"journalctl _PID={daemon}")):
+            wait_for(read, lambda text: all(cause in text for cause in causes))
+
+        stopped.end_loads()
+        scrape = f"exec 3<>/dev/tcp/127.0.0.1/{port}; printf 'GET /metrics HTTP/1.0\\r\\n\\r\\n' >&3; cat <&3"
+        wait_for(lambda: stopped.guest.attempt(f'bash -c "{scrape}"').out, lambda out: "\ngpenergyd_" in out)
+
+        run_with(stopped, PARKING | {"metrics.textfile_dir": folder})
+        read_file = f"{AS_VISITOR} cat {folder}/gpenergyd.prom"
+        wait_for(lambda: stopped.guest.attempt(read_file).out, lambda out: "\ngpenergyd_" in out)
+        assert "Metrics" not in stopped.explanation()
+        assert stopped.show("MainPID") == daemon
     finally:
         stopped.stop()
-        stopped.override()
