@@ -124,12 +124,12 @@ class Daemon:
         """Raises UserError, with the old settings still in force."""
         try:
             config = self._load_config()
-            self._metrics.reconfigure(config.metrics)
         except UserError as error:
             log.error("not reloaded, so the old settings stay in force: %s", error)
             raise type(error)(f"{error}. The old settings stay in force") from None
         self._config = config
         self._next_tick = min(self._next_tick, self._events.now() + config.predictor.tick)
+        self._metrics.reconfigure(config.metrics)
         self._host.configure(config)
         self._follow(self._controller.reconfigure(self._host.topology, config))
         log.info("reloaded the settings")
@@ -177,4 +177,6 @@ class Daemon:
 
     def _status(self, history: bool = False) -> Status:
         blame, max_blocking = self._inquiry.blame, self._config.migrator.max_blocking
-        return self._report.status(self._host, self._sleep, blame, max_blocking, history)
+        return self._report.status(
+            self._host, self._sleep, blame, max_blocking, history, self._metrics.troubles
+        )

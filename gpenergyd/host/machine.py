@@ -25,6 +25,7 @@ from gpenergyd.host.sensors.sampler import Sampler
 from gpenergyd.host.sensors.services import Services
 from gpenergyd.host.threads.process_scan import ProcessScan
 from gpenergyd.host.threads.tasks import Tasks
+from gpenergyd.host.unmatched import Unmatched
 from gpenergyd.model.cpus import NO_CPUS, CpuSet
 from gpenergyd.model.plan import Plan
 from gpenergyd.model.sample import Sample, Workload
@@ -73,6 +74,7 @@ class Host:
         self._uevents = None if tree_only else Uevents()
         self._forks_paid_until = 0.0
         self._scan = ProcessScan(root, self.tasks, tree_only)
+        self._unmatched = Unmatched(root, tree_only)
         self._resting = self._offline = self._serving_irqs = NO_CPUS
         self._queue = set(_FOLLOW_PLAN)
         self._steps: dict[_Step, Callable[[float], bool]] = {
@@ -139,7 +141,7 @@ class Host:
 
     @property
     def troubles(self) -> list[str]:
-        return [*self._hotplug.troubles.values(), *self.tasks.failures[:1]]
+        return [*self._hotplug.troubles.values(), *self.tasks.failures[:1], *self._unmatched.warnings]
 
     def configure(self, config: Config) -> None:
         if config != self._config:
@@ -284,7 +286,9 @@ class Host:
     def _start_scan(self, thorough: bool) -> None:
         def steps(offline: CpuSet) -> Iterator[None]:
             yield from self._scan.run(self._cpus, thorough)
-            self._services.choose(self.tasks.table.in_scope.values(), time.monotonic())
+            processes = self.tasks.table.in_scope.values()
+            self._services.choose(processes, time.monotonic())
+            self._unmatched.review(self._config, processes, time.monotonic())
             if self._serving_irqs or self._offline:
                 serving = self._interrupts.needs_online(self._cpus - self._resting)
                 self._serving_irqs = serving - self._hotplug.offlined
