@@ -44,19 +44,24 @@ class Events:
             signal.signal(number, lambda *_: None)
         self.watch(reader, dispatch)
 
-    def wait(self, until: float) -> None:
-        """Handle what is ready, waiting for it no longer than until this monotonic time."""
+    def wait(self, until: float) -> bool:
+        """Handle what is ready, waiting no longer than until this monotonic time. Tells whether any was."""
         now = self.now()
+        if self._ignored_until:
+            until = min(until, self._heed_again(now))
+        if not (events := self._epoll.poll(None if until == math.inf else max(until - now, 0), 16)):
+            return False
+        # The handlers are looked up first: one may close a descriptor whose number another then reuses.
+        for descriptor, handler in [(descriptor, self._handlers[descriptor]) for descriptor, _ in events]:
+            if self._handlers.get(descriptor) is handler and (seconds := handler()):
+                self._ignored_until[descriptor] = self.now() + seconds
+                self._epoll.modify(descriptor, 0)
+        return True
+
+    def _heed_again(self, now: float) -> float:
+        """Watch the descriptors whose rest is over. Returns when the next one's is."""
         for descriptor, end in list(self._ignored_until.items()):
             if end <= now:
                 del self._ignored_until[descriptor]
                 self._epoll.modify(descriptor, select.EPOLLIN)
-            else:
-                until = min(until, end)
-        timeout = None if until == math.inf else max(until - now, 0)
-        # The handlers are looked up first: one may close a descriptor whose number another then reuses.
-        ready = [(descriptor, self._handlers[descriptor]) for descriptor, _ in self._epoll.poll(timeout, 16)]
-        for descriptor, handler in ready:
-            if self._handlers.get(descriptor) is handler and (seconds := handler()):
-                self._ignored_until[descriptor] = self.now() + seconds
-                self._epoll.modify(descriptor, 0)
+        return min(self._ignored_until.values(), default=math.inf)

@@ -20,8 +20,8 @@ _MEASURE_SECONDS = 1.5
 """Long enough to see a timer of one second, and short enough to wait for."""
 _FRESH_SECONDS = 3.0
 """A result serves every caller for this long, so that callers cannot make the daemon spin."""
-_NOTE_SECONDS = 60.0
-"""Between measurements for the note, each of which costs about as much as two process scans."""
+_NOTE_SECONDS, _UNREAD_NOTE_SECONDS = 60.0, 300.0
+"""Between measurements for the note, with and without a reader. Each costs about five process scans."""
 
 
 class Inquiry:
@@ -37,7 +37,7 @@ class Inquiry:
         self._parked, self._cpus = NO_CPUS, 0
         self._waiting: list[Callable[[Why], None]] = []
         self._latest: Why | None = None
-        self._latest_at = self._blamed_at = -math.inf
+        self._latest_at = self._blamed_at = self._asked_at = -math.inf
         self._blame: Why | None = None
         self._busy = False
         self.job = Job(self._measure, clock)
@@ -45,7 +45,7 @@ class Inquiry:
     @property
     def blame(self) -> Why | None:
         """The latest result from a time when cores were parked, unless it is too old to quote."""
-        return self._blame if self._clock() < self._blamed_at + 2 * _NOTE_SECONDS else None
+        return self._blame if self._clock() < self._blamed_at + _UNREAD_NOTE_SECONDS + _NOTE_SECONDS else None
 
     def follow(self, plan: Plan, mode: Mode, config: Config) -> None:
         if (mode, config) != (self._mode, self._config):
@@ -62,9 +62,14 @@ class Inquiry:
         self._waiting.append(answer)
         return self._start()
 
+    def note_interest(self) -> None:
+        """Someone has asked for the status."""
+        self._asked_at = self._clock()
+
     def find_culprits(self) -> None:
         """Renew `blame` if it is due. Call it while parked cores are awake."""
-        if self._clock() >= self._blamed_at + _NOTE_SECONDS:
+        period = _NOTE_SECONDS if self._asked_at > self._blamed_at else _UNREAD_NOTE_SECONDS
+        if self._clock() >= self._blamed_at + period:
             self._start()
 
     def _start(self) -> None:

@@ -75,30 +75,38 @@ class Daemon:
         """Until `stop`."""
         self._follow(self._controller.plan)
         self._notifier.ready()
-        sleep, inquiry = self._sleep.job, self._inquiry.job
+        due = 0.0
         while self._running:
-            own = min(self._next_tick, self._bursts.due, self._host.due, self._notifier.due)
-            self._events.wait(until=min(own, sleep.due, inquiry.due))
+            # Nine wake-ups in ten are polls that find nothing. With cold caches, each line of theirs counts.
+            stirred = self._events.wait(until=min(due, self._bursts.due))
             now = self._events.now()
             if now >= self._bursts.due and (demand := self._bursts.look(now, self._host.hotplug_threads)):
                 self._report.bursts += 1
                 self._follow(self._controller.burst(now, demand))
-            if now >= self._next_tick:
-                # The forecast counts ticks, so they keep to a grid. After a stall, a new grid begins.
-                tick = self._config.predictor.tick
-                self._next_tick = (self._next_tick if now < self._next_tick + tick / 2 else now) + tick
-                self.tick()
-            if now >= self._host.due:
-                self._host.work()
-            elif now >= sleep.due:
-                sleep.work()
-                if self._sleep.awake:
-                    self._inquiry.find_culprits()
-            elif now >= inquiry.due:
-                inquiry.work()
-            while self._awaiting_whole and (self._host.is_whole or not self._given_back):
-                self._awaiting_whole.pop().answer(self._status())
-            self._notifier.feed_watchdog(now)
+                stirred = True
+            if stirred or now >= due:
+                due = self._work(now)
+
+    def _work(self, now: float) -> float:
+        """Tick if it is time, and do a slice of other work. Returns when to come again."""
+        sleep, inquiry = self._sleep.job, self._inquiry.job
+        if now >= self._next_tick:
+            # The forecast counts ticks, so they keep to a grid. After a stall, a new grid begins.
+            tick = self._config.predictor.tick
+            self._next_tick = (self._next_tick if now < self._next_tick + tick / 2 else now) + tick
+            self.tick()
+        if now >= self._host.due:
+            self._host.work()
+        elif now >= sleep.due:
+            sleep.work()
+            if self._sleep.awake:
+                self._inquiry.find_culprits()
+        elif now >= inquiry.due:
+            inquiry.work()
+        while self._awaiting_whole and (self._host.is_whole or not self._given_back):
+            self._awaiting_whole.pop().answer(self._status())
+        self._notifier.feed_watchdog(now)
+        return min(self._next_tick, self._host.due, self._notifier.due, sleep.due, inquiry.due)
 
     def tick(self) -> None:
         sample = self._host.sample()
@@ -138,6 +146,7 @@ class Daemon:
         match request.command:
             case "status" | "history":
                 history = request.command == "history"
+                self._inquiry.note_interest()
                 return self._sleep.when_fresh(lambda: client.answer(self._status(history)))
             case "why":
                 return self._inquiry.ask(client.answer)

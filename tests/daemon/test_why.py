@@ -104,11 +104,14 @@ def test_threads_of_a_process_whose_clock_stood_still_are_not_read(server):
     assert set(server.threads_read) == {0, 1, 2}
 
 
-def test_fresh_result_is_reused_and_the_note_is_renewed_once_a_minute(server):
+@pytest.mark.parametrize(("read", "period"), [(True, 60), (False, 300)])
+def test_fresh_result_is_reused_and_the_note_is_renewed_sooner_if_it_is_read(server, read, period):
     first = server.why()
     assert server.why() is first
-    for seconds, same in ((50, True), (11, False)):
+    for seconds, same in ((period - 10, True), (11, False)):
         server.machine.now += seconds
+        if read:
+            server.inquiry.note_interest()
         server.inquiry.find_culprits()
         server.work()
         assert (server.inquiry.blame is first) == same
