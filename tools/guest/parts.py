@@ -72,8 +72,18 @@ def java_classes() -> Path:
 
 def lay_out_wheels(folder: Path) -> None:
     """Fill a folder with wheels of the checkout as it is now, and of its libraries."""
+
+    def build(path: Path) -> None:
+        for outdated in CACHE.glob("wheels-*"):
+            shutil.rmtree(outdated)
+        _run("sh", "tools/packaging/wheels.sh", draft := CACHE / "wheels-draft")
+        draft.rename(path)
+
+    patterns = "pyproject.toml", "setup.py", "csrc/*", "gpenergyd/**/*.*", "tools/packaging/*.sh"
+    files = sorted(file for pattern in patterns for file in CHECKOUT.glob(pattern))
+    recipe = [(file, file.read_bytes()) for file in files if file.suffix not in (".pyc", ".so")]
     shutil.rmtree(folder, ignore_errors=True)
-    _run("sh", "tools/packaging/wheels.sh", folder)
+    shutil.copytree(_cached("wheels", str(recipe), build), folder)
 
 
 def libraries(wheel_folder: Path) -> Path:
