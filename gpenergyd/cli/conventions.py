@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from gpenergyd.model.errors import InputError, MissingExtraError, NotPermittedError, UserError
+from gpenergyd.model.errors import MissingExtraError, UserError, as_user_error
 from gpenergyd.model.text import printable
 
 if TYPE_CHECKING:
@@ -25,12 +25,6 @@ set_option = click.option(
     metavar="KEY=VALUE",
     help="Override a setting, such as migrator.max_blocking=0.05. May be repeated.",
 )
-
-
-def check_command(_: click.Context, __: click.Parameter, command: tuple[str, ...]) -> tuple[str, ...]:
-    if command and not command[0]:
-        raise click.BadParameter("the program's name is empty.")
-    return command
 
 
 def print_json(value: object) -> None:
@@ -60,15 +54,20 @@ def run(command: click.Command) -> None:
         sys.stdout.reconfigure(errors="replace")
     try:
         color = False if os.environ.get("NO_COLOR") else None
-        command.main(prog_name=command.name, help_option_names=["-h", "--help"], color=color)
-    except UserError as error:
-        failure = error
-    except OSError as error:
-        kind = NotPermittedError if isinstance(error, PermissionError) else InputError
-        failure = (
-            kind(f"{error.filename}: {error.strerror}")
-            if error.filename
-            else UserError(error.strerror or error)
+        options = ["-h", "--help"]
+        sys.exit(
+            command.main(
+                prog_name=command.name, standalone_mode=False, help_option_names=options, color=color
+            )
         )
+    except (UserError, OSError) as error:
+        failure = as_user_error(error)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        # Python now dies by SIGINT, without which a shell would go on with its script after Ctrl-C.
+        sys.excepthook = lambda *_: None
+        raise KeyboardInterrupt from None
     click.echo(f"{command.name}: {printable(str(failure))}", err=True)
     sys.exit(failure.exit_status)

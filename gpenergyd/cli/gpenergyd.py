@@ -2,18 +2,20 @@
 
 import logging
 import os
-import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import click
 
-from gpenergyd.cli.conventions import check_command, require_extra, run, set_option
+from gpenergyd.cli.conventions import require_extra, run, set_option
 from gpenergyd.config import DEFAULT_FILE, Config, config_files, load_config
 from gpenergyd.daemon import systemd
-from gpenergyd.daemon.runtime import LEDGER_NAME, ROOT, locked, open_ledger
-from gpenergyd.model.errors import NotGivenBackError, NotPermittedError
+from gpenergyd.daemon.command import Command, run_command
+from gpenergyd.daemon.runtime import LEDGER_NAME, LOCK_NAME, ROOT, locked, open_ledger
+from gpenergyd.model.errors import InputError, NotGivenBackError, NotPermittedError
 from gpenergyd.store import RUNTIME_DIR
 
 log = logging.getLogger(__name__)
@@ -39,9 +41,7 @@ log = logging.getLogger(__name__)
     "--restore", is_flag=True, help="Undo what the ledger of a daemon that was killed holds, and exit."
 )
 @click.version_option(package_name="gpenergyd")
-@click.argument(
-    "command", nargs=-1, type=click.UNPROCESSED, callback=check_command, metavar="[-- COMMAND...]"
-)
+@click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
 def gpenergyd(
     file: Path | None,
     assignments: tuple[str, ...],
@@ -52,12 +52,11 @@ def gpenergyd(
 ) -> None:
     """Save energy by putting idle CPU cores to sleep.
 
-    It manages the whole machine, as root. Given a COMMAND, it starts that and manages its process tree
-    alone, without root, hotplug or interrupts, and ends with it and its exit status.
+    It manages the whole machine, as root. Given a COMMAND, it runs that as nice would, and manages its
+    process tree alone for as long as it runs, without root, hotplug or interrupts.
     """
     if restore and (command or dry_run):
         raise click.UsageError("--restore goes with neither --dry-run nor a COMMAND.")
-    environment = dict(os.environ)
     # BLAS and OpenMP threads spin after each call. They read this as numpy is imported.
     os.environ.update(dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1"))
     as_service = systemd.wants_notification() and not (command or restore)
@@ -82,25 +81,36 @@ def gpenergyd(
             "managing the whole machine needs root. Try: sudo systemctl start gpenergyd, "
             "or without root: gpenergyd --dry-run, or gpenergyd -- COMMAND"
         )
-    from gpenergyd.daemon.launch import Launch, run_command, run_machine
+    if runtime_dir and runtime_dir.exists() and not os.access(runtime_dir, os.W_OK):
+        raise NotPermittedError(f"cannot write in {runtime_dir}: choose another --runtime-dir")
+    manage = partial(_manage, config, settings, runtime_dir, dry_run, as_service)
+    return run_command(command, manage) if command else manage(None)
+
+
+def _manage(
+    config: Config,
+    settings: Callable[[], Config],
+    runtime_dir: Path | None,
+    dry_run: bool,
+    as_service: bool,
+    command: Command | None,
+) -> None:
+    from gpenergyd.daemon.launch import Launch, run_beside, run_machine
 
     with ExitStack() as stack:
         if runtime_dir is None and (command or os.geteuid()):
             runtime_dir = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpenergyd-")))
             log.info("to watch it: gpenergyctl --runtime-dir %s top", runtime_dir)
         launch = Launch(config, settings, (runtime_dir or RUNTIME_DIR).absolute(), dry_run, as_service)
-        if command:
-            sys.exit(
-                run_command(
-                    launch, command, {**environment, "GPENERGYD_RUNTIME_DIR": str(launch.runtime_dir)}
-                )
-            )
-        return run_machine(launch)
+        return run_beside(launch, command) if command else run_machine(launch)
 
 
 def _restore(runtime_dir: Path) -> None:
     if not (runtime_dir / LEDGER_NAME).exists():
-        return
+        # Every daemon leaves its lock behind. The default folder is right even if none has run yet.
+        if (runtime_dir / LOCK_NAME).exists() or runtime_dir.resolve() == RUNTIME_DIR.resolve():
+            return
+        raise InputError(f"{runtime_dir} is no daemon's runtime folder: it has neither a ledger nor a lock")
     from gpenergyd.host.kernel.procfs import Procfs
     from gpenergyd.host.restore import restore
 

@@ -3,7 +3,7 @@
 import gc
 import logging
 import signal
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -11,8 +11,9 @@ from pathlib import Path
 
 from gpenergyd.config import Config
 from gpenergyd.control.controller import Controller
-from gpenergyd.daemon.command import Command
+from gpenergyd.daemon.command import DAEMON_VARIABLE, Command
 from gpenergyd.daemon.events import Events
+from gpenergyd.daemon.kept_file import finish_writing
 from gpenergyd.daemon.launchers import LauncherKeeper
 from gpenergyd.daemon.loop import Daemon, Keeper
 from gpenergyd.daemon.pauses import Holds, Pauses
@@ -21,7 +22,8 @@ from gpenergyd.daemon.runtime import ROOT, locked, open_ledger
 from gpenergyd.daemon.savings import SavingsKeeper
 from gpenergyd.daemon.server import Server
 from gpenergyd.daemon.systemd import Notifier
-from gpenergyd.host.kernel.procfs import Procfs
+from gpenergyd.host.command_tree import CommandTree
+from gpenergyd.host.kernel.procfs import GONE, Procfs
 from gpenergyd.host.machine import Host
 from gpenergyd.host.restore import restore
 from gpenergyd.host.sensors.bursts import BurstWatch
@@ -49,9 +51,9 @@ def run_machine(launch: Launch) -> None:
         # Two daemons would fight over one machine, whichever folders they were given.
         if not launch.dry_run and launch.runtime_dir.resolve() != RUNTIME_DIR.resolve():
             stack.enter_context(locked(RUNTIME_DIR))
-        daemon = stack.enter_context(_daemon(launch, events, tree_only=False))
-        stops = dict.fromkeys((signal.SIGTERM, signal.SIGINT, signal.SIGQUIT), daemon.stop)
-        events.watch_signals({**stops, signal.SIGHUP: partial(_reload, daemon)})
+        stack.enter_context(locked(launch.runtime_dir))
+        daemon = stack.enter_context(_daemon(launch, events, Procfs(), tree_only=False))
+        _watch_signals(daemon, events)
         try:
             daemon.run()
         except OSError as error:
@@ -60,43 +62,26 @@ def run_machine(launch: Launch) -> None:
             raise UserError(str(error)) from None
 
 
-def run_command(launch: Launch, arguments: tuple[str, ...], environment: Mapping[str, str]) -> int:
-    """Manage a command's tree for as long as it runs, and return its exit status."""
+def run_beside(launch: Launch, command: Command) -> None:
+    """Start a command, and manage its tree until it ends or until SIGTERM."""
     events = Events()
-    command: Command | None = None
-
-    def on_child() -> None:
-        assert command
-        command.reap()
-        if command.exit_status is not None:
-            daemon.stop()
-
-    def on_signal(number: signal.Signals) -> None:
-        assert command
-        command.forward(number)
-        if number == signal.SIGTERM:
-            daemon.stop()
-
     try:
-        with _daemon(launch, events, tree_only=True) as daemon:
-            forwarded = signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2
-            handlers: dict[signal.Signals, Callable[[], None]] = {signal.SIGHUP: partial(_reload, daemon)}
-            handlers |= {number: partial(on_signal, number) for number in forwarded}
-            # What our caller ignores, as nohup does SIGHUP, the command must inherit ignored.
-            heeded = {n: handler for n, handler in handlers.items() if signal.getsignal(n) != signal.SIG_IGN}
-            events.watch_signals({**heeded, signal.SIGCHLD: on_child})
-            command = Command(arguments, environment)
-            daemon.run()
-    except Exception as error:
-        if command is None:
-            raise
-        # The masks are wide again, and a fault of ours must not cost the user their command.
-        log.error("stopped managing %s: %s", arguments[0], error, exc_info=not isinstance(error, UserError))
-    assert command
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    while command.exit_status is None:
-        events.wait(until=float("inf"))
-    return command.exit_status
+        tree = CommandTree(command.pid, DAEMON_VARIABLE)
+    except GONE:  # A signal has ended it already.
+        return
+    if tree.forks:
+        events.watch(tree.forks.fileno(), tree.hear)
+    with locked(launch.runtime_dir, command.pid), _daemon(launch, events, tree, tree_only=True) as daemon:
+        _watch_signals(daemon, events)
+        events.watch(command.pidfd, daemon.stop)
+        command.start(launch.runtime_dir)
+        daemon.run()
+
+
+def _watch_signals(daemon: Daemon, events: Events) -> None:
+    stops = dict.fromkeys((signal.SIGTERM, signal.SIGINT, signal.SIGQUIT), daemon.stop)
+    events.watch_signals({**stops, signal.SIGHUP: partial(_reload, daemon)})
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())  # Our caller may have blocked them.
 
 
 def _reload(daemon: Daemon) -> None:
@@ -105,10 +90,12 @@ def _reload(daemon: Daemon) -> None:
 
 
 @contextmanager
-def _daemon(launch: Launch, events: Events, tree_only: bool) -> Iterator[Daemon]:
-    config, procfs = launch.config, Procfs()
+def _daemon(launch: Launch, events: Events, procfs: Procfs, tree_only: bool) -> Iterator[Daemon]:
+    """The caller holds the runtime folder's lock."""
+    config = launch.config
     state_dir = launch.runtime_dir if tree_only or launch.dry_run else STATE_DIR
-    with locked(launch.runtime_dir), ExitStack() as stack:
+    with ExitStack() as stack:
+        stack.callback(finish_writing)
         ledger = open_ledger(launch.runtime_dir, launch.dry_run)
         for problem in restore(ROOT, procfs, ledger):
             log.error("%s", problem)
@@ -124,6 +111,7 @@ def _daemon(launch: Launch, events: Events, tree_only: bool) -> Iterator[Daemon]
         stack.callback(_release, host, events)
         notifier = Notifier(launch.notify)
         stack.callback(notifier.stopping)
+        pauses = Pauses(state_dir)
         daemon = Daemon(
             config=config,
             load_config=launch.load_config,
@@ -134,13 +122,14 @@ def _daemon(launch: Launch, events: Events, tree_only: bool) -> Iterator[Daemon]
             bursts=stack.enter_context(closing(BurstWatch(ROOT))),
             sleep=SleepSensor(ROOT),
             wakers=Wakers(ROOT, procfs),
-            pauses=Pauses(state_dir),
+            pauses=pauses,
             holds=Holds(launch.runtime_dir, procfs, events),
             events=events,
             notifier=notifier,
         )
         stack.callback(daemon.close)
-        stack.enter_context(closing(Server(launch.runtime_dir, events, daemon.serve)))
+        serve = partial(pauses.store_and_serve, events, daemon.serve)
+        stack.enter_context(closing(Server(launch.runtime_dir, events, serve)))
         gc.freeze()  # What start-up made lasts, so no collection need ever walk it.
         yield daemon
 

@@ -1,9 +1,8 @@
 """Keeps on disk which programs start others, so that they stay wide after a restart, theirs or ours."""
 
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from gpenergyd.daemon.kept_file import KeptFile
+from gpenergyd.daemon.kept_file import KeptFile, finish_writing
 from gpenergyd.host.threads.tasks import Tasks
 from gpenergyd.model.sample import Sample
 from gpenergyd.store import StateFile
@@ -17,21 +16,20 @@ class LauncherKeeper:
         self._file = KeptFile(StateFile(state_dir / "launchers.json", list[str], version=1))
         self._tasks = tasks
         self._known = tasks.scanner.launchers = dict.fromkeys(self._file.load() or ())
-        self._saved = len(self._known)
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="launchers")
+        self._saved = list(self._known)
 
     def after_tick(self, sample: Sample) -> None:
-        if len(self._known) != self._saved:
+        if len(self._known) != len(self._saved):
             self._save()
 
     def close(self) -> None:
         self._tasks.remember_launchers()
-        if self._known:
+        if list(self._known) != self._saved:
             self._save()
-        self._thread.shutdown()
+        finish_writing()
 
     def _save(self) -> None:
         for digest in list(self._known)[:-MAX_LAUNCHERS]:
             del self._known[digest]
-        self._saved = len(self._known)
-        self._thread.submit(self._file.save, list(self._known))
+        self._saved = list(self._known)
+        self._file.save_soon(self._saved)

@@ -1,32 +1,48 @@
 """Operators' requests for the whole machine: a pause, and commands that hold it. Both outlive a restart."""
 
-import logging
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Annotated, Self
+
+from msgspec import Meta
 
 from gpenergyd.daemon.events import Events
+from gpenergyd.daemon.kept_file import KeptFile, write_soon
+from gpenergyd.daemon.protocol import Request
+from gpenergyd.daemon.server import Client
 from gpenergyd.host.kernel.procfs import GONE, Procfs
-from gpenergyd.model.errors import UserError
+from gpenergyd.model.errors import InputError, UserError, as_user_error
 from gpenergyd.model.text import printable
 from gpenergyd.store import StateFile
 
-log = logging.getLogger(__name__)
+_YEAR_9999 = 253_370_764_800
 
 
 @dataclass(frozen=True)
 class Pause:
-    until: float | None
+    until: Annotated[float, Meta(le=_YEAR_9999)] | None
     """Unix seconds."""
+
+    @classmethod
+    def lasting(cls, seconds: float | None) -> Self:
+        return cls(None if seconds is None else time.time() + seconds)
 
 
 class Pauses:
     def __init__(self, state_dir: Path) -> None:
         self._file = StateFile(state_dir / "pause.json", Pause, version=1)
-        self._pause = self._file.load()
+        self._file.take_back()
+        self._unreadable = ""
+        try:
+            self._pause = self._file.read()
+        except (InputError, OSError) as error:
+            # Someone asked for a pause, and only they can say that it is over.
+            self._pause, self._unreadable = Pause(None), f", since {printable(str(as_user_error(error)))}"
 
     @property
     def reason(self) -> str:
@@ -34,7 +50,7 @@ class Pauses:
         if self._pause is None:
             return ""
         if self._pause.until is None:
-            return "Every CPU is active: paused until `gpenergyctl resume`."
+            return f"Every CPU is active: paused until `gpenergyctl resume`{self._unreadable}."
         if time.time() < self._pause.until:
             until = time.strftime("%F %T", time.localtime(self._pause.until))
             return f"Every CPU is active: paused until {until}."
@@ -42,31 +58,40 @@ class Pauses:
         return ""
 
     def pause(self, seconds: float | None) -> None:
-        """Raises UserError if it cannot be saved, yet is in force."""
-        self._pause = Pause(None if seconds is None else time.time() + seconds)
-        try:
-            self._file.path.parent.mkdir(parents=True, exist_ok=True)
-            self._file.save(self._pause)
-        except OSError as error:
-            raise UserError(
-                f"paused, but only until a restart: {self._file.path}: {error.strerror}"
-            ) from None
+        self._pause, self._unreadable = Pause.lasting(seconds), ""
 
     def resume(self) -> None:
         self._pause = None
-        try:
-            self._file.path.unlink(missing_ok=True)
-        except OSError as error:
-            raise UserError(
-                f"resumed, but only until a restart: {self._file.path}: {error.strerror}"
-            ) from None
+
+    def store_and_serve(
+        self, events: Events, serve: Callable[[Client, Request], None], client: Client, request: Request
+    ) -> None:
+        """Pass a request on: a pause or its end once that is on disk, for which the loop does not wait."""
+        if request.command not in ("pause", "resume"):
+            return serve(client, request)
+        pausing = request.command == "pause"
+        content = self._file.encode(Pause.lasting(request.seconds)) if pausing else None
+        write, done = write_soon(self._file.path, content), os.eventfd(0)
+
+        def finish() -> None:
+            events.unwatch(done)
+            os.close(done)
+            try:
+                write.result()
+            except OSError as error:
+                outcome = f"{request.command}d, but only until a restart"
+                client.refuse(UserError(f"{outcome}: {self._file.path}: {error.strerror}"))
+            serve(client, request)  # In force either way. A refused client hears no more.
+
+        write.add_done_callback(lambda _: os.eventfd_write(done, 1))
+        return events.watch(done, finish)
 
 
 class Holds:
     """A hold is a process, watched by pidfd: it ends with that process, however that ends."""
 
     def __init__(self, runtime_dir: Path, procfs: Procfs, events: Events) -> None:
-        self._file = StateFile(runtime_dir / "holds.json", list[tuple[int, int]], version=1)
+        self._file = KeptFile(StateFile(runtime_dir / "holds.json", list[tuple[int, int]], version=1))
         self._procfs, self._events = procfs, events
         self._holders: dict[int, tuple[int, int]] = {}
         for pid, start in self._file.load() or ():
@@ -104,9 +129,4 @@ class Holds:
         self._save()
 
     def _save(self) -> None:
-        try:
-            self._file.save(list(self._holders.values()))
-        except OSError as error:
-            log.warning(
-                "cannot save %s, so a restart would end the holds: %s", self._file.path, error.strerror
-            )
+        self._file.save_soon(list(self._holders.values()) or None)

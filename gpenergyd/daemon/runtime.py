@@ -2,8 +2,10 @@
 
 import fcntl
 import os
+import select
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gpenergyd.host.kernel.procfs import Procfs
@@ -11,7 +13,9 @@ from gpenergyd.host.ledger import DryRunLedger, Ledger
 from gpenergyd.model.errors import UserError
 
 ROOT = Path("/")
-LEDGER_NAME = "ledger"
+LEDGER_NAME, LOCK_NAME = "ledger", "lock"
+_LEAVING_SECONDS = 30
+"""A daemon whose command has ended takes milliseconds to leave. After this long, it is stuck."""
 
 
 class AlreadyRunningError(UserError):
@@ -19,21 +23,43 @@ class AlreadyRunningError(UserError):
 
 
 @contextmanager
-def locked(runtime_dir: Path) -> Iterator[None]:
-    """The kernel drops the lock with the process, however that ends."""
+def locked(runtime_dir: Path, command: int | None = None) -> Iterator[None]:
+    """The kernel drops the lock with the process, however that ends.
+
+    A daemon outlives its `command` by a moment. The file names that process, so that the next one waits.
+    """
     runtime_dir.mkdir(mode=0o755, parents=True, exist_ok=True)
     # Only its owner can open it, or anyone could keep the daemon from starting.
-    lock = os.open(runtime_dir / "lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    lock = os.open(runtime_dir / LOCK_NAME, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
     try:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise AlreadyRunningError(
-                f"another gpenergyd is already running. See: gpenergyctl --runtime-dir {runtime_dir} status"
-            ) from None
+        deadline = time.monotonic() + _LEAVING_SECONDS
+        while not _take(lock):
+            if not _command_ended(lock) or time.monotonic() > deadline:
+                raise AlreadyRunningError(
+                    f"another gpenergyd is already running. "
+                    f"See: gpenergyctl --runtime-dir {runtime_dir} status"
+                )
+            time.sleep(0.01)
+        with suppress(OSError):  # A full disk must not stand in the way of a restore.
+            os.ftruncate(lock, os.write(lock, b"%d" % command if command else b""))
         yield
     finally:
         os.close(lock)
+
+
+def _take(lock: int) -> bool:
+    with suppress(BlockingIOError):
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
+
+
+def _command_ended(lock: int) -> bool:
+    try:
+        with open(os.pidfd_open(int(os.pread(lock, 9, 0))), "rb", buffering=0) as process:
+            return bool(select.select([process], [], [], 0)[0])
+    except (ValueError, OSError) as error:
+        return isinstance(error, ProcessLookupError)
 
 
 def open_ledger(runtime_dir: Path, dry_run: bool = False) -> Ledger:

@@ -1,5 +1,8 @@
 """Failures that a user can put right. The commands print them as one message and exit with their status."""
 
+import errno
+import os
+
 
 class UserError(Exception):
     """Something could not be done. The message names the cause and, where there is one, the next step."""
@@ -41,6 +44,15 @@ class NotGivenBackError(UserError):
 class CannotExecuteError(UserError):
     """A command could not be started. The exit status is a shell's."""
 
-    def __init__(self, program: str, error: OSError) -> None:
-        super().__init__(f"cannot run {program}: {error.strerror}")
-        self.exit_status = 127 if isinstance(error, FileNotFoundError) else 126
+    def __init__(self, program: str, code: int) -> None:
+        super().__init__(f"cannot run {program}: {os.strerror(code)}")
+        self.exit_status = 127 if code == errno.ENOENT else 126
+
+
+def as_user_error(error: UserError | OSError) -> UserError:
+    if isinstance(error, UserError):
+        return error
+    if not error.filename:
+        return UserError(error.strerror or error)
+    kind = NotPermittedError if isinstance(error, PermissionError) else InputError
+    return kind(f"{error.filename}: {error.strerror}")

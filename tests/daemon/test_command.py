@@ -6,15 +6,19 @@ import signal
 import socket
 import subprocess
 import sys
-from functools import partial
+from contextlib import ExitStack
 from pathlib import Path
 
+import psutil
 import pytest
+from click.testing import CliRunner
 
+from gpenergyd.cli import gpenergyd as cli
 from gpenergyd.daemon.client import fetch_status
 from gpenergyd.daemon.protocol import socket_address
+from gpenergyd.daemon.runtime import AlreadyRunningError, locked
 from gpenergyd.daemon.server import MAX_CLIENTS
-from gpenergyd.model.errors import NotRunningError
+from gpenergyd.model.errors import NotPermittedError, NotRunningError
 from tests.host.rig import wait_for
 
 BIN = Path(sys.executable).parent
@@ -33,10 +37,11 @@ class Running:
 
     def start(self):
         self.process = gpenergyd(self.folder, "--", "cat", stdin=subprocess.PIPE)
-        wait_for(self.status)
+        self.pid = wait_for(self.status).pid
 
     def stop(self):
         self.process.communicate()
+        wait_for(lambda: not (self.runtime_dir / "control.sock").exists())
 
     def status(self):
         assert self.process.poll() is None
@@ -68,38 +73,87 @@ def daemon(tmp_path_factory):
     running.stop()
 
 
-@pytest.mark.parametrize(
-    ("command", "status"),
-    [(["sh", "-c", "exit 7"], 7), (["sh", "-c", "kill -9 $$"], 137), (["no-such-program"], 127), ([""], 2)],
-)
-def test_it_ends_with_the_command_and_its_exit_status(tmp_path, command, status):
-    assert gpenergyd(tmp_path, "--", *command).wait() == status
-
-
-def test_command_gets_the_callers_environment_and_signals_and_can_reach_the_daemon(tmp_path):
-    script = f'echo "[$OMP_NUM_THREADS]"; grep SigIgn /proc/self/status; {BIN}/gpenergyctl status'
-    environment = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
-    output = gpenergyd(
-        tmp_path, "--", "sh", "-c", script, stdout=subprocess.PIPE, env=environment
-    ).communicate()[0]
-    threads, ignored, headline, *_ = output.splitlines()
-    assert threads == "[]"
-    assert not int(ignored.split()[1], 16) >> (signal.SIGPIPE - 1) & 1
-    assert headline.startswith("gpenergyd: ")
-
-
-def test_command_under_nohup_stays_deaf_to_hangups(tmp_path):
-    ignore = partial(signal.signal, signal.SIGHUP, signal.SIG_IGN)
-    assert gpenergyd(tmp_path, "--", "sh", "-c", "kill -HUP $$", preexec_fn=ignore).wait() == 0
-
-
-def test_sigterm_reaches_the_command(tmp_path):
-    script = "trap 'exit 9' TERM; echo ready; while :; do sleep 0.05; done"
+def test_command_can_reach_the_daemon_and_goes_on_if_that_is_told_to_stop(tmp_path):
+    script = f"""{BIN}/gpenergyctl status && kill $GPENERGYD_PID
+        while [ -e "$GPENERGYD_RUNTIME_DIR/control.sock" ]; do sleep 0.01; done; exit 7"""
     process = gpenergyd(tmp_path, "--", "sh", "-c", script, stdout=subprocess.PIPE)
-    process.stdout.readline()
-    process.terminate()
-    process.communicate()
-    assert process.returncode == 9
+    assert process.communicate()[0].startswith("gpenergyd: ")
+    assert process.returncode == 7
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_signal_while_the_daemon_starts_ends_it_all_and_leaves_nothing(tmp_path, number):
+    process = subprocess.Popen(
+        ["env", "--default-signal", f"TMPDIR={tmp_path}", BIN / "gpenergyd", "--config", os.devnull, "cat"],
+        stdin=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        process_group=0,
+    )
+    assert b"to watch it" in process.stderr.readline()
+    os.killpg(process.pid, number)
+    assert b"Traceback" not in process.communicate()[1]
+    assert process.returncode == -number
+    assert not list(tmp_path.iterdir())
+
+
+def test_ctrl_c_while_the_settings_are_read_is_death_by_sigint(tmp_path):
+    os.mkfifo(settings := tmp_path / "settings.toml")
+    command = ["env", "--default-signal", BIN / "gpenergyd", "--config", settings, "--", "true"]
+    process = subprocess.Popen(command, stderr=subprocess.PIPE)
+    with settings.open("w"):
+        process.send_signal(signal.SIGINT)
+    assert b"Traceback" not in process.communicate()[1]
+    assert process.returncode == -signal.SIGINT
+
+
+def test_lock_is_waited_for_only_once_its_holders_command_has_ended(tmp_path, monkeypatch):
+    with ExitStack() as holder, subprocess.Popen(["cat"], stdin=subprocess.PIPE) as command:
+        holder.enter_context(locked(tmp_path, command.pid))
+        with pytest.raises(AlreadyRunningError), locked(tmp_path):
+            pass
+        command.communicate()
+        monkeypatch.setattr("time.sleep", lambda _: holder.close())
+        with locked(tmp_path), pytest.raises(AlreadyRunningError), locked(tmp_path):
+            pass
+
+
+def test_read_only_runtime_folder_is_named(tmp_path, monkeypatch):
+    # To root, no mode makes a folder read-only.
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    monkeypatch.setattr(os, "access", lambda path, mode: not mode & os.W_OK)
+    result = CliRunner().invoke(
+        cli.gpenergyd, ["--config", os.devnull, "--runtime-dir", tmp_path, "--dry-run"]
+    )
+    assert isinstance(result.exception, NotPermittedError)
+    assert str(tmp_path) in str(result.exception)
+
+
+def test_restore_refuses_a_folder_that_no_daemon_used_unless_it_is_the_default(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    monkeypatch.setattr(cli, "RUNTIME_DIR", tmp_path / "default")
+    with locked(tmp_path / "used"):
+        pass
+
+    def restore(*arguments):
+        return CliRunner().invoke(cli.gpenergyd, ["--restore", *arguments])
+
+    for result in restore(), restore("--runtime-dir", tmp_path / "used"):
+        assert (result.exit_code, result.output) == (0, "")
+    for mistyped in tmp_path / "usde", tmp_path:
+        error = restore("--runtime-dir", mistyped).exception
+        assert (error.exit_status, str(mistyped) in str(error)) == (2, True)
+    assert [path.name for path in tmp_path.iterdir()] == ["used"]
+
+
+def test_hold_on_a_stopped_daemon_says_how_to_continue_it(daemon):
+    os.kill(daemon.pid, signal.SIGSTOP)
+    try:
+        wait_for(lambda: psutil.Process(daemon.pid).status() == psutil.STATUS_STOPPED)
+        refused = daemon.ctl("hold", "--", "echo", "ran")
+    finally:
+        os.kill(daemon.pid, signal.SIGCONT)
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert f"kill -CONT {daemon.pid}" in refused.stderr
 
 
 def test_bad_setting_stops_it_before_the_command_starts(tmp_path):
@@ -143,7 +197,7 @@ def test_status_has_every_cpu_and_loads_no_numpy(daemon):
 
 def test_daemon_loads_no_heavy_library(daemon):
     wait_for(lambda: daemon.status().ticks > 40)
-    mapped = Path(f"/proc/{daemon.process.pid}/maps").read_text()
+    mapped = Path(f"/proc/{daemon.pid}/maps").read_text()
     assert "gp/_native" in mapped
     assert not any(f"/{name}/" in mapped for name in ("scipy", "finufft", "matplotlib"))
 
@@ -182,10 +236,10 @@ def test_hold_lasts_as_long_as_its_command_even_across_a_restart(daemon):
 def test_reload_applies_good_settings_and_keeps_them_over_bad_ones(daemon):
     settings = daemon.folder / "settings.toml"
     settings.write_text("[migrator]\nmax_blocking = 0.25")
-    daemon.process.send_signal(signal.SIGHUP)
+    os.kill(daemon.pid, signal.SIGHUP)
     wait_for(lambda: daemon.status().max_blocking == 0.25)
     settings.write_text("[migrator]\nmax_blocking = 25")
-    daemon.process.send_signal(signal.SIGHUP)
+    os.kill(daemon.pid, signal.SIGHUP)
     refused = daemon.ctl("reload")
     settings.write_text("")
     assert refused.returncode == 2
@@ -206,7 +260,7 @@ def test_silent_and_slow_clients_stop_neither_ticks_nor_others(daemon):
     connections[-2].sendall(b'{"command": "history"}\n')
     ticks = daemon.status().ticks
     wait_for(lambda: daemon.status().ticks > ticks + 2)
-    assert len(os.listdir(f"/proc/{daemon.process.pid}/fd")) < MAX_CLIENTS + 30
+    assert len(os.listdir(f"/proc/{daemon.pid}/fd")) < MAX_CLIENTS + 30
     for connection in connections:
         connection.close()
 

@@ -58,15 +58,21 @@ def test_history_is_saved_while_running_and_at_the_end(tmp_path):
     assert peaks(file) == {"3000000": 2.0, "3000001": 7.0}
 
 
-@pytest.mark.parametrize(
-    "damage", [VERSION_1[:40], "", VERSION_1.replace("1.5", "-1"), VERSION_1.replace("1,", "9,")]
-)
+@pytest.mark.parametrize("damage", [VERSION_1[:40], "", VERSION_1.replace("1.5", "-1")])
 def test_a_damaged_file_is_set_aside(file, damage):
     file.write_text(damage)
     with closing(RhythmKeeper(file.parent)) as keeper:
         tick(keeper)
     assert peaks(file) == {"3000000": 2.0}
     assert file.with_name("demand.json.set-aside-1").read_text() == damage
+
+
+def test_a_later_releases_file_is_left_as_it_is(file, caplog):
+    file.write_text(newer := VERSION_1.replace("1,", "9,"))
+    with closing(RhythmKeeper(file.parent)) as keeper:
+        tick(keeper)
+    assert file.read_text() == newer
+    assert "has format 9, from a later release" in caplog.text
 
 
 def test_a_state_folder_that_cannot_be_used_is_not_fatal(file, caplog):

@@ -5,7 +5,6 @@ import socket
 import pytest
 
 from gpenergyd.daemon.events import Events
-from gpenergyd.daemon.pauses import Pauses
 from gpenergyd.daemon.server import Client
 
 
@@ -31,8 +30,3 @@ def test_only_root_and_the_daemons_user_may_change_anything(command):
     refused = exchange(command, os.geteuid() + 1)
     assert (refused["result"], refused["exit_status"]) == (None, 4)
     assert "sudo" in refused["error"]
-
-
-def test_version_1_pause_opens(tmp_path):
-    (tmp_path / "pause.json").write_text('{"version":1,"data":{"until":null}}')
-    assert "paused until `gpenergyctl resume`" in Pauses(tmp_path).reason

@@ -1,16 +1,15 @@
 """gpenergyctl pause, resume and hold: asking for the whole machine."""
 
-import os
-import signal
 from pathlib import Path
 
 import click
 
-from gpenergyd.cli.conventions import check_command, json_option, print_json
+from gpenergyd.cli.conventions import json_option, print_json
 from gpenergyd.cli.duration import DURATION
 from gpenergyd.daemon.client import ask
+from gpenergyd.daemon.command import become
 from gpenergyd.daemon.protocol import Request
-from gpenergyd.model.errors import CannotExecuteError, NotRunningError
+from gpenergyd.model.errors import NotRunningError
 from gpenergyd.model.status import Status
 
 
@@ -34,14 +33,7 @@ def resume(runtime_dir: Path, as_json: bool) -> None:
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.argument(
-    "command",
-    nargs=-1,
-    required=True,
-    type=click.UNPROCESSED,
-    callback=check_command,
-    metavar="-- COMMAND...",
-)
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
 @click.pass_obj
 def hold(runtime_dir: Path, command: tuple[str, ...]) -> None:
     """Run COMMAND with the whole machine, from before it starts until it ends."""
@@ -50,9 +42,4 @@ def hold(runtime_dir: Path, command: tuple[str, ...]) -> None:
     except NotRunningError:
         click.echo("gpenergyctl: gpenergyd is not running, so there is nothing to hold back", err=True)
     # This process becomes the command, so the hold lasts exactly as long as the command does.
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
-    try:
-        os.execvp(command[0], command)
-    except OSError as error:
-        raise CannotExecuteError(command[0], error) from None
+    become(command, {})
