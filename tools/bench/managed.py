@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from gpenergyd.daemon.client import fetch_status
@@ -30,8 +31,13 @@ def compiled(source: str) -> Iterator[str]:
 @dataclass(frozen=True)
 class Managed:
     process: subprocess.Popen[str]
-    """The daemon. Its standard output is the command's."""
+    """The command."""
     runtime_dir: Path
+
+    @cached_property
+    def pid(self) -> int:
+        """The daemon's."""
+        return self.status().pid
 
     def status(self) -> Status:
         return fetch_status(self.runtime_dir)

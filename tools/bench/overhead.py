@@ -75,7 +75,7 @@ def cost(workload: str, seconds: int) -> Rows:
                 for half_minute in range(2 * math.ceil(seconds / 60)):
                     request = commands and Request(commands[half_minute % 2])
                     change = partial(ask, daemon.runtime_dir, request, Status) if request else lambda: None
-                    shares.append(cpu_shares([daemon.process.pid, top.pid], 30, change))
+                    shares.append(cpu_shares([daemon.pid, top.pid], 30, change))
                 top.kill()
             ours, tops = np.mean(shares, axis=0)
             changes = daemon.status().changes - first.changes
@@ -83,7 +83,7 @@ def cost(workload: str, seconds: int) -> Rows:
                 f"CPU with 500 processes and {title}",
                 f"{ours:.3%} of one CPU, {ours / tops:.2f} of `top`'s; {changes} changes",
             )
-        yield "resident memory", f"{resident_mb(daemon.process.pid):.1f} MB"
+        yield "resident memory", f"{resident_mb(daemon.pid):.1f} MB"
 
 
 def status(*_: object) -> Rows:
@@ -116,12 +116,12 @@ def forks(workload: str, _: int) -> Rows:
             "a first fork's child and grandchild are widened",
             f"median {median(times):.1f} ms, worst {max(times):.1f}",
         )
-        start, used, count = time.monotonic(), cpu_seconds(daemon.process.pid) or 0, 0.0
+        start, used, count = time.monotonic(), cpu_seconds(daemon.pid) or 0, 0.0
         for _ in range(10):
             os.kill(stormer, signal.SIGQUIT)
             count += numbers(daemon)[0]
         seconds = time.monotonic() - start
-        share = ((cpu_seconds(daemon.process.pid) or 0) - used) / seconds
+        share = ((cpu_seconds(daemon.pid) or 0) - used) / seconds
         yield (
             f"a storm of {count / seconds:.0f} forks a second",
             f"{share:.2%} of one CPU",

@@ -15,12 +15,17 @@ def subscribe_to_processes() -> socket.socket:
         idx=cn_proc.CN_IDX_PROC, val=cn_proc.CN_VAL_PROC, len=4, action=cn_proc.PROC_CN_MCAST_LISTEN
     )
     with closing(cn_proc.ProcEventSocket()) as connector:
-        connector.bind()
         # Its `control` would wait for ever in a container, where nothing answers.
         request["header"]["type"] = NLMSG_DONE
         request.encode()
         channel = _detached(connector.fileno())
-    channel.send(request.data)
+    try:
+        # Its `bind` would turn a refusal into a KeyError.
+        channel.bind((0, cn_proc.CN_IDX_PROC))
+        channel.send(request.data)
+    except OSError:
+        channel.close()
+        raise
     return channel
 
 
