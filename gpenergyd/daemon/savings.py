@@ -2,10 +2,7 @@
 
 import math
 import secrets
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-
-import msgspec
 
 from gpenergyd.control.savings.experiment import Experiment
 from gpenergyd.daemon.kept_file import KeptFile
@@ -28,10 +25,8 @@ class SavingsKeeper:
         self.record = self._file.load() or SavingsRecord()
         self.record.meter = None
         self.experiment: Experiment | None = None
-        self.follow(meter)
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="savings")
-        self._job: Future[None] | None = None
         self._next_save = -math.inf
+        self.follow(meter)
 
     def follow(self, meter: str | None) -> None:
         """Each meter has its own evidence, and so its own experiment."""
@@ -41,14 +36,9 @@ class SavingsKeeper:
             self.experiment = Experiment(evidence, secrets.randbits(64))
 
     def after_tick(self, sample: Sample) -> None:
-        if sample.time >= self._next_save and (self._job is None or self._job.done()):
+        if sample.time >= self._next_save:
             self._next_save = sample.time + SAVE_SECONDS if self.experiment else math.inf
-            # The loop goes on changing the record, so the thread gets a copy.
-            self._job = self._thread.submit(self._save, msgspec.json.encode(self.record))
+            self._file.save_soon(self.record)
 
     def close(self) -> None:
-        self._thread.shutdown()
-        self._save(msgspec.json.encode(self.record))
-
-    def _save(self, snapshot: bytes) -> None:
-        self._file.save(msgspec.json.decode(snapshot, type=SavingsRecord))
+        self._file.save(self.record)

@@ -122,7 +122,8 @@ class Host:
     def is_whole(self) -> bool:
         """Every mask is wide, and every CPU online but for those that `troubles` names."""
         on_their_way = self._hotplug.offlined - self._hotplug.troubles.keys()
-        return not (self._resting or on_their_way or min(self._queue, default=_Step.SCAN) < _Step.SCAN)
+        queued = min(self._queue, default=_Step.SCAN) < _Step.SCAN or not self.tasks.inheritance.sweep_due
+        return not (self._resting or on_their_way or queued)
 
     @property
     def offline(self) -> CpuSet:
@@ -178,7 +179,7 @@ class Host:
         self._follow_cpus(now)
         self._follow_devices()
         if self._forked and not self.tasks.inheritance.forks:
-            self.tasks.inheritance.sweep_due = now
+            self.tasks.inheritance.request_sweep(now)
         if _Step.SCAN not in self._queue and self._scan.is_due(now, self._load):
             self._start_scan(thorough=False)
         if self._offline or self._hotplug.offlined:
@@ -203,7 +204,7 @@ class Host:
         """Do the most urgent slice of what is left to do."""
         now = time.monotonic()
         if now >= self.tasks.inheritance.sweep_due:
-            self.tasks.inheritance.sweep()
+            self.tasks.inheritance.sweep(now + _SLICE_SECONDS)
         if now >= self._services.due:
             self._services.look(now)
         try:

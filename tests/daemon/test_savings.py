@@ -1,6 +1,7 @@
 import numpy as np
 
 from gpenergyd.control.savings.experiment import Depth
+from gpenergyd.daemon.kept_file import finish_writing
 from gpenergyd.daemon.savings import SavingsKeeper, savings_file
 from gpenergyd.model.sample import Sample
 from tools.bench.simulated_meter import CONFIG, NOISES, Machine, run_alone
@@ -36,7 +37,7 @@ def test_version_1_file_opens_with_its_verdict_and_its_rest(tmp_path):
 def test_first_tick_saves_so_that_a_killed_daemon_leaves_a_file(tmp_path):
     keeper = SavingsKeeper(tmp_path, None)
     keeper.after_tick(Sample(1.0, 1.0, 1.0, np.zeros(2)))
-    keeper._job.result()
+    finish_writing()
     assert keeper.experiment is None
     assert savings_file(tmp_path).read().meter is None
 

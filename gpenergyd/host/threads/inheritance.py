@@ -43,8 +43,8 @@ class Inheritance:
         self.loader: LoaderWatch | None = None
         """In place of `forks`, where the proc connector is closed to us."""
         self._gaps_closed = 0
-        self.sweep_due = math.inf
-        """The monotonic time at which to `sweep`."""
+        self._next_sweep = math.inf
+        self._sweeping: Iterator[None] | None = None
         self.unmet: dict[int, Tracked] = {}
         """Descendants that were heard of but not yet met, each with the process whose mask it may have."""
         self.reclassified: list[Process] = []
@@ -132,18 +132,31 @@ class Inheritance:
             yield
         self._gaps_closed = max(self._gaps_closed, gaps)
 
-    def sweep(self) -> None:
-        """Widen every process that inherited a mask, and those that they forked meanwhile."""
+    @property
+    def sweep_due(self) -> float:
+        """The monotonic time at which to `sweep`; 0 while one is urgent or unfinished."""
+        return 0.0 if self._sweeping else self._next_sweep
+
+    def request_sweep(self, when: float = 0.0) -> None:
+        self._next_sweep = min(self._next_sweep, when)
+
+    def sweep(self, deadline: float = math.inf) -> None:
+        """Widen every process that inherited a mask. Given a deadline, it resumes the last sweep."""
+        if not self._sweeping or deadline == math.inf:
+            self._sweeping, self._next_sweep = self._rounds(), math.inf
+        if not any(time.monotonic() > deadline for _ in self._sweeping):
+            self._sweeping = None
+
+    def _rounds(self) -> Iterator[None]:
+        """Each after the first finds what was forked during the one before."""
         for _ in range(_MAX_ROUNDS if len(self._ledger) else 0):
             writes = self._repinner.writes
-            for _ in self.meet_newcomers():
-                pass
+            yield from self.meet_newcomers()
             if self._repinner.writes == writes:
-                break
-        self.sweep_due = math.inf
+                return
 
     def _sweep_soon(self) -> None:
-        self.sweep_due = min(self.sweep_due, time.monotonic() + _FOLLOW_UP_SECONDS)
+        self.request_sweep(time.monotonic() + _FOLLOW_UP_SECONDS)
 
     def _meet(self, pid: int, complete: bool) -> None:
         """`complete`: every fork since the last process scan was heard of."""

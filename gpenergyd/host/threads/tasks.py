@@ -82,7 +82,7 @@ class Tasks:
         """Queue every mask, if any CPUs have come online that it may lack. Tells whether they have."""
         returned, self._cpus_returned = self._cpus_returned, False
         if returned:
-            self.inheritance.sweep_due = 0.0
+            self.inheritance.request_sweep()
             self._enqueue_all()
         return returned
 
@@ -109,7 +109,7 @@ class Tasks:
         self._plan_changed = False
         self.inheritance.hear()
         if self.inheritance.unmet:
-            self.inheritance.sweep()
+            self.inheritance.request_sweep()
             self.next_verdict = 0.0
 
     def scan(self, thorough: bool) -> Iterator[None]:
