@@ -45,6 +45,8 @@ class Repinned(Struct, frozen=True, tag="process"):
     """For a command's tree, the CPUs that the command was not given."""
     saved: dict[int, frozenset[CpuSet]] = {}
     """For those of `others` that were ours before, the masks of ours that each may yet put back."""
+    unisolated: CpuSet | None = None
+    """Its default mask, if that lacked its cpuset's isolated CPUs, or else empty. None if not known."""
 
 
 class Foreign(Struct, frozen=True, tag="foreign"):

@@ -8,7 +8,8 @@ import pytest
 
 from gpenergyd.host.ledger import Repinned
 from gpenergyd.host.threads.forks import ForkWatch
-from gpenergyd.model.cpus import format_cpus
+from gpenergyd.model.cpus import NO_CPUS, format_cpus
+from gpenergyd.model.plan import Plan
 from tests.host.rig import ALL, LAST, OFFLINE, PARKED, REST, WHOLE, configured, mask, wait_for
 from tests.host.sysroot import CPU
 
@@ -357,11 +358,17 @@ def test_hostile_name_does_not_confuse_the_scan(rig):
     assert mask(worker.pid) == REST
 
 
-def test_release_does_not_hand_out_isolated_cpus(rig):
+@pytest.mark.parametrize("born_with", [REST, ALL])
+def test_isolated_cpus_are_neither_handed_out_nor_taken_away(rig, born_with):
     rig.machine.write(f"{CPU}/isolated", max(ALL))
-    default = rig.start().tasks.cpusets.default_affinity(rig.worker().pid)
-    assert (default.cpus, default.release) == (REST, REST)
+    worker = rig.worker()
+    os.sched_setaffinity(worker.pid, born_with)
+    rig.start()
+    rig.await_movable(worker)
+    assert rig.host.tasks.table.in_scope[worker.pid].scan.default.release == born_with
     assert rig.tick().workload.reserved == LAST
+    rig.follow(Plan(LAST, REST, NO_CPUS, ""))
+    assert mask(worker.pid) == born_with
 
 
 def test_pin_made_since_the_last_scan_keeps_its_cpu_online(rig, parked):

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from gpenergyd.model.cpus import parse_cpus
+from gpenergyd.model.cpus import format_cpus, parse_cpus
 from tests.vm.conftest import LIVE, OFFLINING, PARKING, run_with
 from tests.vm.operators import LOADS, Operator
 from tools.guest.qemu import Hardware, booted, wait_for
@@ -73,23 +73,25 @@ class Twins:
         managed, alone = self._both(Service.state)
         online, differences = parse_cpus(alone["/sys/devices/system/cpu/online"]), {}
         ours, theirs = by_name(managed, online), by_name(alone, online)
+        first = by_name(self._first, online)
         for key in ours.keys() & theirs:
             if "effective" in key:
-                theirs[key] = {self._first.get(key, "")}
-                if disturbed & parse_cpus(self._first.get(key, "")):
-                    continue
+                theirs[key] = ours[key] if disturbed & parse_cpus(",".join(first[key])) else first[key]
             if ours[key] != theirs[key]:
                 differences[key] = ours[key], theirs[key]
         return differences
 
 
 def by_name(state, online):
-    """Linux 6.1 cannot be given a thread's offline CPUs, so those are compared once they are back."""
+    """Threads and interrupts get other numbers at each boot."""
     named = defaultdict(set)
     for key, value in state.items():
         if thread := re.fullmatch(r"thread \d+ (.*)", key):
-            named[thread[1]].add(tuple(sorted(parse_cpus(value) & online)))
-        else:
+            # Linux 6.1 cannot be given a thread's offline CPUs, so those are compared once they are back.
+            named[thread[1]].add(format_cpus(parse_cpus(value) & online))
+        elif irq := re.fullmatch(r"/proc/irq/(\d+)/(.*)", key):
+            named[f"{state.get(f'/sys/kernel/irq/{irq[1]}/actions')} {irq[2]}"].add(value)
+        elif not key.endswith("/actions"):
             named[key].add(value)
     return named
 

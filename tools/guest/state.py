@@ -5,6 +5,7 @@ import re
 WORKQUEUE_MASK = "/sys/devices/virtual/workqueue/cpumask"
 LOOK = f"""
 grep -H . /sys/devices/system/cpu/online {WORKQUEUE_MASK}* /proc/irq/*/*_affinity_list
+grep -H . /sys/kernel/irq/*/actions
 grep -sHE '^(Name|VmSize|Cpus_allowed_list):' /proc/[0-9]*/task/*/status || true
 for socket in /run/irqbalance/*.sock; do test ! -S $socket || ask $socket setup || true; done
 """

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpenergyd.host.kernel.procfs import Procfs, read_file
@@ -24,6 +24,14 @@ class DefaultAffinity:
     """It is in a cpuset below the root, whose tasks' masks the kernel rewrites on hotplug."""
     source: bytes
     """The process's file /proc/PID/cgroup."""
+    spared: CpuSet = NO_CPUS
+    """CPUs of its cpuset that the mask lacks, because of isolcpus."""
+
+    def without(self, isolated: CpuSet) -> "DefaultAffinity":
+        """Init lacks the isolated CPUs, and so do its descendants until a cpuset is applied to them."""
+        if not (spared := self.cpus & isolated) or spared == self.cpus:
+            return self
+        return replace(self, cpus=self.cpus - isolated, release=self.release - isolated, spared=spared)
 
 
 def read_set_aside(root: Path) -> CpuSet:
@@ -46,13 +54,13 @@ def _partitioned(cgroup: Path) -> CpuSet:
 
 class Cpusets:
     def __init__(self, root: Path, procfs: Procfs, excluded: CpuSet | None = None) -> None:
-        """No default mask holds the `excluded` CPUs. If None, the root cpuset's lacks the isolated ones."""
+        """For a command's tree, no default mask holds the `excluded` CPUs."""
         self._root = root
         self._mount = str(root / "sys/fs/cgroup")
         self._procfs = procfs
         self.excluded = excluded
         self._possible = read_cpus(root, "possible")
-        self._isolated = read_cpus(root, "isolated")
+        self.isolated = read_cpus(root, "isolated") if excluded is None else NO_CPUS
         self.set_aside = read_set_aside(root)
         """No mask of ours holds one of these."""
         self.offlined = NO_CPUS
@@ -78,9 +86,7 @@ class Cpusets:
             cpus, confined = self._cpuset(f"{self._mount}/cpuset", paths["cpuset"], "cpuset.effective_cpus")
         else:
             cpus, confined = self._cpuset(self._mount, paths.get("", "/"), "cpuset.cpus.effective")
-        excluded = self.excluded
-        if excluded is None:
-            excluded = NO_CPUS if confined else self._isolated
+        excluded = self.excluded or NO_CPUS
         cgroup = os.fsencode(paths.get("name=systemd", paths.get("", "/"))).decode(errors="replace")
         return DefaultAffinity(
             cgroup.strip("/"), cpus - excluded, self._possible - excluded, confined, cgroups
@@ -88,7 +94,11 @@ class Cpusets:
 
     def outdated(self, defaults: Iterable[DefaultAffinity]) -> set[DefaultAffinity]:
         """Those whose cpuset someone has changed since they were read."""
-        return {default for default in defaults if self.default_in(default.source) != default}
+        return {
+            old
+            for old in defaults
+            if self.default_in(old.source).without(old.spared and self.isolated) != old
+        }
 
     def is_default(self, mask: CpuSet, default: DefaultAffinity) -> bool:
         """Whether a stored mask is the one that nobody chose."""

@@ -102,6 +102,18 @@ class Repinner:
         self.last_chance = False
         """No widening can be put off until offline CPUs return."""
 
+    def default_affinity(self, process: Process, whole: DefaultAffinity) -> DefaultAffinity:
+        """That of its `whole` cpuset, or that less the isolated CPUs: whichever it has, or would have."""
+        less = whole.without(self._cpusets.isolated)
+        if less is whole or _mask(process.pid) >= whole.cpus - self._cpusets.absent:
+            return whole
+        tracked = self.tracked.get(process.key)
+        if not tracked or (tracked.given and not any(tracked.given.values())):
+            return less
+        # The kernel hands out the isolated CPUs whenever a cpuset below the root changes.
+        before = tracked.entry.unisolated
+        return less if before == less.cpus or (before != NO_CPUS and not whole.confined) else whole
+
     def owner(self, process: Process, tid: int, default: DefaultAffinity) -> tuple[Owner, CpuSet]:
         """Who chose the mask of a thread, and that mask."""
         tracked = self.tracked.get(process.key)
@@ -214,6 +226,8 @@ class Repinner:
             saved = {tid: masks for tid, masks in entry.saved.items() if tid in others}
             saved |= dict.fromkeys(others - entry.others, frozenset(tracked.masks))
             entry = replace(entry, others=others, saved=saved)
+        if (unisolated := default.spared and default.cpus) != entry.unisolated:
+            entry = replace(entry, unisolated=unisolated)
         # Linux 6.1 drops offline CPUs from a mask, so a release in their absence leaves a mask of ours too.
         masks = {target - self._cpusets.absent for target in set(targets.values())} - {default.release}
         return _Change(tracked, entry, default, threads, targets, masks)
@@ -262,7 +276,7 @@ class Repinner:
                 return process.scan.default, {tid: (Owner.US, tracked.given[tid]) for tid in tids}
         if self._procfs.stat(process.pid).start != process.stat.start:
             raise ProcessLookupError(process.pid)
-        default, threads = default_in(self._procfs.cgroups(process.pid)), {}
+        default, threads = self.default_affinity(process, default_in(self._procfs.cgroups(process.pid))), {}
         for tid in tids:
             with suppress(*GONE):
                 threads[tid] = self.owner(process, tid, default)

@@ -55,7 +55,7 @@ class ThreadScanner:
 
     def scan(self, process: Process, now: float) -> Iterator[None]:
         """Renew `process.scan`, yielding after each thread. Raises one of `GONE`."""
-        default = self._cpusets.default_affinity(process.pid)
+        default = self._repinner.default_affinity(process, self._cpusets.default_affinity(process.pid))
         threads: dict[int, _Thread] = {}
         for tid in self._procfs.tids(process.pid):
             with suppress(*GONE):
