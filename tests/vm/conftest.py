@@ -56,11 +56,11 @@ def pytest_collection_modifyitems(items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield
-    guest = item.funcargs.get("guest")
+    guest = item.funcargs["twins"].managed.guest if "twins" in item.funcargs else item.funcargs.get("guest")
     if report.failed and guest:
         report.sections.append(("console", guest.console()))
         if guest.agent.answers(timeout=30):
-            look = "journalctl -u gpenergyd -n 40 -o short-monotonic; gpenergyctl status"
+            look = "journalctl -u gpenergyd -n 60 -o short-monotonic; gpenergyctl status"
             report.sections.append(("journal and status", guest.attempt(look).out))
         else:
             item.session.shouldfail = "the guest no longer answers"

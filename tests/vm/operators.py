@@ -2,14 +2,12 @@
 
 import random
 
+from tools.guest.qemu import SUSPEND
+
 LOADS = ("load-a", "load-b", "load-c", "load-d")
 """Units, each with a program of the same name."""
 CPU = "/sys/devices/system/cpu"
 PARTITION = "/sys/fs/cgroup/apart.slice/cpuset.cpus.partition"
-SUSPEND = (
-    "echo 0 >/sys/module/suspend/parameters/pm_test_delay; echo deep >/sys/power/mem_sleep\n"
-    "echo processors >/sys/power/pm_test; echo mem >/sys/power/state"
-)
 
 
 class Operator:

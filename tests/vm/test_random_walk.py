@@ -1,6 +1,7 @@
 """An operator does the same to two guests, of which one has the daemon. At every pause they are alike.
 
-GPENERGYD_WALK_SEEDS=1,2,3 takes other walks. Those with an odd seed have no isolated CPUs.
+GPENERGYD_WALK_SEEDS=2,3 takes other walks. With an even seed the guests have isolated CPUs and no interrupt
+remapping; with an odd one, cores go offline too.
 """
 
 import os
@@ -17,7 +18,7 @@ from tests.vm.operators import LOADS, Operator
 from tools.guest.qemu import Hardware, booted, wait_for
 from tools.guest.service import Service
 
-SEEDS = [int(seed) for seed in os.environ.get("GPENERGYD_WALK_SEEDS", "0").split(",")]
+SEEDS = [int(seed) for seed in os.environ.get("GPENERGYD_WALK_SEEDS", "0,1").split(",")]
 CPUS, ISOLATED = range(12), "10-11"
 WITNESS = LOADS[-1]
 """The operator leaves it alone, so it shows whether cores are parked."""
@@ -28,11 +29,13 @@ def twins(kernel, seed):
     """Two packages, each a NUMA node of three cores."""
     if LIVE:
         pytest.skip("it boots guests of its own")
-    arguments = "" if seed % 2 else f"isolcpus={ISOLATED} nohz_full={ISOLATED}"
+    arguments = "" if seed % 2 else f"isolcpus={ISOLATED} nohz_full={ISOLATED} intremap=off"
     hardware = Hardware(kernel, cores=len(CPUS) // 2, packages=2, arguments=arguments)
     with ExitStack() as stack, ThreadPoolExecutor() as pool:
-        managed, alone = (Service(stack.enter_context(booted(hardware))) for _ in range(2))
-        managed.guest.install()
+        managed = Service(stack.enter_context(booted(hardware)))
+        installed = pool.submit(managed.guest.install)
+        alone = Service(stack.enter_context(booted(hardware)))
+        installed.result()
         managed.stop()
         yield Twins(managed, alone, pool)
 
@@ -115,7 +118,7 @@ def test_at_every_pause_and_at_the_end_the_machine_is_as_without_the_daemon(twin
 
     actions = operator.actions()
     for some in [[], [container], *zip(actions[::2], actions[1::2], strict=True)]:
-        offlining = operator.random.random() < 0.5
+        offlining = not isolated and operator.random.random() < 0.6
         twins.history.append(f"# offlining: {offlining}")
         run_with(managed, (OFFLINING if offlining else PARKING) | {"migrator.min_active": 1})
         managed.ask("resume")

@@ -25,18 +25,26 @@ PATIENCE = float(os.environ.get("GPENERGYD_GUEST_PATIENCE", 240))
 BOOT_ATTEMPTS = 4
 MEMORY_MB = 4096
 KERNEL_ARGUMENTS = (
-    "root=/dev/vda rw console=ttyS0 quiet mitigations=off panic=-1 fsck.mode=skip "
+    "root=/dev/vda rw console=ttyS0 quiet mitigations=off panic=-1 fsck.mode=skip intel_iommu=off "
     # On a busy host the kernel's watchdog would take the TSC for broken, and fall back on a slow clock.
     "tsc=reliable "
     # The agent logs every question to /dev/log, which would keep journald busy.
     "systemd.mask=systemd-journald-dev-log.socket"
 )
-FINISH_BOOT = """
+_MOUNT = "mount -t 9p -o trans=virtio,ro,msize=512000 share /mnt"
+FINISH_BOOT = f"""
 systemctl is-system-running --wait || true
-mount -t 9p -o trans=virtio,ro,msize=512000 share /mnt
+{_MOUNT}
 mount /dev/vdb /usr/local
 install /mnt/bin/* /usr/bin
 """
+SUSPEND = f"""
+umount /mnt; rmmod 9pnet_virtio
+echo 0 >/sys/module/suspend/parameters/pm_test_delay; echo processors >/sys/power/pm_test
+echo deep >/sys/power/mem_sleep; echo mem >/sys/power/state
+modprobe 9pnet_virtio; {_MOUNT}
+"""
+"""As far as taking the CPUs offline. The shared folder's driver would hang afterwards, so it is unloaded."""
 SITE_PACKAGES = "/usr/local/lib/gpenergyd/lib/python3*/site-packages"
 MODULE = "cd /mnt/source; /usr/local/lib/gpenergyd/bin/python -m"
 """Runs a module of the checkout with the service's own Python."""
@@ -158,6 +166,8 @@ class Guest:
             ("smp", f"{hardware.cpus},sockets={hardware.packages},threads=2"),
             ("m", f"{MEMORY_MB}M"),
             ("display", "none"),
+            # As on real servers. Without it an interrupt moves only when it fires, and most here never do.
+            ("device", "intel-iommu,intremap=on"),
             ("kernel", image / f"vmlinuz-{hardware.kernel}"),
             ("initrd", image / f"initrd-{hardware.kernel}"),
             ("append", f"{KERNEL_ARGUMENTS} {hardware.arguments}"),
