@@ -23,10 +23,14 @@ def test_product_trusts_the_surer_expert_and_mixture_counts_disagreement():
     assert_allclose(fusion.precision_weights(variances), (0.75, 0.25))
 
 
-def test_committee_of_one_is_that_expert_only_with_its_weight_forced_to_one():
+def test_committee_of_one_is_that_expert_at_a_weight_of_one():
     one = MEANS[:1], VARIANCES[:1]
     assert_allclose(fusion.robust_committee(*one, 2.0, np.ones(1)), (MEANS[0], VARIANCES[0]))
-    assert not np.allclose(fusion.robust_committee(*one, 2.0)[0], MEANS[0])
+
+
+def test_committee_ignores_an_expert_that_is_no_surer_than_the_prior():
+    alone = fusion.robust_committee(np.array([1.0]), np.array([0.1]), 2.0)
+    assert_allclose(fusion.robust_committee(np.array([1.0, 50.0]), np.array([0.1, 2.0]), 2.0), alone)
 
 
 def test_committee_that_knows_nothing_gives_the_prior():

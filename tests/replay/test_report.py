@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 
-from gpenergyd.replay.chart import Chart
+from gpenergyd.replay.chart import HEIGHT, Chart
 from gpenergyd.replay.report import render_report
 from gpenergyd.replay.result import OURS, Accuracy, Outcome, Replay, Scores
 
@@ -16,7 +16,8 @@ def made_up(times, demand):
 
 
 def heights(path):
-    return [int(height) for height in re.findall(r"V(\d+)", path)]
+    """As shares of the chart, from the bottom."""
+    return [1 - int(height) / HEIGHT for height in re.findall(r"V(\d+)", path)]
 
 
 def test_a_day_of_samples_makes_a_small_page_that_loads_nothing():
@@ -30,13 +31,13 @@ def test_one_row_in_a_day_still_shows_at_its_full_height():
     demand = np.full(86400, 8.0)
     demand[[40_001, 50_001]] = 32, 0
     shown = heights(Chart(np.arange(86400.0), 32, 900).band(demand, demand))
-    assert set(shown) == {0, 375, 500}
+    assert set(shown) == {0, 8 / 32, 1}
 
 
 def test_missing_rows_break_the_line():
     path = Chart(np.arange(5.0), 4, 900).line(np.array([1, 1, np.nan, 2, 4]))
     assert path.count("M") == 2
-    assert heights(path) == [375, 250, 0]
+    assert heights(path) == [1 / 4, 2 / 4, 1]
 
 
 @pytest.mark.parametrize(

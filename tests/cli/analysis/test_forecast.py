@@ -1,4 +1,5 @@
 import json
+import os
 import socket
 from pathlib import Path
 
@@ -48,15 +49,22 @@ def test_json_has_time_mean_and_sd_of_every_series():
 
 def test_a_fleet_on_several_processes_gets_the_same_forecasts(monkeypatch):
     alone = series()
-    monkeypatch.setattr(command, "_SERIES_A_PROCESS", 1)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
+    monkeypatch.setattr(command, "_SERIES_PER_PROCESS", 1)
     assert series() == alone
 
 
 def test_the_table_shows_dates_and_bands():
-    Path("trace.csv").write_text("time,a\n" + "".join(f"2026-03-01 0{hour}:00,50\n" for hour in range(9)))
+    Path("trace.csv").write_text(
+        "time,a\n" + "".join(f"2026-03-01 0{hour}:00,{50 + hour % 3}\n" for hour in range(9))
+    )
     lines = forecast().stdout.splitlines()
     assert lines[1].split() == ["time", "mean", "sd", "95%", "from", "to"]
-    assert lines[2].split()[:2] == ["2026-03-01T09:00:00", "50.00"]
+    date, *numbers = lines[2].split()
+    mean, sd, low, high = map(float, numbers)
+    assert date == "2026-03-01T09:00:00"
+    assert 49 < mean < 53
+    assert_allclose([low, high], [mean - 1.96 * sd, mean + 1.96 * sd], atol=0.03)
 
 
 def test_a_series_without_values_is_named_and_costs_the_others_nothing():
@@ -90,10 +98,10 @@ def test_mistakes_are_named(arguments, cause):
         forecast(*arguments)
 
 
-def test_too_many_forecasts_are_refused(monkeypatch):
-    monkeypatch.setattr(command, "MAX_FORECASTS", 11)
-    with pytest.raises(InputError, match="over the limit"):
-        forecast()
+def test_too_many_forecasts_are_refused():
+    save(",".join(f"host{n}" for n in range(51)), *[HOURS] * 51)
+    with pytest.raises(InputError, match="over the limit of 5,000,000"):
+        forecast("--horizon", "100000")
 
 
 def test_an_absent_scheduler_says_what_to_start(monkeypatch):

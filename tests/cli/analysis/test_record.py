@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -61,8 +62,9 @@ def test_a_cpu_is_missing_while_offline_and_the_run_ends_on_time(tmp_path, monke
         )
         stat.write_text(f"cpu  0 0 0 0 0 0 0 0 0 0\n{''.join(lines)}ctxt 1\nprocesses 1\n")
 
-    monkeypatch.setattr(time, "sleep", pass_time)
-    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    # Only the command gets this clock: any other thread that slept would move it on.
+    clock = SimpleNamespace(**vars(time) | {"sleep": pass_time, "monotonic": lambda: now[0]})
+    monkeypatch.setattr("gpenergyd.cli.analysis.record.time", clock)
     pass_time(0)
     rows = [shares for _, shares in samples(tmp_path, (0, 1), interval=1, seconds=4)]
     assert_array_equal(rows, [[0.25, 0.25], [0.25, np.nan], [0.25, np.nan], [0.25, 0.25]])

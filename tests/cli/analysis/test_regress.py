@@ -31,7 +31,9 @@ def scores(*arguments, **files):
 def test_each_method_trains_and_tests(method):
     result = scores("--method", method)
     assert result["mse"] < 0.04
-    assert {"nlpd", "train_seconds", "test_seconds"} < result.keys()
+    assert result["coverage"] > 0.8
+    assert (result["train_points"], result["test_points"]) == (150, 40)
+    assert {"train_seconds", "test_seconds"} < result.keys()
 
 
 def test_scores_and_predictions_are_the_librarys():

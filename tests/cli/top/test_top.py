@@ -2,6 +2,7 @@ import json
 import os
 import pty
 import re
+import select
 import signal
 import subprocess
 import sys
@@ -78,13 +79,17 @@ def test_no_daemon_is_an_error_and_not_an_empty_screen(tmp_path):
 
 
 class Terminal:
-    def __init__(self, ours):
-        self.ours = ours
+    def __init__(self, ours, process):
+        self.ours, self._process = ours, process
 
     def read_until(self, text):
         seen = b""
         while text.encode() not in seen:
-            seen += os.read(self.ours, 1 << 16)
+            ended = self._process.poll() is not None
+            if select.select([self.ours], [], [], 0.1)[0]:
+                seen += os.read(self.ours, 1 << 16)
+            else:
+                assert not ended, f"top ended without showing {text!r}: {seen[-500:]!r}"
         return seen.decode(errors="replace")
 
 
@@ -98,7 +103,7 @@ def running_top(runtime_dir, **environment):
     environment |= {"TERM": "xterm", "COLUMNS": "80", "LINES": "24"}
     with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=environment) as process:
         try:
-            yield process, (terminal := Terminal(ours))
+            yield process, (terminal := Terminal(ours, process))
             terminal.read_until("\x1b[?1049l")
             assert process.wait() == 0
             assert termios.tcgetattr(theirs) == before

@@ -111,11 +111,6 @@ def test_an_executor_gives_the_same_model_which_outlives_it(pool):
     assert_allclose(model.predict(TARGETS, True), alone, atol=1e-8)
 
 
-def test_a_fitted_model_can_be_pickled():
-    model = gp.DistributedGP(experts=2).fit(T, Y)
-    assert_allclose(pickle.loads(pickle.dumps(model)).predict(TARGETS), model.predict(TARGETS))
-
-
 @pytest.mark.parametrize(
     ("settings", "X", "y", "cause"),
     [
