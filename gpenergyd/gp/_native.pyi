@@ -14,10 +14,10 @@ _Terms: TypeAlias = tuple[tuple[int, float, float], ...]
 MAX_TERMS: int
 
 def is_sorted(x: _Array, /) -> bool:
-    """Whether no value is above the next, or NaN beside another."""
+    """Whether the values ascend. A NaN among two or more values makes it false."""
 
 def gauss_boxes(length: float, eps: float, /) -> tuple[float, int]:
-    """The width of the transform's boxes, and how many on each side of a target's matter."""
+    """The width of the transform's boxes, and how many boxes on each side of a target add to its sum."""
 
 def gauss_transform(
     sources: _Array, weights: _Array, targets: _Array, length: float, eps: float, out: _Array, /
@@ -29,7 +29,7 @@ def solve(terms: _Terms, times: _Array, b: _Array, out: _Array, /) -> None:
     """out = (K + I)⁻¹·b, for each row of b, by preconditioned IFGT-CG."""
 
 def halo(terms: _Terms, count: int, /) -> float:
-    """How far from a target a sample still matters, among `count` samples."""
+    """The distance from a target beyond which samples can be left out, in a series of `count`."""
 
 def smooth(
     terms: _Terms,
@@ -54,10 +54,11 @@ def maximize(
     max_steps: int,
     /,
 ) -> tuple[float, float]:
-    """Maximise Whittle's likelihood of an overlap and a periodogram or, if `step` is 0, the exact one.
+    """Maximise Whittle's likelihood or, if `step` is 0, the exact one.
 
-    That is of times and values. A row of `bounds` or `starts` holds each term's ln length and
-    ln(scale/noise). The best point replaces the first start, and its noise and cost are returned.
+    `first` and `second` are a Spectrum's `overlap` and `power` for Whittle's, and else times and values.
+    A row of `bounds` or `starts` holds each term's ln length and ln(scale/noise). The best point replaces
+    the first start, and its noise and cost are returned.
     """
 
 def durbin(column: _Array, first: _Array, scratch: _Array, /) -> float:

@@ -8,14 +8,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpenergyd.gp import _native
-from gpenergyd.gp.fast.terms import Terms, as_terms, unsolved
+from gpenergyd.gp.fast.terms import Terms, as_terms, solver_error
 from gpenergyd.gp.kernels import Array, Kernel
-from gpenergyd.gp.model import finite
+from gpenergyd.gp.model import checked_floats
 
 
 def solve(kernel: Kernel, noise: float, times: ArrayLike, b: ArrayLike) -> Array:
     """C⁻¹·b at ascending times, where C = K + noise²·I. Each row of a 2-D b is solved for."""
-    t, rows = np.ascontiguousarray(finite("times", times)), np.ascontiguousarray(finite("b", b))
+    t, rows = (
+        np.ascontiguousarray(checked_floats("times", times)),
+        np.ascontiguousarray(checked_floats("b", b)),
+    )
     if rows.shape[-1:] != t.shape or not t.size:
         raise ValueError(f"b of shape {rows.shape} does not match times of shape {t.shape}")
     if not _native.is_sorted(t):
@@ -53,7 +56,7 @@ def predict(
 
 
 def within(times: Array, first: float, last: float, halo: float) -> slice:
-    """The sorted times that matter to targets from `first` to `last`."""
+    """The slice of sorted times that lie within `halo` of the targets from `first` to `last`."""
     return slice(times.searchsorted(first - halo), times.searchsorted(last + halo, "right"))
 
 
@@ -70,5 +73,5 @@ def _solve(terms: Terms, times: Array, b: Array) -> Array:
     try:
         _native.solve(terms, times, b, x)
     except ArithmeticError as cause:
-        raise unsolved(cause, terms) from None
+        raise solver_error(cause, terms) from None
     return x

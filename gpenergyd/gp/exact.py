@@ -15,12 +15,12 @@ from gpenergyd.gp.model import Model, spread
 from gpenergyd.gp.workers import one_blas_thread
 
 MAX_POINTS = 20_000  # a 3.2 GB matrix
-_THREADED_POINTS = 2000  # from which more than one BLAS thread pays
+_THREADED_POINTS = 2000  # on fewer points, a second BLAS thread gains nothing
 _ENTRIES = 2**14  # entries of the cross-covariance that are made at once, so that they fit the cache
 
 
 class Posterior:
-    """A zero-mean process conditioned on (n, d) points X and their targets y, with one noise or one each."""
+    """A zero-mean process conditioned on (n, d) points X and targets y. `noise` may differ by point."""
 
     def __init__(self, kernel: Kernel, noise: float | Array, X: Array, y: Array) -> None:
         self.kernel, self.X = kernel, X

@@ -5,9 +5,8 @@ only the first axis if each expert has one weight for all points.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
+from gpenergyd.gp.kernels import Array
 
 
 def _by_expert(weights: Array, like: Array) -> Array:
@@ -35,9 +34,9 @@ def robust_committee(
 
     Unless given, an expert's weight is the entropy that its data removed from the prior.
     """
-    trust = 0.5 * np.log(prior_variance / variances) if weights is None else _by_expert(weights, variances)
-    variance = 1 / ((trust / variances).sum(axis=0) + (1 - trust.sum(axis=0)) / prior_variance)
-    return variance * (trust * means / variances).sum(axis=0), variance
+    beta = 0.5 * np.log(prior_variance / variances) if weights is None else _by_expert(weights, variances)
+    variance = 1 / ((beta / variances).sum(axis=0) + (1 - beta.sum(axis=0)) / prior_variance)
+    return variance * (beta * means / variances).sum(axis=0), variance
 
 
 def precision_weights(variances: Array) -> Array:

@@ -20,10 +20,12 @@ from gpenergyd.gp.newton import Expansion
 Objective = Callable[[Kernel, float], Expansion]
 
 TOLERANCE = 1e-8  # learning stops at a step that gains less deviance than this for each point
-_REACH = math.log(1e4)  # how far a log parameter may move from its start, which keeps the matrix finite
-_LEAST_NOISE = 1e-4  # as a share of the targets' spread: repeated points would otherwise drive it to zero
+_MAX_LOG_CHANGE = math.log(
+    1e4
+)  # how far a log parameter may move from its start, which keeps the matrix finite
+_MIN_NOISE = 1e-4  # as a share of the targets' spread: repeated points would otherwise drive it to zero
 _STRIP = 64  # rows of a matrix that are made at once, so that they fit the cache
-_MOST_KEPT = 1024  # points up to which the kernel's derivatives are kept (4 MB each) rather than made again
+_MAX_CACHED_POINTS = 1024  # up to here the kernel's derivatives are kept (4 MB each), not recomputed
 
 
 def pack(kernel: Kernel, noise: float) -> Array:
@@ -82,9 +84,9 @@ def expand(kernel: Kernel, noise: float, X: Array, y: Array) -> Expansion:
     strips = [(slice(first, first + _STRIP), slice(first, None)) for first in range(0, len(X), _STRIP)]
     covariance, kept = np.zeros((len(X), len(X))), []
     for rows, columns in strips:
-        if len(X) <= _MOST_KEPT:
-            covariance[rows, columns], slopes = kernel.matrix_and_gradient(X[rows], X[columns])
-            kept.append(slopes)
+        if len(X) <= _MAX_CACHED_POINTS:
+            covariance[rows, columns], derivatives = kernel.matrix_and_gradient(X[rows], X[columns])
+            kept.append(derivatives)
         else:
             covariance[rows, columns] = kernel.matrix(X[rows], X[columns])
     factor = cholesky(covariance, noise)
@@ -97,10 +99,10 @@ def expand(kernel: Kernel, noise: float, X: Array, y: Array) -> Expansion:
     traces, products = np.zeros(size), np.zeros((size, len(X)))
     traces[-1], products[-1] = 2 * noise**2 * inverse.trace(), 2 * noise**2 * weights
     for index, (rows, columns) in enumerate(strips):
-        slopes = kept[index] if kept else kernel.gradient(X[rows], X[columns])
-        traces[:-1] += np.einsum("kij,ij->k", slopes, inverse[rows, columns])
-        products[:-1, rows] += slopes @ weights[columns]
-        products[:-1, rows.stop :] += weights[rows] @ slopes[:, :, _STRIP:]
+        derivatives = kept[index] if kept else kernel.gradient(X[rows], X[columns])
+        traces[:-1] += np.einsum("kij,ij->k", derivatives, inverse[rows, columns])
+        products[:-1, rows] += derivatives @ weights[columns]
+        products[:-1, rows.stop :] += weights[rows] @ derivatives[:, :, _STRIP:]
     white = whiten(factor, products.T)
     return Expansion(factored_deviance(factor, y, weights), traces - products @ weights, white.T @ white)
 
@@ -127,9 +129,9 @@ def best_start(
 
 def start_and_bounds(kernel: Kernel, noise: float, spread: float) -> tuple[Array, Array]:
     """The log parameters to start from, and a row of the lowest and highest value for each."""
-    start = pack(kernel, max(noise, _LEAST_NOISE * spread))
-    bounds = np.column_stack([start - _REACH, start + _REACH])
-    bounds[-1, 0] = math.log(_LEAST_NOISE * spread)
+    start = pack(kernel, max(noise, _MIN_NOISE * spread))
+    bounds = np.column_stack([start - _MAX_LOG_CHANGE, start + _MAX_LOG_CHANGE])
+    bounds[-1, 0] = math.log(_MIN_NOISE * spread)
     return start, bounds
 
 
@@ -153,7 +155,7 @@ def learn(
         except ConvergenceError:
             if not values:
                 raise
-            # A finite wall makes the line search step back, where infinity would end it.
+            # A large finite value makes the line search step back, where infinity would end it.
             return values[0] + 1, np.zeros_like(theta)
         # Dividing out y's unit makes the stopping rule independent of it.
         values.append(found.value / count - 2 * math.log(spread))

@@ -10,9 +10,11 @@ from numbers import Integral
 from typing import Any, Literal, Self, overload
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from gpenergyd.gp.kernels import Array, Kernel, SquaredExponential, as_points
+
+Indices = NDArray[np.intp]
 
 
 class ConvergenceError(ValueError):
@@ -23,8 +25,8 @@ class NotFittedError(ValueError, AttributeError):
     """A model was used before `fit`."""
 
 
-def finite(name: str, values: ArrayLike) -> Array:
-    """`values` as floats, refusing NaN and infinity."""
+def checked_floats(name: str, values: ArrayLike) -> Array:
+    """`values` as a float array. Raises ValueError, with `name`, unless all are finite numbers."""
     try:
         array = np.asarray(values)
         if array is not values and isinstance(values, np.ndarray) and np.ma.is_masked(values):
@@ -43,8 +45,8 @@ def finite(name: str, values: ArrayLike) -> Array:
     return array
 
 
-def whole(name: str, value: Any, least: int = 1) -> int:
-    """The value of a setting that counts something, refusing any that is not a whole number in range."""
+def checked_count(name: str, value: Any, least: int = 1) -> int:
+    """The setting `name` as an int. Raises ValueError unless it is a whole number, `least` or more."""
     if not isinstance(value, Integral) or not least <= int(value) < 2**31:
         raise ValueError(f"{name} must be a whole number, at least {least} and below 2**31, not {value!r}")
     return int(value)
@@ -89,7 +91,7 @@ class Model(ABC):
 
     @abstractmethod
     def _fit(self, X: Array, y: Array) -> None:
-        """Set `kernel_` and `noise_` from checked (n, d) points, which are the caller's, and centred y."""
+        """Set `kernel_` and `noise_` from checked (n, d) points and centred y. Copy X to keep it."""
 
     @abstractmethod
     def _predict(self, X: Array, with_variance: bool) -> tuple[Array, Array | None]:
@@ -111,7 +113,7 @@ class Model(ABC):
             raise ValueError(f"kernel must be a Kernel, such as SquaredExponential(), not {self.kernel!r}")
         if not (self.noise is None or 0 < self.noise < math.inf):
             raise ValueError(f"noise must be a positive, finite standard deviation, not {self.noise!r}")
-        points, targets = as_points(finite("X", X)), finite("y", y)
+        points, targets = as_points(checked_floats("X", X)), checked_floats("y", y)
         if targets.shape[1:] not in ((), (1,)):
             raise ValueError(f"y must hold one value a point, not shape {targets.shape}")
         if len(points) != targets.size:
@@ -136,7 +138,7 @@ class Model(ABC):
         """The mean at X and, if asked, the standard deviation of a new observation there."""
         if "n_features_in_" not in self.__dict__:
             raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
-        points = as_points(finite("X", X))
+        points = as_points(checked_floats("X", X))
         if not points.size:
             raise ValueError("X is empty: there is nothing to predict")
         if points.shape[1] != self.n_features_in_:
@@ -150,7 +152,7 @@ class Model(ABC):
 
     def score(self, X: ArrayLike, y: ArrayLike) -> float:
         """R², the share of y's variance that the predictions explain."""
-        mean, targets = self.predict(X), finite("y", y).reshape(-1)
+        mean, targets = self.predict(X), checked_floats("y", y).reshape(-1)
         if len(mean) != len(targets):
             raise ValueError(f"X and y differ in length: {len(mean)} points and {len(targets)} values")
         error, variance = float(np.mean((targets - mean) ** 2)), float(targets.var())

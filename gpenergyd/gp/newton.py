@@ -11,9 +11,9 @@ import numpy as np
 from gpenergyd.gp.kernels import Array
 from gpenergyd.gp.model import ConvergenceError
 
-_LONGEST_STEP = 1.5  # in a log parameter: beyond a factor of e^1.5, the quadratic model is seldom right
-_LEAST_DAMPING = 1e-6  # keeps the step finite along a parameter that has no effect
-_PINNING = 1e15  # a curvature so high that it keeps a parameter at its bound
+_MAX_STEP = 1.5  # in a log parameter: beyond a factor of e^1.5, the quadratic model is seldom right
+_MIN_DAMPING = 1e-6  # keeps the step finite along a parameter that has no effect
+_BOUND_CURVATURE = 1e15  # a curvature so high that it keeps a parameter at its bound
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,8 @@ class Descent:
         moved, gain = theta - self.theta, self.current.value - trial.value
         predicted = -Expansion.of_quadratic(moved, self.current.gradient, self._curvature).value
         if gain > 0:
-            self._damping = max(self._damping * (0.25 if gain > predicted / 3 else 2), _LEAST_DAMPING)
-            self._curvature = _secant(trial.curvature, moved, trial.gradient - self.current.gradient)
+            self._damping = max(self._damping * (0.25 if gain > predicted / 3 else 2), _MIN_DAMPING)
+            self._curvature = _bfgs_update(trial.curvature, moved, trial.gradient - self.current.gradient)
             self.theta, self.current = theta, trial
         else:
             self._damping = 4 * self._damping + 0.1
@@ -68,16 +68,16 @@ class Descent:
         gradient, (low, high) = self.current.gradient, self._bounds
         outward = ((self.theta <= low) & (gradient > 0)) | ((self.theta >= high) & (gradient < 0))
         for _ in range(200):
-            self.metric = self._curvature + np.diag(_PINNING * outward + self._damping)
+            self.metric = self._curvature + np.diag(_BOUND_CURVATURE * outward + self._damping)
             self.step = -np.linalg.solve(self.metric, gradient)
-            if np.abs(self.step).max() <= _LONGEST_STEP:
+            if np.abs(self.step).max() <= _MAX_STEP:
                 self.predicted_gain = abs(float(gradient @ self.step)) / 2
                 return
             self._damping *= 2
         raise ConvergenceError("the likelihood's gradient is not finite: check the kernel, or rescale y")
 
 
-def _secant(curvature: Array, moved: Array, change: Array) -> Array:
+def _bfgs_update(curvature: Array, moved: Array, change: Array) -> Array:
     """Correct the curvature, along the last step, to what the gradients showed (one BFGS update)."""
     expected = curvature @ moved
     modelled, observed = moved @ expected, moved @ change

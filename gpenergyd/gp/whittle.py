@@ -13,9 +13,9 @@ from gpenergyd.gp.fast.search import Search, kernel_at
 from gpenergyd.gp.fast.terms import as_terms
 from gpenergyd.gp.kernels import Array, Kernel
 
-LEAST_SAMPLES = 4  # one more than a mean, a scale and a length take
+MIN_SAMPLES = 4  # more than the three values to estimate: a mean, a scale and a length
 _TAPERED = 0.05  # the share of the span that is tapered at each end: little, so that few samples lose weight
-SPARSEST = 4  # the most grid cells for each sample, which bounds the FFT; finer times count as off the grid
+MAX_CELLS_PER_SAMPLE = 4  # bounds the FFT; times that need a finer grid count as off the grid
 
 
 class Spectrum(NamedTuple):
@@ -52,12 +52,12 @@ def pooled_spectrum(rows: Array) -> Spectrum | None:
     """The mean spectrum of series on a unit grid, or None if they are too short or do not vary."""
     present = ~np.isnan(rows)
     counts = present.sum(axis=1)
-    if counts.max(initial=0) < LEAST_SAMPLES:
+    if counts.max(initial=0) < MIN_SAMPLES:
         return None
     taper = _grid_taper(rows.shape[1])
     # Offsets from the highest value make a constant row centre to exactly zero.
     offsets = np.where(present, rows - np.fmax.reduce(rows, axis=1, keepdims=True), 0.0)
-    windows = (present & (counts >= LEAST_SAMPLES)[:, None]) * taper
+    windows = (present & (counts >= MIN_SAMPLES)[:, None]) * taper
     tapered = windows * (offsets - (offsets.sum(axis=1) / np.maximum(counts, 1))[:, None])
     if not tapered.any():
         return None
@@ -70,12 +70,12 @@ def pooled_spectrum(rows: Array) -> Spectrum | None:
 def spectrum_at(times: Array, values: Array, spacing: float) -> Spectrum:
     """The spectrum of centred values at sorted times that are typically `spacing` apart."""
     span = float(times[-1] - times[0])
-    steps = round(min(span / spacing, SPARSEST * len(times)))
-    places = (times - times[0]) * (steps / span)
-    cells = np.rint(places)
-    if np.abs(places - cells).max() < 0.1:
+    steps = round(min(span / spacing, MAX_CELLS_PER_SAMPLE * len(times)))
+    positions = (times - times[0]) * (steps / span)
+    cells = np.rint(positions)
+    if np.abs(positions - cells).max() < 0.1:
         return _on_grid(cells.astype(np.intp), values, steps + 1, span / steps)
-    return _off_grid(places * ((len(times) - 1) / steps), values, span / (len(times) - 1))
+    return _off_grid(positions * ((len(times) - 1) / steps), values, span / (len(times) - 1))
 
 
 def _on_grid(cells: NDArray[np.intp], values: Array, count: int, step: float) -> Spectrum:
@@ -87,16 +87,16 @@ def _on_grid(cells: NDArray[np.intp], values: Array, count: int, step: float) ->
     return _spectrum(window_power, np.ascontiguousarray(power[::2]), float(window @ window), step)
 
 
-def _off_grid(places: Array, values: Array, step: float) -> Spectrum:
+def _off_grid(positions: Array, values: Array, step: float) -> Spectrum:
     """The spectrum at uneven times, by the non-uniform FFT.
 
-    The window's own transform, taken back to lags, spreads each pair of times over the nearest lags.
+    The inverse transform of the window's power is its autocorrelation, interpolated to whole lags.
     """
-    count = 1 << (len(places) - 1).bit_length()
-    window = _taper(places, len(places))
+    count = 1 << (len(positions) - 1).bit_length()
+    window = _taper(positions, len(positions))
     signals = np.array([window, window * values], dtype=np.complex128)
-    # The transform's modes are centred on zero. Turning each point shifts them to 0 .. count.
-    angles = places * (np.pi / count)
+    # The transform's modes are centred on zero. A phase on each point shifts them to 0 .. count.
+    angles = positions * (np.pi / count)
     signals *= np.exp(0.5j * count * angles)
     plan = _plan(count + 1, threading.get_ident())
     plan.setpts(angles)
@@ -106,7 +106,7 @@ def _off_grid(places: Array, values: Array, step: float) -> Spectrum:
 
 @lru_cache(maxsize=16)
 def _plan(modes: int, thread: int) -> Any:
-    """A plan, cached since it costs more than the transform. It holds its points, so it is one thread's."""
+    """A finufft plan, which costs more than a transform. It keeps its points, so each thread has its own."""
     import finufft  # Too large for the daemon, whose samples are on a grid.
 
     return finufft.Plan(1, (modes,), n_trans=2, eps=1e-5, nthreads=1, upsampfac=2.0)
@@ -120,9 +120,9 @@ def _power(transform: NDArray[np.complex128]) -> Array:
     return transform.real**2 + transform.imag**2
 
 
-def _taper(places: Array, count: int) -> Array:
+def _taper(positions: Array, count: int) -> Array:
     """Tukey's window. Without it, the step between the series' two ends leaks into every frequency."""
-    inside = (np.minimum(places, count - 1 - places) + 0.5) / (_TAPERED * count)
+    inside = (np.minimum(positions, count - 1 - positions) + 0.5) / (_TAPERED * count)
     return np.sin(np.pi / 2 * np.minimum(inside, 1.0)) ** 2
 
 

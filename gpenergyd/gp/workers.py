@@ -37,7 +37,7 @@ class Workers(Generic[Part]):
             name = uuid4().hex
             client: Any = executor
             self._parts = [
-                client.submit(_Parcel(part).open, key=f"part-{name}-{index}")
+                client.submit(_Opaque(part).open, key=f"part-{name}-{index}")
                 for index, part in enumerate(self._parts)
             ]
         elif executor is not None and not isinstance(executor, Executor):
@@ -85,16 +85,21 @@ class Workers(Generic[Part]):
             with one_blas_thread():
                 yield from (call.run(part) for call, part in zip(calls, self._parts, strict=True))
         elif self._on_dask:
-            futures = self._executor.map(_Call.run_alone, calls, self._parts, pure=False)
+            futures = self._executor.map(_Call.run_single_threaded, calls, self._parts, pure=False)
             yield from (future.result() for future in futures)
         elif isinstance(self._executor, ThreadPoolExecutor):
-            # The limit is the process's, so threads cannot each set and lift it.
+            # The BLAS limit applies to the whole process, so it is set once, around all the threads.
             with one_blas_thread():
                 yield from self._executor.map(_Call.run, calls, self._parts)
         else:
             # A message to another process costs more than a small part does.
             batch = max(1, len(calls) // 64) if isinstance(self._executor, ProcessPoolExecutor) else 1
-            yield from self._executor.map(_Call.run_alone, calls, self._parts, chunksize=batch)
+            yield from self._executor.map(_Call.run_single_threaded, calls, self._parts, chunksize=batch)
+
+
+def if_running(executor: AnyExecutor) -> AnyExecutor:
+    """The executor, or None once it has been shut down, so that a fitted model then works in this process."""
+    return executor if executor is not None and Workers([], executor).usable else None
 
 
 class _Call:
@@ -106,13 +111,13 @@ class _Call:
     def run(self, part: object) -> Any:
         return self._function(part, *self._arguments)
 
-    def run_alone(self, part: object) -> Any:
+    def run_single_threaded(self, part: object) -> Any:
         with one_blas_thread():
             return self.run(part)
 
 
-class _Parcel:
-    """A part on its way to Dask, which would otherwise walk through and rebuild its containers."""
+class _Opaque:
+    """Hides a part from Dask, which would otherwise walk through and rebuild its containers."""
 
     def __init__(self, part: object) -> None:
         self._part = part

@@ -8,9 +8,8 @@ from datetime import UTC, datetime
 import numpy as np
 from numpy.typing import NDArray
 
+from gpenergyd.gp.kernels import Array
 from gpenergyd.gp.model import median_step
-
-Floats = NDArray[np.float64]
 
 HEIGHT = 500  # steps of the vertical axis: finer than the chart's pixels, so paths can hold whole numbers
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
@@ -39,18 +38,18 @@ def _time_label(time: float, step: float) -> str:
     return calendar(time, form) or (f"−{elapsed}" if time < 0 else elapsed)
 
 
-def time_ticks(times: Floats) -> Iterator[tuple[float, str]]:
+def time_ticks(times: Array) -> Iterator[tuple[float, str]]:
     """The position, from 0 to 1, and label of some round times. Rows are drawn evenly, without gaps."""
     wanted = median_step(times) * len(times) / 7
     step = next((step for step in _TIME_STEPS if step >= wanted), _DAY * math.ceil(wanted / _DAY))
     periods = np.floor(times / step)
     taken = -1.0
     for row in np.flatnonzero(np.diff(periods)) + 1:
-        place = (row + 0.5) / len(times)
-        if place - taken >= 0.07 and 0.02 < place < 0.98:
+        position = (row + 0.5) / len(times)
+        if position - taken >= 0.07 and 0.02 < position < 0.98:
             after_gap = periods[row] - periods[row - 1] > 1
-            yield place, _time_label(times[row] if after_gap else periods[row] * step, step)
-            taken = place
+            yield position, _time_label(times[row] if after_gap else periods[row] * step, step)
+            taken = position
 
 
 def cpu_ticks(top: float) -> range:
@@ -69,7 +68,7 @@ class Chart:
     Where rows outnumber the columns, a band shows the extremes of a column's rows, so that no peak is lost.
     """
 
-    times: Floats
+    times: Array
     top: float
     """The CPUs at the upper edge."""
     max_columns: int
@@ -82,17 +81,17 @@ class Chart:
     def _starts(self) -> NDArray[np.intp]:
         return np.arange(self.columns) * len(self.times) // self.columns
 
-    def _heights(self, cpus: Floats) -> list[int]:
+    def _heights(self, cpus: Array) -> list[int]:
         return [round(HEIGHT * (1 - value / self.top)) for value in cpus.clip(0, self.top).tolist()]
 
-    def _steps(self, cpus: Floats, direction: int) -> str:
+    def _steps(self, cpus: Array, direction: int) -> str:
         """A staircase through the values, rightwards for direction 1 and leftwards for −1."""
         heights = self._heights(cpus)[::direction]
         changes = [i for i in range(len(heights)) if i == 0 or heights[i] != heights[i - 1]]
         ends = [*changes[1:], len(heights)]
         return "".join(f"V{heights[i]}h{direction * (end - i)}" for i, end in zip(changes, ends, strict=True))
 
-    def band(self, low: Floats, high: Floats) -> str:
+    def band(self, low: Array, high: Array) -> str:
         """The area from the least of `low` to the greatest of `high`."""
         least, most = np.fmin.reduceat(low, self._starts), np.fmax.reduceat(high, self._starts)
         return "".join(
@@ -101,7 +100,7 @@ class Chart:
             for start, end in _runs(~np.isnan(least + most))
         )
 
-    def line(self, cpus: Floats) -> str:
+    def line(self, cpus: Array) -> str:
         """A line through the mean of each column."""
         known = np.add.reduceat(~np.isnan(cpus), self._starts, dtype=float)
         means = np.add.reduceat(np.nan_to_num(cpus), self._starts) / known.clip(1)

@@ -18,8 +18,8 @@ _SCALING = "Give --peak 70 to make its largest value 70% of the machine, or --sc
 
 
 @dataclass(frozen=True)
-class Choice:
-    """What the user said about a trace, where the file does not tell."""
+class TraceOptions:
+    """The command-line options that say how to read a trace: which series, its unit and the CPU count."""
 
     cpus: int | None = None
     series: str | None = None
@@ -47,19 +47,19 @@ def _named(trace: Trace, series: str) -> int:
     raise FormatError(f"no series is named {quoted(series)}; there are {_listed(trace.names)}")
 
 
-def _columns(trace: Trace, choice: Choice) -> tuple[list[int], int]:
+def _columns(trace: Trace, options: TraceOptions) -> tuple[list[int], int]:
     """The columns to replay, which are one machine's CPUs or a single series, and the number of CPUs."""
     every = list(range(len(trace.names)))
     per_cpu = [i for i in every if cpu_number(trace.names[i]) is not None]
-    if choice.series is not None or len(every) == 1:
-        column = 0 if choice.series is None else _named(trace, choice.series)
-        cpus = choice.cpus or (1 if column in per_cpu else trace.cpus)
+    if options.series is not None or len(every) == 1:
+        column = 0 if options.series is None else _named(trace, options.series)
+        cpus = options.cpus or (1 if column in per_cpu else trace.cpus)
         if not cpus:
             name = quoted(trace.names[column])
             raise FormatError(f"{name} is a whole machine's load; say how many CPUs it has with --cpus N")
         return [column], cpus
     if not per_cpu:
-        if choice.cpus != len(every):
+        if options.cpus != len(every):
             raise FormatError(
                 f"holds {len(every)} series that are not named cpu0, cpu1 and so on: {_listed(trace.names)}. "
                 f"Replay one with --series NAME --cpus N or, if they are one machine's CPUs, "
@@ -68,19 +68,19 @@ def _columns(trace: Trace, choice: Choice) -> tuple[list[int], int]:
         return every, len(every)
     # A CPU that was offline throughout is not ours to park.
     online = [i for i in per_cpu if not np.isnan(trace.values[:, i]).all()] or per_cpu
-    if choice.cpus not in (None, len(online), len(per_cpu)):
+    if options.cpus not in (None, len(online), len(per_cpu)):
         raise FormatError(
-            f"has a column for each of {len(online)} CPUs, so --cpus {choice.cpus} does not fit it"
+            f"has a column for each of {len(online)} CPUs, so --cpus {options.cpus} does not fit it"
         )
     return online, len(online)
 
 
-def _scaled(values: NDArray[np.float64], name: str, choice: Choice) -> NDArray[np.float64]:
-    if choice.peak is not None:
+def _scaled(values: NDArray[np.float64], name: str, options: TraceOptions) -> NDArray[np.float64]:
+    if options.peak is not None:
         largest = np.nanmax(values)
-        return values * (choice.peak / largest) if largest > 0 else values
-    if choice.scale is not None:
-        return values * choice.scale
+        return values * (options.peak / largest) if largest > 0 else values
+    if options.scale is not None:
+        return values * options.scale
     if values.shape[1] == 1 and _COUNT_NAME.search(name.replace("_", " ")) and not (values % 1 > 0).any():
         raise FormatError(f"{quoted(name)} seems to hold counts, not percent. {_SCALING}")
     return values
@@ -96,15 +96,15 @@ def _check_range(trace: Trace, columns: list[int], percent: NDArray[np.float64])
         raise FormatError(f"{name} is {value:g}, which is not a percentage from 0 to 100{advice}", line)
 
 
-def machine_load(trace: Trace, choice: Choice) -> Load:
+def machine_load(trace: Trace, options: TraceOptions) -> Load:
     """The trace as one machine's utilization. Raises FormatError, naming the option that would help."""
-    columns, cpus = _columns(trace, choice)
+    columns, cpus = _columns(trace, options)
     values = trace.values[:, columns]
     if np.isnan(values).all():
         raise FormatError(f"no values in {_listed([trace.names[i] for i in columns])}")
-    percent = _scaled(values, trace.names[columns[0]], choice)
+    percent = _scaled(values, trace.names[columns[0]], options)
     _check_range(trace, columns, percent)
-    unused = sorted(set(range(len(trace.names))) - set(columns)) if choice.series is None else []
+    unused = sorted(set(range(len(trace.names))) - set(columns)) if options.series is None else []
     clipped = np.count_nonzero((percent < 0) | (percent > 100))
     notes = list(trace.notes)
     if unused:

@@ -20,9 +20,9 @@ from gpenergyd.model.sample import Sample
 from gpenergyd.model.topology import Topology
 
 Progress = Callable[[int], None]
-"""Is told now and then how many rows are done."""
+"""A callback that is given the number of rows done so far."""
 _PROGRESS_ROWS = 1000
-_TURN_SECONDS = 0.00025
+_RUN_SECONDS = 0.00025
 """How long a thread runs each time that it wakes. A trace does not tell; this is usual for servers."""
 
 
@@ -37,9 +37,9 @@ class Steps:
 
 
 def simulate(plan: Plan, offered: float, time: float, wall_time: float, interval: float) -> Sample:
-    """The active CPUs share what they can serve. The rest of the demand is lost, and nothing tells of it.
+    """The sample that a machine would give after a tick under `plan`, with `offered` CPUs of demand.
 
-    Threads wait as they would in an M/M/s queue.
+    The active CPUs share the work, and threads wait as in an M/M/s queue. Demand beyond them is lost unseen.
     """
     active, utilization = len(plan.active), np.zeros(len(plan.active) + len(plan.parked) + len(plan.offline))
     served = min(offered, active)
@@ -47,7 +47,7 @@ def simulate(plan: Plan, offered: float, time: float, wall_time: float, interval
     if plan.offline:
         utilization.put(list(plan.offline), math.nan)
     waiting = erlang_c(active, served) * served / (active - served) if served < FULL * active else 0.0
-    return Sample(time, wall_time, interval, utilization, waiting, wakeups=served / _TURN_SECONDS)
+    return Sample(time, wall_time, interval, utilization, waiting, wakeups=served / _RUN_SECONDS)
 
 
 def _controller(cpus: int, threads: int, config: Config) -> Controller:
@@ -70,7 +70,7 @@ def run_controller(
     progress: Progress | None = None,
     threads: int = 1,
 ) -> Steps:
-    """Each row is one tick, however long. A row whose demand is NaN leaves every decision as it was."""
+    """Run a Controller with one tick for each row of demand. A NaN row leaves every decision as it was."""
     controller, prior = _controller(cpus, threads, config), Predictor(cpus).forecast
     plan, decided = controller.plan, np.empty((len(demand), 4))
     now = float(times[0]) - config.predictor.tick

@@ -1,4 +1,4 @@
-"""What the rhythm does for a machine that takes cores offline, and what it costs."""
+"""Replay with and without the daily rhythm, on a machine that takes cores offline."""
 
 from dataclasses import dataclass
 
@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 from gpenergyd.config import Config
 from gpenergyd.model.errors import InputError
 from gpenergyd.replay.machine import Progress, run_controller
-from gpenergyd.replay.scores import Judge
+from gpenergyd.replay.scores import Scorer
 
-_LEAST_DAYS = 2  # one to learn the rhythm from, and one to use it on
+_MIN_DAYS = 2  # one to learn the rhythm from, and one to use it on
 
 
 @dataclass(frozen=True)
 class OfflineScores:
-    """Shares from 0 to 1, over the whole trace: the first days, before there is a rhythm, count too."""
+    """The costs and gains of offlining, as shares of the whole trace, its first days included."""
 
     met_offline: float
     """The share of demand that arrived when `max_blocking` called for more CPUs than were online."""
@@ -42,10 +42,10 @@ def compare_rhythm(
     progress: Progress | None = None,
 ) -> RhythmEffect:
     """Run the Controller twice with `offline = "always"`. `progress` counts to twice the rows."""
-    if (days := (times[-1] - times[0]) / 86400) < _LEAST_DAYS:
-        raise InputError(f"the rhythm needs a trace of at least {_LEAST_DAYS} days, and this has {days:.2g}")
+    if (days := (times[-1] - times[0]) / 86400) < _MIN_DAYS:
+        raise InputError(f"the rhythm needs a trace of at least {_MIN_DAYS} days, and this has {days:.2g}")
     seen = ~np.isnan(demand)
-    offered, needed = demand[seen], Judge(demand, cpus, config.migrator.max_blocking).oracle[seen]
+    offered, needed = demand[seen], Scorer(demand, cpus, config.migrator.max_blocking).oracle[seen]
 
     def online(rhythm: bool, rows_before: int) -> NDArray[np.int64]:
         settings = replace(

@@ -19,7 +19,7 @@ class Rule(ABC):
 
     @abstractmethod
     def choose(self, served: float, active: int) -> int:
-        """The CPUs wanted. `run` keeps the answer between one and the machine."""
+        """How many CPUs to keep active in the next tick. `run` clamps the answer to the machine."""
 
     def run(self, demand: NDArray[np.float64]) -> NDArray[np.int64]:
         """The CPUs active at each row, starting with all of them."""

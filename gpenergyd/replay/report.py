@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpenergyd.gp.model import median_step
+from gpenergyd.gp.scores import BAND_SDS
 from gpenergyd.model.text import printable
 from gpenergyd.replay import chart
-from gpenergyd.replay.result import BAND_SDS, CAVEAT, OURS, Replay
+from gpenergyd.replay.result import CAVEAT, OURS, Replay
 
 MEANINGS = {
     "parked": "CPU time not active",
@@ -17,8 +18,8 @@ MEANINGS = {
     "blocking": "work that the rule made wait",
 }
 
-_COLUMNS = 900  # of the large charts: about one for each pixel
-_THUMBNAIL_COLUMNS = 240  # likewise, of the chart beside each rule
+_COLUMNS = 900  # the width of the large charts: about one column for each pixel
+_THUMBNAIL_COLUMNS = 240  # the width of the small chart beside each rule
 _CLOSE_UP_ROWS = 180  # few enough to tell single ticks apart
 _FEW_ROWS = 200  # in a shorter trace, one burst decides the scores
 
@@ -97,7 +98,7 @@ def _close_up(replay: Replay) -> dict[str, object] | None:
 def render_report(
     replay: Replay, title: str, notes: Sequence[str], extras: Mapping[str, Sequence[str]]
 ) -> str:
-    """`notes` tell how the trace was read and run, and `extras` are further sections, by title."""
+    """The page's HTML. `notes` tell how the trace was read and run, and `extras` are more sections."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("gpenergyd.replay", "."),
         autoescape=True,

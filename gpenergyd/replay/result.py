@@ -8,9 +8,6 @@ from numpy.typing import NDArray
 OURS = "gpenergyd"
 """The name of the daemon's own rule."""
 
-BAND_SDS = 1.96
-"""The standard deviations on each side of the forecast that make its 95% band."""
-
 CAVEAT = (
     "Each row is one tick, and every rule sees only what its active CPUs served. The peers are their "
     "decision rules at equal information, not the programs: scx_lavd itself decides every 10 ms inside the "
@@ -39,7 +36,7 @@ class Accuracy:
     rmse: float
     """The root mean square error, in CPUs."""
     last_value_rmse: float
-    """The same for repeating the last value; NaN for a trace of one row."""
+    """The root mean square error of repeating the last value; NaN for a trace of one row."""
     coverage: float
     """The share of rows within 1.96 standard deviations of the forecast."""
 
@@ -66,7 +63,7 @@ class Replay:
     forecast: NDArray[np.float64]
     forecast_sd: NDArray[np.float64]
     outcomes: tuple[Outcome, ...]
-    """Ours, then the peers', then the oracle's."""
+    """The daemon's outcome, then each peer rule's, then the oracle's."""
     accuracy: Accuracy
     warm_up: int
     """The leading rows that the scores leave out: 64, or half of a trace too short for that."""

@@ -1,4 +1,4 @@
-"""Our rule and the peers', side by side on one trace."""
+"""The daemon's rule and other programs', side by side on one trace."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +8,7 @@ from gpenergyd.model.errors import InputError
 from gpenergyd.replay.machine import Progress, run_controller
 from gpenergyd.replay.peers import PEERS
 from gpenergyd.replay.result import OURS, Outcome, Replay
-from gpenergyd.replay.scores import Judge
+from gpenergyd.replay.scores import Scorer
 
 _CELLS_AT_ONCE = 1 << 20  # bounds memory: a single series is broadcast to every CPU, and summing copies it
 
@@ -28,19 +28,20 @@ def replay(
     progress: Progress | None = None,
     threads: int = 1,
 ) -> Replay:
-    """`utilization` has a row for each of `times` and a column for each CPU, from 0 to 1 or NaN.
+    """Run and score the daemon's Controller, each peer rule and the oracle on one trace.
 
-    Each core has so many `threads`. Only our own rule knows of that.
+    `utilization` has a row for each of `times` and a column for each CPU, from 0 to 1 or NaN. `threads` is
+    the number of CPUs in a core, which only the Controller takes into account.
     """
     cpus, demand = utilization.shape[1], total_demand(utilization)
     if np.isnan(demand).all():
         raise InputError("the trace has no row with a value")
     steps = run_controller(demand, cpus, times, config, progress, threads)
-    judge = Judge(demand, cpus, config.migrator.max_blocking)
+    scorer = Scorer(demand, cpus, config.migrator.max_blocking)
     choices = [
         (OURS, "The daemon's own Controller.", steps.active),
         *((peer.name, peer.description, peer(cpus).run(demand)) for peer in PEERS),
-        ("oracle", "Knows each row's demand, and keeps the fewest CPUs within max_blocking.", judge.oracle),
+        ("oracle", "Knows each row's demand, and keeps the fewest CPUs within max_blocking.", scorer.oracle),
     ]
     return Replay(
         cpus=cpus,
@@ -49,7 +50,7 @@ def replay(
         demand=demand,
         forecast=steps.forecast,
         forecast_sd=steps.forecast_sd,
-        outcomes=tuple(Outcome(name, text, active, judge.score(active)) for name, text, active in choices),
-        accuracy=judge.accuracy(steps.forecast, steps.forecast_sd),
-        warm_up=judge.warm_up,
+        outcomes=tuple(Outcome(name, text, active, scorer.score(active)) for name, text, active in choices),
+        accuracy=scorer.accuracy(steps.forecast, steps.forecast_sd),
+        warm_up=scorer.warm_up,
     )

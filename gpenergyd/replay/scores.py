@@ -6,15 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpenergyd.control.sizing.queueing import blocking_rates
+from gpenergyd.gp.scores import coverage
 from gpenergyd.replay.result import Accuracy, Scores
 
 WARM_UP = 64
-"""Rows with a value that no score counts."""
-_BAND = 1.96  # standard deviations on each side of a 95% band
+"""How many of the first rows with a value are left out of the scores."""
 
 
-class Judge:
-    """Scores choices on one trace of demand, in which NaN is a row without a value."""
+class Scorer:
+    """Scores each rule's active CPUs against one trace of demand, in which NaN is a row without a value."""
 
     def __init__(self, demand: NDArray[np.float64], cpus: int, max_blocking: float) -> None:
         seen = np.flatnonzero(~np.isnan(demand))
@@ -44,7 +44,7 @@ class Judge:
         return Accuracy(
             rmse=float(np.sqrt(np.mean(errors**2))),
             last_value_rmse=float(np.sqrt(np.mean((self._demand - self._last_value) ** 2))),
-            coverage=float(np.mean(np.abs(errors) <= _BAND * forecast_sd[self._rows])),
+            coverage=coverage(self._demand, forecast[self._rows], forecast_sd[self._rows]),
         )
 
 

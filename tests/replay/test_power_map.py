@@ -43,6 +43,13 @@ def test_time_without_data_is_counted(power):
     assert power.estimate(HOUR, demand, np.full(3600, 16)).no_data_share == 0.25
 
 
+def test_a_few_busy_samples_stay_on_the_map_among_days_of_idle_ones():
+    demand = np.insert(np.full(100_000, 0.1), [5, 50_000, 99_000], 12.0)
+    watts = true_watts(demand, 16) + np.random.default_rng(0).normal(size=len(demand))
+    power = PowerMap(PowerSamples(demand, np.full(len(demand), 16), watts, 16))
+    assert power.watts(np.array([12]), np.array([16]))[0] == pytest.approx(true_watts(12, 16), abs=3)
+
+
 def test_idle_samples_claim_nothing_about_load():
     energy = PowerMap(samples(60, most_demand=0.05)).estimate(HOUR, np.full(3600, 12), np.full(3600, 16))
     assert energy.no_data_share == 1

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from gpenergyd.config import Config, load_config
-from gpenergyd.control.sizing.queueing import erlang_c, servers_needed
+from gpenergyd.control.sizing.queueing import servers_needed
 from gpenergyd.model.errors import InputError
-from gpenergyd.replay.peers import Bui, IntelLpmd, ScxLavd, Threshold
+from gpenergyd.replay.peers import PEERS, Bui, IntelLpmd, ScxLavd, Threshold
 from gpenergyd.replay.run import replay, total_demand
-from gpenergyd.replay.scores import Judge
+from gpenergyd.replay.scores import Scorer
 from tools.bench import replay_traces
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -96,31 +96,42 @@ def test_limit_on_delay_acts_in_replay():
     assert strict > usual + 1
 
 
-def test_progress_reaches_the_last_row():
+def test_progress_is_told_on_the_way_and_reaches_the_last_row():
     done = []
     replay(np.zeros((1200, 2)), np.arange(1200.0), Config(), done.append)
-    assert done == [1000, 1200]
+    assert 0 < done[0] < done[-1] == 1200
 
 
 def test_scores_follow_their_definitions():
-    judge = Judge(np.array([9.0, 9.0, 1.0, 3.0]), 8, 0.1)
-    scores = judge.score(np.array([1, 1, 5, 3]))
-    assert judge.oracle.tolist() == [8, 8, 3, 6]
+    scorer = Scorer(np.array([9.0, 9.0, 1.0, 3.0]), 8, 0.1)
+    scores = scorer.score(np.array([1, 1, 5, 3]))
+    assert scorer.oracle.tolist() == [8, 8, 3, 6]
     assert (scores.parked, scores.waste) == (0.5, 0.125)
-    assert scores.blocking == pytest.approx((erlang_c(5, 1) - erlang_c(8, 1) + 3) / 4)
+    assert scores.blocking == pytest.approx((1 / 261 - 1 / 95_901 + 3) / 4)  # Erlang C at 5 and 8.
 
 
 @pytest.mark.parametrize(
-    ("rule", "expected"),
+    ("rule", "demand", "active"),
     [
-        (IntelLpmd, [16, 4, 4, 16, 16]),
-        (ScxLavd, [16, 2, 3, 10, 16]),
-        (Threshold, [16, 15, 14, 16, 16]),
-        (Bui, [16, 15, 14, 15, 16]),
+        (IntelLpmd, 3.0, 4),  # Under 10% of the machine.
+        (IntelLpmd, 3.5, 32),
+        (ScxLavd, 3.0, 8),  # 2.5 times the load, rounded up.
+        (ScxLavd, 17.0, 32),
+        (Threshold, 3.1, 10),  # 11 would be under 30% busy.
+        (Bui, 3.1, 10),  # 9 would be over a third busy, and wait over a quarter of a service time.
     ],
 )
-def test_peer_rules_meet_a_step(rule, expected):
-    assert rule(16).run(np.array([1.0, 1.0, 10.0, 10.0, 10.0])).tolist() == expected
+def test_peer_rules_settle_where_their_descriptions_say(rule, demand, active):
+    assert set(rule(32).run(np.full(60, demand))[40:]) == {active}
+
+
+@pytest.mark.parametrize("rule", PEERS)
+def test_peer_rules_recover_from_idle_although_full_cpus_hide_the_demand(rule):
+    assert rule(32).run(np.append(np.zeros(40), np.full(40, 30.0)))[-1] == 32
+
+
+def test_bui_moves_one_core_a_tick():
+    assert np.abs(np.diff(Bui(32).run(np.tile(np.repeat([0.0, 30.0], 20), 3)))).max() == 1
 
 
 def test_targets_hold_on_the_suites_short_traces(data_dir):

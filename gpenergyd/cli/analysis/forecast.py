@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 # Forecasts are held and printed whole, so these bound memory: the rows of one series, and of all.
 MAX_HORIZON = 100_000
 MAX_FORECASTS = 5_000_000
-_SERIES_A_PROCESS = 16  # Starting a process costs about as much as fitting this many series.
+_SERIES_PER_PROCESS = 16  # Starting a process costs about as much as fitting this many series.
 _PERCENT = re.compile(r"%|percent|pct|util|^cpu([ _-]?(usage|busy|load))?$", re.IGNORECASE)
 
 
@@ -53,7 +53,7 @@ def _forecast_all(
     from gpenergyd.gp.seasonal.forecasting import forecast_or_reason
     from gpenergyd.gp.workers import Workers, one_blas_thread
 
-    processes = min(len(os.sched_getaffinity(0)), len(columns) // _SERIES_A_PROCESS)
+    processes = min(len(os.sched_getaffinity(0)), len(columns) // _SERIES_PER_PROCESS)
     with executor(scheduler, processes) as pool, progress("Forecasting", "series") as show:
         parts = ((trace.times, trace.values[:, at], _is_percent(name)) for name, at in columns.items())
         series = Workers(parts, pool)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 MAX_PANELS = 48  # more would be too small to read
 _UNITS = {"weeks": 604800, "days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
-_MOST_ROWS_DRAWN = 20_000  # of the past: already many for each pixel
+_MAX_ROWS_DRAWN = 20_000  # past rows in a panel: already many for each pixel
 _LAST_DATE = 2e11  # Unix seconds: matplotlib has no dates past the year 9999
 
 
@@ -74,7 +74,7 @@ def draw_forecasts(path: Path, trace: Trace, forecasts: Mapping[str, SeriesForec
     rows = math.ceil(len(names) / columns)
     first = forecasts[names[0]].times
     # Enough of the past to judge the forecast by, and not so much that the forecast is a sliver.
-    shown = min(max(6 * len(first), 150 // columns), _MOST_ROWS_DRAWN)
+    shown = min(max(6 * len(first), 150 // columns), _MAX_ROWS_DRAWN)
     start = trace.times[-1] - shown * (first[0] - trace.times[-1])
     with figure(path, max(10, 4 * columns), 1.5 + rows * (2.2 if columns == 1 else 1.4)) as drawing:
         drawing.suptitle(title)

@@ -1,4 +1,4 @@
-"""What every --plot does alike: early checks, one look, users' text kept as text, and a safe write."""
+"""The --plot option that commands share: checking its path, styling the figure and writing it safely."""
 
 from __future__ import annotations
 

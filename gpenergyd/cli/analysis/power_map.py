@@ -65,8 +65,8 @@ def plot_power_map(
 
     power = PowerMap(PowerSamples(demand, awake, watts, cpus))
     across, up = np.meshgrid(*[np.linspace(0, cpus, 120)] * 2)
-    places = across.ravel(), up.ravel()
-    mean = np.where(power.has_data(*places), power.watts(*places)[0], np.nan).reshape(across.shape)
+    points = across.ravel(), up.ravel()
+    mean = np.where(power.has_data(*points), power.watts(*points)[0], np.nan).reshape(across.shape)
     with figure(path, 11, 4.4) as drawing:
         modelled, measured = drawing.subplots(1, 2)
         drawing.colorbar(modelled.pcolormesh(across, up, mean, rasterized=True), label="watts (modelled)")

@@ -14,7 +14,7 @@ _LOG_SECONDS = 3.0  # between lines in a log: enough to show life without fillin
 
 @contextmanager
 def progress(doing: str, unit: str) -> Iterator[Callable[[int, int], None]]:
-    """A function to tell how many `unit` are done, and of how many. A short run shows nothing."""
+    """Yield a callback that takes how many `unit` are done and their total. A short run shows nothing."""
     from rich.progress import Progress
 
     terminal, due = console(stderr=True), time.monotonic() + _QUIET_SECONDS

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from gpenergyd.gp.model import Model
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
-_ROWS_A_JOB = 10_000  # Fewer rows do not repay the start of a process.
+_ROWS_PER_JOB = 10_000  # With fewer rows, starting a process takes longer than it saves.
 
 
 @dataclass(frozen=True)
@@ -136,11 +136,13 @@ def regress(
 
     check_outputs([predictions, plot], [train, test])
     check_plot(plot)
-    choice = regress_model.Choice(**choices)
+    choice = regress_model.ModelOptions(**choices)
     split = read_split(train, test)
     for note in split.notes:
         click.echo(printable(note), err=True)
-    jobs = jobs or min(len(os.sched_getaffinity(0)), 1 + (len(split.train) + len(split.test)) // _ROWS_A_JOB)
+    jobs = jobs or min(
+        len(os.sched_getaffinity(0)), 1 + (len(split.train) + len(split.test)) // _ROWS_PER_JOB
+    )
     with executor(scheduler, jobs) as pool, _progress() as report:
         try:
             model = choice.model(split.train, pool, report)

@@ -38,7 +38,7 @@ _SET_HELP = "; ".join(f"{method}: {', '.join(keys)}" for method, keys in _SETTIN
 
 
 def options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add an option to the command for each field of `Choice`."""
+    """Add an option to the command for each field of `ModelOptions`."""
     for option in reversed(
         [
             click.option("--method", type=click.Choice(list(_MODELS)), default="pic", show_default=True),
@@ -74,7 +74,7 @@ def _parse(name: str, text: str, kind: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Choice:
+class ModelOptions:
     method: str
     settings: tuple[str, ...]
     kernel: str | None

@@ -10,23 +10,24 @@ import numpy as np
 from gpenergyd.cli.analysis.plots import figure
 from gpenergyd.formats.regression import Split
 from gpenergyd.gp.kernels import Array
+from gpenergyd.gp.scores import BAND_SDS
 from gpenergyd.model.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MOST_DOTS = 150_000  # about a panel's pixels: more take longer and show nothing new
+_MAX_DOTS = 150_000  # about a panel's pixels: more take longer and show nothing new
 
 
 def _sample(rows: Array) -> Array:
-    return rows if len(rows) <= _MOST_DOTS else np.random.default_rng(0).permutation(rows)[:_MOST_DOTS]
+    return rows if len(rows) <= _MAX_DOTS else np.random.default_rng(0).permutation(rows)[:_MAX_DOTS]
 
 
 def _band(drawing: Figure, names: list[str], train: Array, predicted: Array) -> None:
     x, mean, sd = predicted[np.argsort(predicted[:, 0])].T
-    axes = drawing.subplots()
+    axes, margin = drawing.subplots(), BAND_SDS * sd
     axes.plot(*train.T, ".", color="0.7", markersize=2, label="training", rasterized=True, zorder=0)
-    axes.fill_between(x, mean - 1.96 * sd, mean + 1.96 * sd, alpha=0.3, label="95% band", rasterized=True)
+    axes.fill_between(x, mean - margin, mean + margin, alpha=0.3, label="95% band", rasterized=True)
     axes.plot(x, mean, marker="." if len(x) < 50 else "", label="mean")
     axes.set(xlabel=names[0], ylabel=names[-1])
     axes.legend(loc="upper right")

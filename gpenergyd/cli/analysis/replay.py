@@ -19,7 +19,7 @@ from gpenergyd.model.text import printable
 
 if TYPE_CHECKING:
     from gpenergyd.model.power import EnergyEstimate
-    from gpenergyd.replay.load import Choice, Load
+    from gpenergyd.replay.load import Load, TraceOptions
     from gpenergyd.replay.offline import RhythmEffect
     from gpenergyd.replay.result import Replay
 
@@ -33,7 +33,7 @@ class _Findings:
     rhythm: RhythmEffect | None
 
     def extras(self) -> Mapping[str, Sequence[str]]:
-        """Sentences on what the options asked for, under their titles."""
+        """The sections that --power and --rhythm add: each title, and its sentences."""
         from gpenergyd.cli.analysis.power_map import describe_energy
         from gpenergyd.replay.offline import describe_rhythm
 
@@ -41,13 +41,13 @@ class _Findings:
         return extras | ({"The daily rhythm": describe_rhythm(self.rhythm)} if self.rhythm else {})
 
 
-def _read_load(path: Path, choice: Choice) -> Load:
+def _read_load(path: Path, options: TraceOptions) -> Load:
     from gpenergyd.formats.files import FormatError
     from gpenergyd.formats.trace import read_trace
     from gpenergyd.replay.load import machine_load
 
     try:
-        load = machine_load(read_trace(path), choice)
+        load = machine_load(read_trace(path), options)
     except FormatError as error:
         raise error.in_file(path) from None
     for note in load.notes:
@@ -189,14 +189,14 @@ def replay(
     Prometheus range query, of at most 512 MiB. Nothing on this machine is changed.
     """
     from gpenergyd.formats.output import check_outputs, write_output
-    from gpenergyd.replay.load import Choice
+    from gpenergyd.replay.load import TraceOptions
     from gpenergyd.replay.report import render_report
 
     if scale and peak:
         raise InputError("give --scale or --peak, not both")
     check_outputs([steps, report], [path, power, config_file])
     config = load_config(config_files(config_file) if config_file else (), assignments)
-    load = _read_load(path, Choice(cpus, series, scale, peak))
+    load = _read_load(path, TraceOptions(cpus, series, scale, peak))
     findings = _run(load, config, power, rhythm, threads)
     if steps:
         _write_steps(steps, findings.replay)

@@ -67,20 +67,20 @@ def _watch(terminal: Console, runtime_dir: Path, status: Status, interval: float
 
     from gpenergyd.cli.top.screen import draw
 
-    trouble = ""
+    stale_reason = ""
     while True:
         due, drawn = time.monotonic() + interval, None
         while drawn is None or time.monotonic() < due:
             if terminal.size != drawn:
                 drawn = terminal.size
-                frame = draw(status, *drawn, trouble=trouble, keys="q quits")
+                frame = draw(status, *drawn, stale_reason=stale_reason, keys="q quits")
                 terminal.print(Control.home(), Screen(frame), end="")
             if _quit_within(min(_RESIZE_SECONDS, max(0, due - time.monotonic()))):
                 return
         try:
-            status, trouble = fetch_status(runtime_dir, history=True), ""
+            status, stale_reason = fetch_status(runtime_dir, history=True), ""
         except UserError as error:
-            trouble = str(error)
+            stale_reason = str(error)
 
 
 @contextmanager

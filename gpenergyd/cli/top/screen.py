@@ -24,12 +24,12 @@ _AXIS_WIDTH = 6
 """The characters of the chart's axis: four digits, a space and a tick."""
 
 
-def draw(status: Status, width: int, height: int, *, trouble: str = "", keys: str = "") -> Text:
+def draw(status: Status, width: int, height: int, *, stale_reason: str = "", keys: str = "") -> Text:
     """The frame, in which the cores get room first, then the chart, then the decisions.
 
-    `trouble` says why the status is out of date, and `keys` is the hint in the top right corner.
+    `stale_reason` says why the status is out of date, and `keys` is the hint in the top right corner.
     """
-    head = _head(status, width, trouble, keys)
+    head = _head(status, width, stale_reason, keys)
     room = height - len(head)
     cores = core_map(status.cpus, width, max(height - _OTHER_LINES, min(room - 1, 4)))
     room -= len(cores) + 1
@@ -45,13 +45,13 @@ def draw(status: Status, width: int, height: int, *, trouble: str = "", keys: st
     return Text("\n", no_wrap=True).join(lines[:height])
 
 
-def _head(status: Status, width: int, trouble: str, keys: str) -> list[Text]:
+def _head(status: Status, width: int, stale_reason: str, keys: str) -> list[Text]:
     title = Text(headline(status), "bold")
     if len(title) + len(keys) < width:
         title.append(keys.rjust(width - len(title)), "not bold dim")
     sentences = [(status.reason, ""), *((note, "yellow") for note in status.notes)]
-    if trouble:
-        sentences = [(f"Out of date; trying again. {trouble}", "bold red")]
+    if stale_reason:
+        sentences = [(f"Out of date; trying again. {stale_reason}", "bold red")]
     lines = [
         Text(line, style)
         for text, style in sentences

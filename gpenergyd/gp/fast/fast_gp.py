@@ -12,21 +12,21 @@ import numpy as np
 
 from gpenergyd.gp import _native, cg
 from gpenergyd.gp.fast import maximum_likelihood
-from gpenergyd.gp.fast.terms import Terms, as_terms, unsolved
-from gpenergyd.gp.fast.transform import ascending, line, unsorted
+from gpenergyd.gp.fast.terms import Terms, as_terms, solver_error
+from gpenergyd.gp.fast.transform import as_vector, ascending, unsorted
 from gpenergyd.gp.kernels import Array
-from gpenergyd.gp.model import ConvergenceError, Model, whole
-from gpenergyd.gp.workers import AnyExecutor, Workers
+from gpenergyd.gp.model import ConvergenceError, Model, checked_count
+from gpenergyd.gp.workers import AnyExecutor, Workers, if_running
 
 _SOLVERS = {"cg": cg.predict, "smoother": _native.smooth}
 _CG_RATIO = 300  # the ratio of a kernel's scale to the noise past which CG takes many steps
-_NOISES = (1e-150, 1e150)  # the range of noise whose square neither underflows nor overflows
-_PART = 2**14  # the fewest samples in a window, so that its work repays a call
-_HALOS = 16  # the least width of a window in halos (the kernel's reach), so that little work is done twice
+_NOISE_RANGE = (1e-150, 1e150)  # the range of noise whose square neither underflows nor overflows
+_MIN_WINDOW_SAMPLES = 2**14  # so that a window's work outweighs the cost of a call
+_MIN_WINDOW_HALOS = 16  # a halo is the kernel's range; neighbouring windows both work on it
 
 
 class _Window(NamedTuple):
-    """Sorted targets, and the samples that matter to them."""
+    """Sorted targets, and the samples near enough to affect them."""
 
     times: Array
     values: Array
@@ -50,22 +50,22 @@ class FastGP(Model):
             raise ValueError(f"FastGP is for one dimension, not {X.shape[1]}: use ExactGP, DDM or PIC")
         if self.solver != "auto" and self.solver not in _SOLVERS:
             raise ValueError(f'solver must be "auto", "cg" or "smoother", not {self.solver!r}')
-        whole("max_iter", self.max_iter)
+        checked_count("max_iter", self.max_iter)
         if not math.isfinite(self.mean_):
             raise ValueError("y is too large to centre")
-        times, order = ascending(line("X", X))
+        times, order = ascending(as_vector("X", X))
         self._times, self._values = (times.copy(), y) if order is None else (times, y[order])
         kernel, noise = self._start(X, y)
         if self.optimize:
             kernel, noise = maximum_likelihood.learn(self._times, self._values, kernel, noise, self.max_iter)
-        if not _NOISES[0] < noise < _NOISES[1]:
+        if not _NOISE_RANGE[0] < noise < _NOISE_RANGE[1]:
             raise ValueError(f"the variance of a noise of {noise:.3g} is out of range: rescale y")
         self.kernel_, self.noise_ = kernel, noise
         self._terms = as_terms(kernel, noise)
         self._halo = _native.halo(self._terms, len(y))
 
     def _predict(self, X: Array, with_variance: bool) -> tuple[Array, Array | None]:
-        targets, order = ascending(line("X", X))
+        targets, order = ascending(as_vector("X", X))
         whole = _Window(self._times, self._values, targets)
         if self.solver == "auto" and not with_variance and self._suits_cg(len(targets)):
             with suppress(ConvergenceError):
@@ -74,13 +74,13 @@ class FastGP(Model):
         return unsorted(rows[0], order), unsorted(rows[1], order) * self.noise_**2 if with_variance else None
 
     def _suits_cg(self, targets: int) -> bool:
-        """Whether CG beats the smoother. On squared exponentials it costs more a sample, less a target."""
+        """Whether CG beats the smoother. CG costs more per sample, and less per target."""
         orders, _, ratios = zip(*self._terms, strict=True)
         return 0 in orders and max(ratios) <= _CG_RATIO and 2 * targets >= len(self._times)
 
     def _solve(self, whole: _Window, solver: str, with_variance: bool) -> Array:
         settings = solver, self._terms, self._halo, with_variance
-        executor = self.executor if self.executor is not None and Workers([], self.executor).usable else None
+        executor = if_running(self.executor)
         # Windows keep CG's preconditioner small. The smoother finds its own.
         if executor is None and solver == "smoother":
             return _posterior(whole, *settings)
@@ -89,8 +89,8 @@ class FastGP(Model):
     def _divide(self, whole: _Window) -> list[_Window]:
         times, values, targets = whole
         edges = [times[0]]
-        for time in times[_PART::_PART]:
-            if time - edges[-1] > _HALOS * self._halo:
+        for time in times[_MIN_WINDOW_SAMPLES::_MIN_WINDOW_SAMPLES]:
+            if time - edges[-1] > _MIN_WINDOW_HALOS * self._halo:
                 edges.append(time)
         windows = []
         for first, end in pairwise(np.unique([0, *targets.searchsorted(edges[1:]), len(targets)])):
@@ -113,5 +113,5 @@ def _posterior(window: _Window, solver: str, terms: Terms, halo: float, with_var
             rows[1] if with_variance else None,
         )
     except ArithmeticError as cause:
-        raise unsolved(cause, terms) from None
+        raise solver_error(cause, terms) from None
     return rows

@@ -15,9 +15,9 @@ from gpenergyd.gp.model import ConvergenceError
 Point: TypeAlias = list[float]
 """ln length and ln(scale/noise) of each term."""
 
-_MOST_RATIO = math.log(1e4)  # of a scale to the noise, or the reverse: beyond it the solvers lose digits
-_SHORTEST = 0.1  # length, in spacings: a shorter term cannot be told from noise
-_LONGEST = 100.0  # length, in spans: a longer term cannot be told from a constant
+_MAX_RATIO = math.log(1e4)  # of a scale to the noise, or its inverse: beyond it the solvers lose digits
+_MIN_LENGTH = 0.1  # in spacings: a shorter term cannot be told from noise
+_MAX_LENGTH = 100.0  # in spans: a longer term cannot be told from a constant
 _STARTING_RATIOS = (math.log(0.2), math.log(300))  # outside them, the likelihood is nearly flat
 # Starts that cover the plausible values: a share of the range of ln length, and an ln ratio.
 _GUESSES = ((0.0, 0.0), (0.25, 0.5), (0.5, 0.0), (0.75, 0.5))
@@ -31,18 +31,18 @@ class Optimum(NamedTuple):
 
 
 class Search(NamedTuple):
-    """The search for the terms of a series whose samples are typically `spacing` apart, over `span`."""
+    """A search for hyper-parameters, on samples that are typically `spacing` apart and cover `span`."""
 
     terms: Terms
     spacing: float
     span: float
 
     def given(self) -> Point:
-        """The point of the terms' own values."""
+        """The point that holds the terms' current lengths and scales."""
         return [math.log(max(value, 1e-300)) for _, *values in self.terms for value in values]
 
     def clamp_start(self, point: Point) -> Point:
-        """The nearest point that is a useful start. Where all is noise, or none, the gradient vanishes."""
+        """The nearest useful start. At extreme lengths or signal-to-noise ratios the gradient vanishes."""
         ranges = [(math.log(self.spacing / 2), math.log(self.span)), _STARTING_RATIOS] * len(self.terms)
         return [min(max(value, low), high) for value, (low, high) in zip(point, ranges, strict=True)]
 
@@ -51,7 +51,7 @@ class Search(NamedTuple):
         count, low, high = len(self.terms), math.log(self.spacing), math.log(self.span)
         by_length = sorted(range(count), key=lambda index: self.terms[index][1])
         ranks = [by_length.index(index) for index in range(count)]
-        # Unlike terms may be better the other way round.
+        # Where the terms differ in smoothness, also try them with their lengths in the reverse order.
         unlike = len({term[0] for term in self.terms}) > 1
         orders = [ranks, [count - 1 - rank for rank in ranks]] if unlike else [ranks]
         guesses = [
@@ -80,8 +80,8 @@ class Search(NamedTuple):
         descents: int,
         max_iter: int,
     ) -> Optimum:
-        lower = [math.log(_SHORTEST * self.spacing), -_MOST_RATIO] * len(self.terms)
-        upper = [math.log(_LONGEST * self.span), _MOST_RATIO] * len(self.terms)
+        lower = [math.log(_MIN_LENGTH * self.spacing), -_MAX_RATIO] * len(self.terms)
+        upper = [math.log(_MAX_LENGTH * self.span), _MAX_RATIO] * len(self.terms)
         points = np.array(starts)
         try:
             noise, cost = _native.maximize(

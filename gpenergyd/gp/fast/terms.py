@@ -21,7 +21,7 @@ def as_terms(kernel: Kernel, noise: float) -> Terms:
 
 
 def _as_term(term: Kernel, noise: float) -> tuple[int, float, float]:
-    # A subclass may have another profile, so the type must be the very one.
+    # A subclass may have another profile, so the type must match exactly.
     if type(term) is SquaredExponential:
         order, length, scale = 0, term.length, term.scale
     elif type(term) is Matern:
@@ -40,7 +40,7 @@ def _as_term(term: Kernel, noise: float) -> tuple[int, float, float]:
     return order, length, scale / noise
 
 
-def unsolved(cause: ArithmeticError, terms: Terms) -> ConvergenceError:
-    """What to raise when a C solver fails."""
+def solver_error(cause: ArithmeticError, terms: Terms) -> ConvergenceError:
+    """The error for a C solver's failure, which says that the noise is too low."""
     share = 1 / max(scale for _, _, scale in terms)
     return ConvergenceError(f"{cause}: the noise is only {share:.3g} of the kernel's scale, so raise it")

@@ -12,11 +12,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from gpenergyd.gp import _native
 from gpenergyd.gp.kernels import Array
-from gpenergyd.gp.model import finite
+from gpenergyd.gp.model import checked_floats
 from gpenergyd.gp.workers import AnyExecutor, Workers
 
-LEAST_EPS = 1e-14  # below it, rounding outweighs the error of the expansion
-_PART = 2**17  # targets: about a millisecond of work
+MIN_EPS = 1e-14  # below it, rounding outweighs the error of the expansion
+_PART_TARGETS = 2**17  # about a millisecond of work
 
 
 class _Part(NamedTuple):
@@ -44,11 +44,11 @@ def gauss_transform(
     length = float(length)  # numpy's scalars would overflow in the checks.
     if not 1e-300 < length < 1e300:
         raise ValueError(f"length must be a positive, finite number, not {length!r}")
-    if not LEAST_EPS <= eps < 1:
-        raise ValueError(f"eps must be at least {LEAST_EPS} and below 1, not {eps!r}")
-    x, source_order = _sorted_line("sources", sources)
-    z, target_order = (x, source_order) if targets is sources else _sorted_line("targets", targets)
-    q = line("weights", finite("weights", weights))
+    if not MIN_EPS <= eps < 1:
+        raise ValueError(f"eps must be at least {MIN_EPS} and below 1, not {eps!r}")
+    x, source_order = _sorted_vector("sources", sources)
+    z, target_order = (x, source_order) if targets is sources else _sorted_vector("targets", targets)
+    q = as_vector("weights", checked_floats("weights", weights))
     if len(q) != len(x):
         raise ValueError(f"sources and weights differ in length: {len(x)} and {len(q)}")
     if max(-float(z[0]), float(z[-1])) > 1e300 * length:
@@ -58,8 +58,8 @@ def gauss_transform(
     return unsorted(sums, target_order)
 
 
-def line(name: str, array: Array) -> Array:
-    """One contiguous row of values, which C can read."""
+def as_vector(name: str, array: Array) -> Array:
+    """The array as a contiguous, aligned vector, which C can read."""
     if array.ndim and array.size != len(array):
         raise ValueError(f"{name} must be one-dimensional, not of shape {array.shape}")
     if not array.size:
@@ -68,14 +68,14 @@ def line(name: str, array: Array) -> Array:
     return flat if flat.flags.aligned else flat.copy()
 
 
-def _sorted_line(name: str, values: ArrayLike) -> tuple[Array, NDArray[np.intp] | None]:
-    """As `ascending`, for input that has not been checked."""
+def _sorted_vector(name: str, values: ArrayLike) -> tuple[Array, NDArray[np.intp] | None]:
+    """Check that the values are a finite vector, and sort them as `ascending` does."""
     is_floats = isinstance(values, np.ndarray) and values.dtype == np.float64
-    points = line(name, np.asarray(values) if is_floats else finite(name, values))
+    points = as_vector(name, np.asarray(values) if is_floats else checked_floats(name, values))
     # Sorted points with finite ends are all finite, which saves a pass.
     if _native.is_sorted(points) and math.isfinite(points[0]) and math.isfinite(points[-1]):
         return points, None
-    return ascending(finite(name, points))
+    return ascending(checked_floats(name, points))
 
 
 def ascending(points: Array) -> tuple[Array, NDArray[np.intp] | None]:
@@ -105,7 +105,7 @@ def _sum_in_parts(whole: _Part, length: float, eps: float, executor: AnyExecutor
     sources, weights, targets, out = whole
     assert out is not None
     width, reach = _native.gauss_boxes(length, eps)
-    firsts = np.searchsorted(targets, np.floor(targets[::_PART] / width) * width)
+    firsts = np.searchsorted(targets, np.floor(targets[::_PART_TARGETS] / width) * width)
     in_place = isinstance(executor, ThreadPoolExecutor)
     parts = []
     for first, end in pairwise([*np.unique(firsts), len(targets)]):

@@ -17,12 +17,12 @@ from gpenergyd.gp.kernels.algebra import Sum as Sum
 from gpenergyd.gp.kernels.algebra import as_points as as_points
 
 # exp() is many times slower where it underflows, and so is all arithmetic on the subnormals that follow.
-_LEAST_EXPONENT = -150.0
+_MIN_EXPONENT = -150.0
 
 
 def _decay(exponent: Array) -> Array:
     """exp(exponent), in place."""
-    return np.exp(np.maximum(exponent, _LEAST_EXPONENT, out=exponent), out=exponent)
+    return np.exp(np.maximum(exponent, _MIN_EXPONENT, out=exponent), out=exponent)
 
 
 def _differences(X: Array, Z: Array, length: Any) -> Array:
@@ -33,7 +33,7 @@ def _differences(X: Array, Z: Array, length: Any) -> Array:
 
 
 def _scaled_squares(parts: Array, length: Any) -> Array:
-    """(parts / length)², in place, with one matrix a length."""
+    """(parts / length)², in place. Dimensions that share a length are summed."""
     parts *= 1 / length if isinstance(length, float) else 1 / length[:, None, None]
     parts *= parts
     return parts if len(parts) == np.size(length) else parts.sum(axis=0, keepdims=True)
@@ -45,7 +45,7 @@ def _total(squares: Array) -> Array:
 
 
 class _OfSquares(Kernel):
-    """A stationary kernel that depends on squared, scaled separations: one array of them a length."""
+    """A stationary kernel that depends on squared, scaled distances, with one array for each length."""
 
     length: Any
     scale: float

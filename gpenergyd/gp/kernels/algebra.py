@@ -1,4 +1,4 @@
-"""What a kernel is, and their sums and products. Kernels are immutable, and are learned in logarithms."""
+"""The Kernel base class, and sums and products. Kernels are immutable; their log parameters are learned."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ class Kernel(ABC):
         return self.matrix(*_pair(X, Z))
 
     def gradient(self, X: ArrayLike, Z: ArrayLike | None = None) -> Array:
-        """One matrix a log parameter: shape (len(theta), n, m)."""
+        """The derivative of the matrix by each log parameter: shape (len(theta), n, m)."""
         return self.matrix_and_gradient(*_pair(X, Z))[1]
 
     def diagonal(self, X: ArrayLike) -> Array:
@@ -215,7 +215,7 @@ class _Composite(Kernel):
 
 
 class Sum(_Composite):
-    """What `+` makes."""
+    """A sum of kernels, as `+` builds it."""
 
     @property
     def terms(self) -> tuple[Kernel, ...]:
@@ -239,7 +239,7 @@ class Sum(_Composite):
 
 
 class Product(_Composite):
-    """What `*` makes, of two kernels."""
+    """A product of two kernels, as `*` builds it."""
 
     def _combine(self, value: Callable[[Kernel], Array]) -> Array:
         return value(self.parts[0]) * value(self.parts[1])

@@ -9,10 +9,10 @@ import numpy as np
 from gpenergyd.gp import fusion
 from gpenergyd.gp.exact import Posterior
 from gpenergyd.gp.kernels import Array, Kernel
-from gpenergyd.gp.local.base import LocalModel, scattered
+from gpenergyd.gp.local.base import LocalModel, in_row_order
 from gpenergyd.gp.local.composite_likelihood import Subset
-from gpenergyd.gp.local.partition import Indices, Regions
-from gpenergyd.gp.model import whole
+from gpenergyd.gp.local.partition import Regions
+from gpenergyd.gp.model import Indices, checked_count
 
 _POOL_FACTOR = 2  # a region's points over a bag's: bags then differ, yet each is dense enough to be accurate
 
@@ -44,10 +44,10 @@ class BaggedGP(LocalModel):
     shared: bool = True
 
     def _check(self, X: Array) -> None:
-        whole("bags", self.bags)
-        whole("size", self.size)
+        checked_count("bags", self.bags)
+        checked_count("size", self.size)
         if self.pool is not None:
-            whole("pool", self.pool)
+            checked_count("pool", self.pool)
 
     def _condition(self, X: Array, y: Array, rng: np.random.Generator) -> None:
         self._regions = Regions(X, self._units(X), self.pool or _POOL_FACTOR * self.size)
@@ -67,7 +67,7 @@ class BaggedGP(LocalModel):
             (*self._bags[region * count + bag], queries[region]) for region in groups for bag in range(count)
         ]
         answers = self._each("predicting", _predict_task, tasks)
-        by_bag = [scattered(list(groups.values()), answers[bag::count]) for bag in range(count)]
+        by_bag = [in_row_order(list(groups.values()), answers[bag::count]) for bag in range(count)]
         means, variances = np.stack(by_bag, axis=1)
         return fusion.mixture(
             means, variances, fusion.precision_weights(variances) if self.weighted else None

@@ -17,24 +17,23 @@ from gpenergyd.gp import likelihood
 from gpenergyd.gp.kernels import Array, Kernel, Matern, Radial
 from gpenergyd.gp.kernels.tilted import TiltedMatern
 from gpenergyd.gp.local import composite_likelihood
-from gpenergyd.gp.local.partition import Indices
-from gpenergyd.gp.model import Model, extent, spread, whole
+from gpenergyd.gp.model import Indices, Model, checked_count, extent, spread
 from gpenergyd.gp.newton import Expansion
-from gpenergyd.gp.workers import AnyExecutor, Workers, one_blas_thread
+from gpenergyd.gp.workers import AnyExecutor, Workers, if_running, one_blas_thread
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 StageProgress = Callable[[str, int, int], None]
 """A callback for the stage ("learning", "fitting" or "predicting"), the steps done, and their total."""
 
-LEARNING_POINTS = 5000  # learned from by default, so that learning takes no longer on more data
+LEARNING_POINTS = 5000  # the default subset to learn from, so that learning takes no longer on more data
 # Work is cut up by its size alone, never by the executor's, so that sums are rounded alike everywhere.
 _TASKS = 64
-_LEARNING_BLOCKS_A_TASK = 10  # so that a task's work repays sending it
+_BLOCKS_PER_TASK = 10  # when learning, so that a task's work outweighs the cost of sending it
 
 
 def batches(items: Sequence[Item], most: int = _TASKS) -> list[Sequence[Item]]:
-    """Consecutive runs of about equal length."""
+    """The items, cut into at most `most` consecutive batches of about equal length."""
     bounds = np.linspace(0, len(items), min(most, len(items)) + 1).astype(int)
     return [items[start:end] for start, end in pairwise(bounds)]
 
@@ -49,7 +48,7 @@ class LocalModel(Model):
 
     max_iter: the most steps of the optimiser.
     learn_fraction: the share of the points that hyper-parameters are learned from; by default 5,000 points.
-    seed: of every random choice.
+    seed: the seed of every random choice.
     executor: a `concurrent.futures` executor or a Dask client. The result does not depend on it.
     progress: called with the stage, the steps done and their total.
     """
@@ -61,7 +60,7 @@ class LocalModel(Model):
     progress: StageProgress | None = None
 
     def _default_kernel(self, X: Array, y: Array) -> Kernel:
-        """A short range, of a few times the points' spacing, and a long one that carries across gaps."""
+        """A Matérn term a few times as long as the points' spacing, plus a long one that bridges gaps."""
         ranges, scale = extent(X), spread(y) / math.sqrt(2)
         spacing = len(X) ** (-1 / X.shape[1])
         kind = TiltedMatern if X.shape[1] == 2 else Matern
@@ -69,7 +68,7 @@ class LocalModel(Model):
 
     def _learn(self, X: Array, y: Array, rng: np.random.Generator) -> None:
         """Set the shared `kernel_` and `noise_`."""
-        whole("max_iter", self.max_iter)
+        checked_count("max_iter", self.max_iter)
         fraction = min(1, LEARNING_POINTS / len(X)) if self.learn_fraction is None else self.learn_fraction
         if not 0 < fraction <= 1:
             raise ValueError(f"learn_fraction must be above 0 and at most 1, not {fraction!r}")
@@ -81,8 +80,8 @@ class LocalModel(Model):
             )
 
     def _maximise(self, blocks: list[composite_likelihood.Subset], X: Array, y: Array) -> None:
-        tasks = min(_TASKS, math.ceil(len(blocks) / _LEARNING_BLOCKS_A_TASK))
-        workers, steps = self._workers(batches(blocks, tasks)), count(1)
+        tasks = min(_TASKS, math.ceil(len(blocks) / _BLOCKS_PER_TASK))
+        workers, steps = Workers(batches(blocks, tasks), if_running(self.executor)), count(1)
 
         def objective(kernel: Kernel, noise: float) -> Expansion:
             total = reduce(add, workers.map(composite_likelihood.summed_expansion, kernel, noise))
@@ -128,14 +127,11 @@ class LocalModel(Model):
         if self.progress:
             self.progress(stage, done, total)
 
-    def _workers(self, tasks: Sequence[Item]) -> Workers[Item]:
-        """Workers on the executor, or in this process once the executor has been shut down."""
-        return Workers(tasks, self.executor if Workers([], self.executor).usable else None)
-
     def _map(
         self, stage: str, function: Callable[..., Result], tasks: Sequence[Item], *shared: object
     ) -> list[Result]:
-        return self._workers(tasks).map(function, *shared, progress=partial(self._report, stage))
+        workers = Workers(tasks, if_running(self.executor))
+        return workers.map(function, *shared, progress=partial(self._report, stage))
 
     def _each(
         self, stage: str, function: Callable[..., Result], items: Sequence[Item], *shared: object
@@ -163,14 +159,14 @@ class LocalModel(Model):
 
     @abstractmethod
     def _condition(self, X: Array, y: Array, rng: np.random.Generator) -> None:
-        """Take in the data, once the shared hyper-parameters are known."""
+        """Condition on the data, once the shared hyper-parameters are known."""
 
     @abstractmethod
     def _moments(self, X: Array) -> tuple[Array, Array]:
         """The centred mean, and the variance of a new observation."""
 
 
-def scattered(rows: Sequence[Indices], moments: Sequence[tuple[Array, Array]]) -> tuple[Array, Array]:
+def in_row_order(rows: Sequence[Indices], moments: Sequence[tuple[Array, Array]]) -> tuple[Array, Array]:
     """Means and variances that were computed in groups of rows, back in the order of the rows."""
     order = np.concatenate(rows)
     whole_set = np.empty((2, len(order)))

@@ -1,8 +1,8 @@
 """One cell of a domain decomposition: a local GP, corrected to meet the boundary values at points B.
 
-The correction is δ(x) = φ(x)ᵀu, with one basis function φ_i a check point and a = k(X, x):
+The correction is δ(x) = φ(x)ᵀu, with a basis function φ_i for each check point and a = k(X, x):
     as published   φ(x) = (k(B, x) / |k(B, x)|) ∘ (k(B, X)·a) / (aᵀa)
-    the variant    φ(x) = k(B, x) − k(B, X)·C⁻¹·a, the local posterior covariance, plus a small peak at B
+    the variant    φ(x) = k(B, x) − k(B, X)·C⁻¹·a, the local posterior covariance, plus a small bump at B
 """
 
 from __future__ import annotations
@@ -17,9 +17,9 @@ from gpenergyd.gp.kernels import Array, Kernel, Matern
 from gpenergyd.gp.model import extent
 
 _TINY = 1e-100  # stands in for zero in a divisor
-_CROWDED = 1000  # points in a cell, beyond which repeated places are merged to keep its matrix small
-_PEAK_HEIGHT = 0.1  # as a share of the posterior variance: small, so that the covariance still sets the shape
-_PEAK_WIDTH = 0.1  # as a share of the cell, so that a peak has faded before the cell's middle
+_MERGE_POINTS = 1000  # in a cell with more points, those that coincide are merged to keep its matrix small
+_BUMP_HEIGHT = 0.1  # as a share of the posterior variance: small, so that the covariance still sets the shape
+_BUMP_WIDTH = 0.1  # as a share of the cell, so that a bump has faded before the cell's middle
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,11 @@ class BoundaryEstimate:
 
 
 def _without_repeats(cell: Cell) -> tuple[Array, Array, Array | float]:
-    """The points, targets and noise, with the readings at one place merged: no mesh can divide those."""
-    if len(cell.X) <= _CROWDED:
+    """The points, targets and noise, with the readings at one location merged: no mesh can divide those."""
+    if len(cell.X) <= _MERGE_POINTS:
         return cell.X, cell.y, cell.noise
-    places, place_of, counts = np.unique(cell.X, axis=0, return_inverse=True, return_counts=True)
-    return places, np.bincount(place_of.ravel(), cell.y) / counts, cell.noise / np.sqrt(counts)
+    locations, location_of, counts = np.unique(cell.X, axis=0, return_inverse=True, return_counts=True)
+    return locations, np.bincount(location_of.ravel(), cell.y) / counts, cell.noise / np.sqrt(counts)
 
 
 class _LocalGP:
@@ -64,23 +64,23 @@ class _LocalGP:
         to_checks = cell.kernel.matrix(self._X, cell.checks)
         self._to_checks = to_checks if cell.published else likelihood.solve(posterior.factor, to_checks)
         explained = np.einsum("ij,ij->j", to_checks, self._to_checks)
-        self._unexplained = np.maximum(1 - explained / cell.kernel.diagonal(cell.checks), 1e-12)
+        self._posterior_share = np.maximum(1 - explained / cell.kernel.diagonal(cell.checks), 1e-12)
 
-    def _peaks(self, X: Array) -> Array:
-        """Peaks at the check points, as shares of the prior covariance.
+    def _bumps(self, X: Array) -> Array:
+        """Bumps at the check points, as shares of the prior covariance.
 
         A smooth kernel can meet close check points that disagree only by swinging wildly across the cell.
         """
         checks = self.cell.checks
-        peaks: Array = Matern(0.5, _PEAK_WIDTH * extent(np.vstack([self._X, checks]))).matrix(X, checks)
-        peaks *= _PEAK_HEIGHT * self._unexplained
-        return peaks
+        bumps: Array = Matern(0.5, _BUMP_WIDTH * extent(np.vstack([self._X, checks]))).matrix(X, checks)
+        bumps *= _BUMP_HEIGHT * self._posterior_share
+        return bumps
 
     def basis(self, X: Array) -> Array:
         """φ at each point, as a row."""
         to_data, to_checks = (self.cell.kernel.matrix(X, points) for points in (self._X, self.cell.checks))
         if not self.cell.published:
-            covariance: Array = to_checks * (1 + self._peaks(X)) - to_data @ self._to_checks
+            covariance: Array = to_checks * (1 + self._bumps(X)) - to_data @ self._to_checks
             return covariance
         norms = np.linalg.norm(to_checks, axis=1) * (to_data**2).sum(axis=1)
         # Far from the data both norms underflow, and there is nothing to correct.
@@ -101,7 +101,7 @@ def boundary_estimate(cell: Cell) -> BoundaryEstimate:
 
 
 def predict(task: tuple[Cell, Array, Array]) -> tuple[Array, Array]:
-    """The mean and the variance of a new observation, from a cell, its u and points within it."""
+    """The mean and the variance of a new observation, given a cell, its coefficients u and queries."""
     cell, coefficients, X = task
     local = _LocalGP(cell)
     mean, variance = local.posterior.predict(X)

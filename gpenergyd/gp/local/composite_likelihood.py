@@ -11,8 +11,8 @@ import numpy as np
 
 from gpenergyd.gp import likelihood
 from gpenergyd.gp.kernels import Array, Kernel
-from gpenergyd.gp.local.partition import Indices, blocks
-from gpenergyd.gp.model import extent
+from gpenergyd.gp.local.partition import blocks
+from gpenergyd.gp.model import Indices, extent
 from gpenergyd.gp.newton import Expansion
 
 Subset = tuple[Array, Array]
@@ -24,7 +24,7 @@ _THINNING = 8  # Each level samples this many times fewer points, so its blocks 
 
 
 def learning_blocks(X: Array, points: int, rng: np.random.Generator) -> list[Indices]:
-    """Compact blocks of about `points` rows in all, and half as many again from ever thinner samples.
+    """The rows of blocks to learn from: compact ones of `points` in all, and half as many that are sparser.
 
     A compact block shows the noise and the short range, but it cannot tell a long range from a constant.
     """

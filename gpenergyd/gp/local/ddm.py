@@ -10,10 +10,10 @@ import numpy as np
 
 from gpenergyd.gp.kernels import Array
 from gpenergyd.gp.local import cell
-from gpenergyd.gp.local.base import LocalModel, scattered
+from gpenergyd.gp.local.base import LocalModel, in_row_order
 from gpenergyd.gp.local.mesh import BalancedMesh, Interface, Mesh
-from gpenergyd.gp.local.partition import Indices, Neighbours, by_label
-from gpenergyd.gp.model import whole
+from gpenergyd.gp.local.partition import Neighbours, by_label
+from gpenergyd.gp.model import Indices, checked_count
 
 
 def _owners(occupied: Iterable[int], interfaces: list[Interface]) -> dict[int, int]:
@@ -63,7 +63,7 @@ class DDM(LocalModel):
         if not (self.mesh is None or isinstance(self.mesh, Mesh)):
             raise ValueError(f"mesh must be a Mesh, such as RectangularMesh(cells=8), not {self.mesh!r}")
         given = [
-            whole(name, value) for name, value in (("p", self.p), ("q", self.q)) if value is not None
+            checked_count(name, value) for name, value in (("p", self.p), ("q", self.q)) if value is not None
         ] or [5]
         if given[0] > given[-1]:
             raise ValueError(f"q must be at least p: {self.q} check points cannot fix {self.p} terms")
@@ -128,4 +128,4 @@ class DDM(LocalModel):
             labels[outside] = self._training_labels[self._neighbours.nearest(X[outside])[:, 0]]
         groups = by_label(np.array([self._owners[label] for label in labels.tolist()]))
         tasks = [(self._cells[index], self._coefficients[index], X[rows]) for index, rows in groups.items()]
-        return scattered(list(groups.values()), self._each("predicting", cell.predict, tasks))
+        return in_row_order(list(groups.values()), self._each("predicting", cell.predict, tasks))

@@ -9,13 +9,11 @@ import numpy as np
 from gpenergyd.gp import fusion
 from gpenergyd.gp.exact import Posterior
 from gpenergyd.gp.kernels import Array, Kernel
-from gpenergyd.gp.local.base import LocalModel, batches, scattered
-from gpenergyd.gp.local.partition import Indices, Neighbours, bisect, by_label, leaves
-from gpenergyd.gp.model import whole
+from gpenergyd.gp.local.base import LocalModel, batches, in_row_order
+from gpenergyd.gp.local.partition import Neighbours, bisect, by_label, leaves
+from gpenergyd.gp.model import Indices, checked_count
 
-_QUERIES = (
-    50_000  # points predicted at once, which bounds memory: their experts' neighbour lists are held together
-)
+_QUERIES = 50_000  # predicted at once: this bounds the memory that their experts' neighbour lists take
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ class LPR(LocalModel):
     experts: T, the number of the query's nearest training points that each centre an expert.
     neighbours: S, the points that an expert holds.
     shared: one set of hyper-parameters, or with False those of the site nearest to each expert.
-    sites: R, the most random places that learn their own.
+    sites: R, the most random locations that learn their own.
     See `LocalModel` for the other settings.
     """
 
@@ -55,9 +53,9 @@ class LPR(LocalModel):
     shared: bool = True
 
     def _check(self, X: Array) -> None:
-        self._expert_count = whole("experts", self.experts)
-        self._size = whole("neighbours", self.neighbours)
-        whole("sites", self.sites)
+        self._expert_count = checked_count("experts", self.experts)
+        self._size = checked_count("neighbours", self.neighbours)
+        checked_count("sites", self.sites)
 
     def _condition(self, X: Array, y: Array, rng: np.random.Generator) -> None:
         units = self._units(X)
@@ -84,10 +82,10 @@ class LPR(LocalModel):
             self._task(np.array(batch), [X[asked[centre] % len(X)] for centre in batch])
             for batch in batches(list(asked))
         ]
-        answers = scattered(list(asked.values()), self._map("predicting", _predict_task, tasks))
+        answers = in_row_order(list(asked.values()), self._map("predicting", _predict_task, tasks))
         means, variances = (values.reshape(centres.shape) for values in answers)
         return fusion.mixture(means, variances, fusion.precision_weights(variances))
 
     def _moments(self, X: Array) -> tuple[Array, Array]:
         groups = leaves(bisect(X, _QUERIES, self._units(self._X)))
-        return scattered(groups, [self._mix(X[rows]) for rows in groups])
+        return in_row_order(groups, [self._mix(X[rows]) for rows in groups])

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpenergyd.gp.kernels import Array
-from gpenergyd.gp.local.partition import Cut, Indices, bisect
-from gpenergyd.gp.model import extent
+from gpenergyd.gp.local.partition import Cut, bisect
+from gpenergyd.gp.model import Indices, extent
 
 Interface = tuple[int, int, ArrayLike, ArrayLike]
 """Two cells, and the two ends of the straight edge between them. On a line, the ends are one point."""
@@ -32,7 +32,7 @@ class Mesh(ABC):
 
     @abstractmethod
     def locate(self, X: Array) -> ArrayLike:
-        """The whole number of each point's cell."""
+        """The number of the cell that holds each point."""
 
     @abstractmethod
     def interfaces(self) -> Iterable[Interface]:
@@ -92,14 +92,14 @@ class RectangularMesh(Mesh):
             raise ValueError(f"{self!r} makes {cells:,.0f} cells or more; the limit is {MAX_CELLS:,}")
 
     def locate(self, X: Array) -> Indices:
-        places = [np.searchsorted(e[1:-1], along, "right") for e, along in zip(self.edges, X.T, strict=True)]
-        return np.asarray(np.ravel_multi_index(places, [len(edges) - 1 for edges in self.edges]))
+        indices = [np.searchsorted(e[1:-1], along, "right") for e, along in zip(self.edges, X.T, strict=True)]
+        return np.asarray(np.ravel_multi_index(indices, [len(edges) - 1 for edges in self.edges]))
 
     def interfaces(self) -> Iterator[Interface]:
         shape = [len(edges) - 1 for edges in self.edges]
-        for cell, place in enumerate(np.ndindex(*shape)):
-            low, high = np.array([edges[i : i + 2] for edges, i in zip(self.edges, place, strict=True)]).T
-            for axis, index in enumerate(place):
+        for cell, indices in enumerate(np.ndindex(*shape)):
+            low, high = np.array([edges[i : i + 2] for edges, i in zip(self.edges, indices, strict=True)]).T
+            for axis, index in enumerate(indices):
                 if index + 1 < shape[axis]:
                     beyond = cell + math.prod(shape[axis + 1 :])
                     yield cell, beyond, _moved(low, axis, high[axis]), high

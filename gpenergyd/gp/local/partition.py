@@ -5,12 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from gpenergyd.gp.kernels import Array
-
-Indices = NDArray[np.intp]
+from gpenergyd.gp.model import Indices
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,7 @@ class Cut:
 
 
 def bisect(X: Array, size: float, units: Array) -> Cut | Indices:
-    """Halve the widest side, measured in `units`, until groups hold about `size` points or just one place."""
+    """A k-d tree: cut the widest side, in `units`, until a leaf has about `size` points or all coincide."""
 
     def divide(columns: Array, rows: Indices) -> Cut | Indices:
         groups = round(len(rows) / size)
@@ -51,7 +49,7 @@ def leaves(tree: Cut | Indices) -> list[Indices]:
 
 
 def blocks(X: Array, size: float, units: Array) -> list[Indices]:
-    """Compact groups of about `size` rows. The repeats of one place are shared out, if there are many."""
+    """Compact groups of about `size` rows. Many points that coincide are split among several."""
     groups = leaves(bisect(X, size, units))
     return [block for rows in groups for block in np.array_split(rows, max(1, round(len(rows) / size)))]
 
@@ -77,7 +75,7 @@ class Neighbours:
 
 
 class Regions(Neighbours):
-    """Compact blocks of about `size` training points. Any other point belongs with its nearest."""
+    """Compact blocks of about `size` training points. A query joins its nearest point's block."""
 
     def __init__(self, X: Array, units: Array, size: float) -> None:
         super().__init__(X, units)

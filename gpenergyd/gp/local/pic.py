@@ -16,15 +16,15 @@ from scipy.linalg import blas, lapack
 from gpenergyd.gp import likelihood
 from gpenergyd.gp.exact import covariance
 from gpenergyd.gp.kernels import Array, Kernel, as_points
-from gpenergyd.gp.local.base import LocalModel, batches, scattered
+from gpenergyd.gp.local.base import LocalModel, batches, in_row_order
 from gpenergyd.gp.local.composite_likelihood import Subset
-from gpenergyd.gp.local.partition import Indices, Regions, blocks
-from gpenergyd.gp.model import finite, whole
+from gpenergyd.gp.local.partition import Regions, blocks
+from gpenergyd.gp.model import Indices, checked_count, checked_floats
 
 _BLOCK_POINTS = 200  # the default size of a block, whose cost grows with its cube
-# A block's halo is found by searching around a few probes: some of its own points, and random places.
-_POINTS_A_PROBE = 8
-_RANKS = 60  # the neighbours sought around each probe: enough to reach past the block's own points
+# A block's halo is found by searching around a few probes: some of its own points, and random locations.
+_POINTS_PER_PROBE = 8
+_PROBE_NEIGHBOURS = 60  # enough to reach past the block's own points
 _REDUNDANT = 1e-11  # An inducing point is dropped if the others leave it this share of the prior variance.
 
 
@@ -114,18 +114,18 @@ class PIC(LocalModel):
     halo: int = 100
 
     def _check(self, X: Array) -> None:
-        self._halo = whole("halo", self.halo, least=0)
+        self._halo = checked_count("halo", self.halo, least=0)
         if self.blocks is not None:
-            whole("blocks", self.blocks)
+            checked_count("blocks", self.blocks)
         if np.ndim(self.inducing) == 0:
-            whole("inducing", self.inducing, least=0)
-        elif as_points(finite("inducing", self.inducing)).shape[1] != X.shape[1]:
+            checked_count("inducing", self.inducing, least=0)
+        elif as_points(checked_floats("inducing", self.inducing)).shape[1] != X.shape[1]:
             raise ValueError(f"the inducing points must have {X.shape[1]} dimensions, as X has")
 
     def _inducing_points(self, X: Array, units: Array) -> Array:
         if np.ndim(self.inducing):
             return as_points(self.inducing)
-        wanted = whole("inducing", self.inducing, least=0)
+        wanted = checked_count("inducing", self.inducing, least=0)
         if wanted == 0 or wanted >= len(X):
             return X[:wanted]
         return np.array([X[rows].mean(axis=0) for rows in blocks(X, len(X) / wanted, units)])
@@ -134,7 +134,7 @@ class PIC(LocalModel):
         units = self._units(X)
         self._X, self._y = X, y
         self._regions = Regions(X, units, max(1, len(X) / self.blocks) if self.blocks else _BLOCK_POINTS)
-        probes = rng.uniform(X.min(axis=0), X.max(axis=0), (len(X) // _POINTS_A_PROBE + 1, X.shape[1]))
+        probes = rng.uniform(X.min(axis=0), X.max(axis=0), (len(X) // _POINTS_PER_PROBE + 1, X.shape[1]))
         self._probes = {label: probes[rows] for label, rows in self._regions.assign(probes).items()}
         self._prior = _Prior(self.kernel_, self.noise_, self._inducing_points(X, units))
         self.inducing_ = self._prior.inducing
@@ -147,7 +147,7 @@ class PIC(LocalModel):
         groups = self._regions.assign(X)
         tasks = [self._task(label, X[rows]) for label, rows in groups.items()]
         moments = self._each("predicting", _predict_block, tasks, self._prior, self._posterior)
-        return scattered(list(groups.values()), moments)
+        return in_row_order(list(groups.values()), moments)
 
     def _task(self, label: int, X: Array) -> tuple[Array, Array, Array]:
         rows = self._regions.members[label]
@@ -160,8 +160,10 @@ class PIC(LocalModel):
 
         They do not depend on the queries, so a prediction does not depend on what else is predicted.
         """
-        own = self._X[rows[::_POINTS_A_PROBE]]
-        by_rank = self._regions.nearest(own if probes is None else np.vstack([own, probes]), _RANKS).T.ravel()
+        own = self._X[rows[::_POINTS_PER_PROBE]]
+        by_rank = self._regions.nearest(
+            own if probes is None else np.vstack([own, probes]), _PROBE_NEIGHBOURS
+        ).T.ravel()
         others, first = np.unique(by_rank[~np.isin(by_rank, rows)], return_index=True)
         nearest: Indices = others[np.argsort(first)[: self._halo]]
         return nearest

@@ -33,7 +33,7 @@ class Problem:
     prior: Array
     """The curvature of each expert's share of a penalty on leaving `start`. Zero is maximum likelihood."""
     tolerance: float
-    """The fall in deviance that is not worth another round."""
+    """ADMM stops when another round would lower the deviance by less than this."""
     max_iter: int
 
     def expand(self, expert: Expert, theta: Array) -> Expansion:
@@ -55,7 +55,7 @@ def proximal(experts: Workers[Expert], problem: Problem) -> tuple[Array, int]:
     θᵢ ← z − (ρ + L)⁻¹(∇fᵢ(z) + ζᵢ);  ζᵢ ← ζᵢ + ρ(θᵢ − z);  z ← mean(θᵢ + ρ⁻¹ζᵢ)
 
     With ρ = L, the multipliers cancel from the last line, which leaves z ← z − ρ⁻¹·mean ∇fᵢ(z), and the
-    copies follow z of their own accord. So only z is kept. ρ is raised whenever a round makes Σfᵢ worse.
+    copies converge to z by themselves. So only z is kept. ρ is raised whenever a round makes Σfᵢ worse.
     """
     rounds = 0
 

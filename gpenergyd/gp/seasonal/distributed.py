@@ -12,21 +12,21 @@ import numpy as np
 from gpenergyd.gp import fusion, likelihood
 from gpenergyd.gp.exact import MAX_POINTS
 from gpenergyd.gp.kernels import Array, Kernel
-from gpenergyd.gp.model import Model, finite, spread, whole
+from gpenergyd.gp.model import Indices, Model, checked_count, checked_floats, spread
 from gpenergyd.gp.seasonal import admm, seasons
 from gpenergyd.gp.seasonal.admm import Problem
-from gpenergyd.gp.seasonal.experts import Expert, Rows, expert_size, make_expert, split_rows
+from gpenergyd.gp.seasonal.experts import Expert, expert_size, make_expert, split_rows
 from gpenergyd.gp.workers import AnyExecutor, Workers
 
 _SOLVERS = {"proximal": admm.proximal, "exact": admm.exact}
 _FUSIONS = ("variance", "mirror", "softmax", "rbcm")
 _UNUSUAL_PERIOD_PENALTY = 3.0  # the deviance by which measured periods must beat a day or a whole number
 _TEMPERATURE = 0.25  # an expert whose variance is this share above the least has 1/e of the weight
-_ROUGH_TOLERANCE = 0.05  # in deviance, for our own kernel: a smaller gain does not show in a forecast
+_ROUGH_TOLERANCE = 0.05  # in deviance, for the default kernel: a smaller gain does not show in a forecast
 _FINE_TOLERANCE = 1e-7  # in deviance, for the caller's kernel, whose values should match ExactGP's
 _ROUGH_POINTS = 1000  # beyond these the rough tolerance grows with the series, as the deviance does
-_MOST_GROWTH = 20  # the factor by which a scale of our own kernel may grow from its start
-_LEAST_NOISE = 1e-3  # under our own kernel, as a share of y's spread
+_MAX_GROWTH = 20  # the factor by which a scale of the default kernel may grow from its start
+_MIN_NOISE = 1e-3  # under the default kernel, as a share of y's spread
 _ROUNDING = 1e-6  # the least learned noise, as a share of the prior standard deviation
 _HELD_OUT = 10  # the latest points, on which mirror descent and softmax judge the experts
 _ENTRIES = 2**22  # the experts' predictions that are held at once: 32 MB of means
@@ -52,7 +52,7 @@ class DistributedGP(Model):
     periods_: tuple[float, ...] = field(init=False)
     log_: bool = field(init=False)
     """Whether `kernel_` and `noise_` describe the logarithm of y. Predictions are always of y itself."""
-    blocks_: list[Rows] = field(init=False)
+    blocks_: list[Indices] = field(init=False)
     """The rows of X that each expert learned from."""
     weights_: Array | None = field(init=False)
     """Each expert's weight, under mirror descent and softmax."""
@@ -85,15 +85,15 @@ class DistributedGP(Model):
         for name, allowed in (("admm", tuple(_SOLVERS)), ("fusion", _FUSIONS)):
             if getattr(self, name) not in allowed:
                 raise ValueError(f"{name} must be one of {', '.join(allowed)}, not {getattr(self, name)!r}")
-        experts = 1 if self.experts is None else whole("experts", self.experts)
-        whole("overlap", self.overlap, least=0)
-        whole("max_iter", self.max_iter)
+        experts = 1 if self.experts is None else checked_count("experts", self.experts)
+        checked_count("overlap", self.overlap, least=0)
+        checked_count("max_iter", self.max_iter)
         if experts > len(X):
             raise ValueError(f"{experts} experts cannot share {len(X)} points")
         if self.periods is not None:
             if self.kernel is not None:
                 raise ValueError("give a kernel or periods, not both")
-            if (periods := finite("periods", self.periods)).ndim != 1 or np.any(periods <= 0):
+            if (periods := checked_floats("periods", self.periods)).ndim != 1 or np.any(periods <= 0):
                 raise ValueError(f"periods must be positive numbers, such as [24, 168], not {self.periods!r}")
         if self.kernel is None and X.shape[1] != 1:
             raise ValueError(
@@ -103,7 +103,7 @@ class DistributedGP(Model):
     def _on_model_scale(self, centred: Array) -> Array:
         y = centred + self.mean_
         unspecified = self.kernel is None and self.noise is None and self.center
-        self.log_ = unspecified and seasons.varies_by_factors(y) if self.log is None else self.log
+        self.log_ = unspecified and seasons.is_multiplicative(y) if self.log is None else self.log
         if not self.log_:
             return centred
         if not y.min() > 1e-12 * abs(self.mean_):
@@ -125,7 +125,7 @@ class DistributedGP(Model):
         costs = [self._deviance(seasons.seasonal_kernel(periods, times, unit), noise) for periods in choices]
         return choices[int(np.argmin(costs + _UNUSUAL_PERIOD_PENALTY * np.minimum(np.arange(len(costs)), 2)))]
 
-    def _divide(self, order: Rows, span: float) -> None:
+    def _divide(self, order: Indices, span: float) -> None:
         X, y = self._X, self._y
         kernel, _ = self._start(X, y)
         experts = self.experts or math.ceil(len(y) / expert_size(X, kernel))
@@ -145,27 +145,27 @@ class DistributedGP(Model):
     def _problems(self, kernel: Kernel, noise: float) -> list[Problem]:
         """The ADMM problems to solve, one for each starting point.
 
-        Our own kernel has more parameters than a short series can settle, so each has a log-normal prior
+        The default kernel has more parameters than a short series can settle, so each has a log-normal prior
         around its start, and rough convergence is enough. The caller's gets plain maximum likelihood.
         """
-        unit, none = spread(self._y), np.zeros((len(kernel.theta) + 1,) * 2)
+        unit, no_prior = spread(self._y), np.zeros((len(kernel.theta) + 1,) * 2)
         if self.kernel is None:
             start, bounds = likelihood.start_and_bounds(
                 kernel, self.noise or seasons.likely_noise(self._y), unit
             )
             # Data without noise, such as a counter's, would otherwise drive the matrix to singularity.
             scales = np.equal([*kernel.names, "noise"], "scale")
-            bounds[scales, 1] = start[scales] + math.log(_MOST_GROWTH)
-            bounds[-1, 0] = min(start[-1], math.log(_LEAST_NOISE * unit))
+            bounds[scales, 1] = start[scales] + math.log(_MAX_GROWTH)
+            bounds[-1, 0] = min(start[-1], math.log(_MIN_NOISE * unit))
             prior = np.eye(len(start)) / len(self._workers)
             tolerance = _ROUGH_TOLERANCE * max(1, len(self._y) / _ROUGH_POINTS)
             return [Problem(kernel, start, bounds.T, prior, tolerance, self.max_iter)]
         kernel, noise = likelihood.best_start(self._deviance, kernel, noise, self._X, unit)
         start, bounds = likelihood.start_and_bounds(kernel, noise, unit)
-        # Terms compete to explain the same wiggle, and one that starts too smooth for it tends to die out.
+        # Terms compete to explain the same variation, and one that starts too smooth for it tends to die out.
         rougher = start - math.log(4) * np.equal([*kernel.names, "noise"], "length")
         starts = [start, rougher] if len(kernel.terms) > 1 else [start]
-        return [Problem(kernel, each, bounds.T, none, _FINE_TOLERANCE, self.max_iter) for each in starts]
+        return [Problem(kernel, each, bounds.T, no_prior, _FINE_TOLERANCE, self.max_iter) for each in starts]
 
     def _deviance(self, kernel: Kernel, noise: float) -> float:
         return sum(self._workers.map(_deviance, kernel, noise))

@@ -9,33 +9,31 @@ import math
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
 from gpenergyd.gp import likelihood
 from gpenergyd.gp.exact import Posterior
 from gpenergyd.gp.kernels import Array, Kernel
+from gpenergyd.gp.model import Indices
 from gpenergyd.gp.newton import Expansion
 from gpenergyd.gp.seasonal.toeplitz import CholeskyInverse, DurbinInverse, GridInverse
 
-Rows = NDArray[np.intp]
-
-_SPARSEST = 30  # grid places for each point, beyond which dense algebra is quicker
+_MAX_SLOTS_PER_POINT = 30  # on a sparser grid, dense algebra is quicker
 _DURBIN_FILL = 0.7  # the share of the grid that is filled, below which Cholesky is quicker
 # The condition numbers beyond which Durbin's inverse loses digits that Cholesky keeps.
-_WORST_FOR_VARIANCE, _WORST_FOR_DEVIANCE = 1e7, 1e12
+_MAX_CONDITION_FOR_VARIANCE, _MAX_CONDITION = 1e7, 1e12
 _ENTRIES = 2**19  # entries of the cross-covariance that are held at once: 4 MB
 
 
 class Expert:
     """(n, d) points, their centred targets, and their rising `rows` in the whole, sorted series."""
 
-    def __init__(self, X: Array, y: Array, rows: Rows) -> None:
+    def __init__(self, X: Array, y: Array, rows: Indices) -> None:
         self.X, self.y, self.rows = X, y, rows
         self.dense_points = len(y)
         """The side of the largest dense matrix that the expert needs."""
 
     def before(self, row: int, kernel: Kernel) -> Expert:
-        """The expert without that row of the series or any later one."""
+        """An expert of this one's points that come before `row` in the series."""
         end = np.searchsorted(self.rows, row)
         return (
             self if end == len(self.y) else make_expert(self.X[:end], self.y[:end], kernel, self.rows[:end])
@@ -53,19 +51,19 @@ class Expert:
         return term.matrix(X, self.X) @ Posterior(kernel, noise, self.X, self.y).weights
 
     def predict(self, kernel: Kernel, noise: float, X: Array, extra: Expert) -> tuple[Array, Array]:
-        """The mean and the latent variance, given these points and the `extra` ones. Either may be none."""
+        """The mean and the latent variance, given these points and the `extra` ones. Either may be empty."""
         if not len(self.y) + len(extra.y):
             return np.zeros(len(X)), kernel.diagonal(X)
         return Posterior(kernel, noise, np.vstack([self.X, extra.X]), np.append(self.y, extra.y)).predict(X)
 
 
 class ToeplitzExpert(Expert):
-    """An expert for a stationary kernel and times that lie on an even grid, at the indices `places`."""
+    """An expert for a stationary kernel and times that lie on an even grid, at the indices `slots`."""
 
-    def __init__(self, X: Array, y: Array, rows: Rows, places: Rows) -> None:
+    def __init__(self, X: Array, y: Array, rows: Indices, slots: Indices) -> None:
         super().__init__(X, y, rows)
-        self._places = places
-        self._lags = np.linspace(0, X[-1, 0] - X[0, 0], places[-1] + 1)
+        self._slots = slots
+        self._lags = np.linspace(0, X[-1, 0] - X[0, 0], slots[-1] + 1)
         self.dense_points = min(len(y), len(self._lags) - len(y))
         self._targets = self._on_grid(y[None])
 
@@ -76,11 +74,11 @@ class ToeplitzExpert(Expert):
     def expand(self, kernel: Kernel, noise: float) -> Expansion:
         inverse = self._inverse(kernel, noise)
         weights = inverse.solve(self._targets)[0]
-        slopes = np.vstack([kernel.lag_gradient(self._lags), 2 * noise**2 * (self._lags == 0)])
+        derivatives = np.vstack([kernel.lag_gradient(self._lags), 2 * noise**2 * (self._lags == 0)])
         return Expansion(
             float(weights @ self._targets[0]) + inverse.log_determinant,
-            slopes @ inverse.lag_sums(weights),
-            inverse.gram(inverse.multiply(slopes, weights)),
+            derivatives @ inverse.lag_sums(weights),
+            inverse.gram(inverse.multiply(derivatives, weights)),
         )
 
     def term_mean(self, kernel: Kernel, noise: float, X: Array, term: Kernel) -> Array:
@@ -88,7 +86,7 @@ class ToeplitzExpert(Expert):
         return self._cross(term, X) @ weights
 
     def predict(self, kernel: Kernel, noise: float, X: Array, extra: Expert) -> tuple[Array, Array]:
-        inverse = self._inverse(kernel, noise, _WORST_FOR_VARIANCE)
+        inverse = self._inverse(kernel, noise, _MAX_CONDITION_FOR_VARIANCE)
         weights = inverse.solve(self._targets)[0]
         if len(extra.y):
             # The extra points are off this grid, so they come second, under this expert's posterior.
@@ -108,55 +106,53 @@ class ToeplitzExpert(Expert):
         return mean, np.maximum(kernel.diagonal(X) - explained, 0.0)
 
     def _cross(self, kernel: Kernel, X: Array) -> Array:
-        """The covariance of each point with each place. Points on the grid share most of their lags."""
+        """The covariance of each point with each slot. Points on the grid share most of their lags."""
         # An expert that is interleaved with others has a grid that is coarser than the series'.
         stride = int(np.diff(self.rows).min())
         step, size = self._lags[1] / stride, (len(self._lags) - 1) * stride + 1
         offsets = (X[:, 0] - self.X[0, 0]) / step
-        places = np.rint(offsets)
-        if np.abs(offsets - places).max() > 1e-10 or np.ptp(places) + size > len(self._lags) * len(X):
+        slots = np.rint(offsets)
+        if np.abs(offsets - slots).max() > 1e-10 or np.ptp(slots) + size > len(self._lags) * len(X):
             return self._on_grid(kernel.matrix(X, self.X))
-        table = kernel.at_lags(step * np.abs(np.arange(-places.max(), size - places.min())))
-        cross: Array = sliding_window_view(table, size)[(places.max() - places).astype(np.intp), ::stride]
+        table = kernel.at_lags(step * np.abs(np.arange(-slots.max(), size - slots.min())))
+        cross: Array = sliding_window_view(table, size)[(slots.max() - slots).astype(np.intp), ::stride]
         return cross
 
-    def _inverse(
-        self, kernel: Kernel, noise: float, worst_condition: float = _WORST_FOR_DEVIANCE
-    ) -> GridInverse:
+    def _inverse(self, kernel: Kernel, noise: float, max_condition: float = _MAX_CONDITION) -> GridInverse:
         column = kernel.at_lags(self._lags)
         column[0] += noise**2
-        if len(self.y) < _DURBIN_FILL * len(column) or 2 * np.abs(column).sum() / noise**2 > worst_condition:
-            return CholeskyInverse(column, self._places)
-        return DurbinInverse(column, self._places)
+        if len(self.y) < _DURBIN_FILL * len(column) or 2 * np.abs(column).sum() / noise**2 > max_condition:
+            return CholeskyInverse(column, self._slots)
+        return DurbinInverse(column, self._slots)
 
     def _on_grid(self, rows: Array) -> Array:
         padded = np.zeros((len(rows), len(self._lags)))
-        padded[:, self._places] = rows
+        padded[:, self._slots] = rows
         return padded
 
 
-def grid_places(times: Array) -> Rows | None:
-    """Where rising times lie on an even grid, or None if there is none worth using."""
+def grid_slots(times: Array) -> Indices | None:
+    """The index of each rising time on an even grid, or None if they fit no grid that is full enough."""
     steps = np.diff(times)
-    if not len(steps) or not steps.min() * _SPARSEST * len(times) >= times[-1] - times[0] > 0:
+    if not len(steps) or not steps.min() * _MAX_SLOTS_PER_POINT * len(times) >= times[-1] - times[0] > 0:
         return None
-    places = np.append(0, np.rint(steps / steps.min()).cumsum()).astype(np.intp)
-    step = (times[-1] - times[0]) / places[-1]
+    slots = np.append(0, np.rint(steps / steps.min()).cumsum()).astype(np.intp)
+    step = (times[-1] - times[0]) / slots[-1]
     slack = 1e-9 * step + 4 * np.spacing(np.abs(times).max())
-    return places if np.abs(times - times[0] - step * places).max() <= slack else None
+    return slots if np.abs(times - times[0] - step * slots).max() <= slack else None
 
 
-def _places_for(X: Array, kernel: Kernel) -> Rows | None:
-    return grid_places(X[:, 0]) if kernel.stationary and X.shape[1] == 1 else None
+def _slots_for(X: Array, kernel: Kernel) -> Indices | None:
+    return grid_slots(X[:, 0]) if kernel.stationary and X.shape[1] == 1 else None
 
 
-def make_expert(X: Array, y: Array, kernel: Kernel, rows: Rows) -> Expert:
+def make_expert(X: Array, y: Array, kernel: Kernel, rows: Indices) -> Expert:
     """The quickest kind of expert for points that are sorted by their first dimension."""
-    places = _places_for(X, kernel)
-    return Expert(X, y, rows) if places is None else ToeplitzExpert(X, y, rows, places)
+    slots = _slots_for(X, kernel)
+    return Expert(X, y, rows) if slots is None else ToeplitzExpert(X, y, rows, slots)
 
 
-def split_rows(times: Array, count: int, span: float) -> list[Rows]:
+def split_rows(times: Array, count: int, span: float) -> list[Indices]:
     """Cut sorted times into `count` blocks of about one size.
 
     A block learns nothing of a period that it does not see repeat. So where contiguous ones would be shorter
@@ -164,21 +160,21 @@ def split_rows(times: Array, count: int, span: float) -> list[Rows]:
     """
     contiguous = np.array_split(np.arange(len(times)), count)
     stride = max(1, math.ceil(count * span / (times[-1] - times[0] or math.inf)))
-    # Interleave by place on the grid. By row, each missing sample would knock every block off its own grid.
-    places = grid_places(times)
+    # Interleave by slot on the grid. By row, each missing sample would knock every block off its own grid.
+    slots = grid_slots(times)
     blocks = []
     for members in np.array_split(np.arange(count), max(1, count // stride)):
         stretch = np.concatenate([contiguous[member] for member in members])
-        turns = stretch % len(members)
-        if places is not None and len(np.unique(places[stretch] % len(members))) == len(members):
-            turns = places[stretch] % len(members)
-        blocks += [stretch[turns == turn] for turn in range(len(members))]
+        residues = stretch % len(members)
+        if slots is not None and len(np.unique(slots[stretch] % len(members))) == len(members):
+            residues = slots[stretch] % len(members)
+        blocks += [stretch[residues == residue] for residue in range(len(members))]
     return blocks
 
 
 def expert_size(X: Array, kernel: Kernel) -> int:
     """How many of these sorted points one expert can take and stay quick."""
-    places = _places_for(X, kernel)
-    if places is None:
+    slots = _slots_for(X, kernel)
+    if slots is None:
         return 256
-    return 2048 if len(places) >= _DURBIN_FILL * (places[-1] + 1) else 1024
+    return 2048 if len(slots) >= _DURBIN_FILL * (slots[-1] + 1) else 1024

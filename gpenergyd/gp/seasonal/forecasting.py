@@ -1,7 +1,7 @@
 """Forecasting a recorded series of any length, with gaps and an unsteady clock, at a bounded cost.
 
 A series that fits the window gets a default `DistributedGP`. A longer one gets two: one finds the cycles in
-weeks of bin means, and the other follows what they leave of the latest window, at full resolution.
+weeks of bin means, and the other models their residuals in the latest window, at full resolution.
 """
 
 import math
@@ -15,20 +15,20 @@ from scipy.special import stdtrit
 from gpenergyd.gp import fusion, likelihood
 from gpenergyd.gp.kernels import Array
 from gpenergyd.gp.model import median_step, spread
+from gpenergyd.gp.scores import BAND_SDS
 from gpenergyd.gp.seasonal import seasons
 from gpenergyd.gp.seasonal.distributed import DistributedGP
 from gpenergyd.gp.seasonal.experts import make_expert
 
 WINDOW = 840
 """The most points that one model is fitted to: five weeks of hours."""
-FEWEST_VALUES = 3  # fewer leave nothing to estimate a spread from
-_FEWEST_IN_WINDOW = 200  # values that the latest window reaches back for, where gaps leave it emptier
-_FEW = 30  # values, below which the band widens to Student's t
-_BAND = 1.96  # standard deviations on each side of a 95% band
+MIN_VALUES = 3  # fewer leave nothing to estimate a spread from
+_MIN_IN_WINDOW = 200  # where gaps leave the latest window fewer values, it is extended back
+_SMALL_SAMPLE = 30  # with fewer values, the band widens to Student's t
 _SIGNIFICANT = 3.0  # standard errors: among hundreds of phases, fewer would often be reached by chance
-_JUDGED = 10  # the latest steps, on which the model is compared with persistence
+_COMPARED_STEPS = 10  # the latest steps, on which the model is compared with persistence
 _CONTEXT = 100  # the latest values, from which those steps are predicted
-_PRIOR_STEPS = 20  # the steps that persistence's error over the whole context counts for
+_PRIOR_STEPS = 20  # the weight, in steps, of the same comparison over the whole context
 _HISTORY_SECONDS = WINDOW * 3600.0
 
 
@@ -47,7 +47,7 @@ class SeriesForecast:
 
 
 def trace_step(times: Array) -> float:
-    """The seconds between the latest rows. Samplers jitter, so a step that is nearly round is round."""
+    """The median seconds between the latest rows, rounded if within 1% of round, since samplers jitter."""
     step = median_step(times[-WINDOW:])
     rounded = (unit * round(step / unit) for unit in (3600.0, 60.0, 1.0))
     return next((plain for plain in rounded if abs(plain - step) < 0.01 * step), float(f"{step:.4g}"))
@@ -66,8 +66,8 @@ def forecast_or_reason(series: tuple[Array, Array, bool], horizon: int) -> Serie
 def forecast_series(times: Array, values: Array, horizon: int, *, percent: bool = False) -> SeriesForecast:
     """The `horizon` steps after the last of the rising times, in seconds. `values` is NaN where missing."""
     known = ~np.isnan(values)
-    if known.sum() < FEWEST_VALUES:
-        raise ValueError(f"a forecast needs at least {FEWEST_VALUES} values, and there are {known.sum()}")
+    if known.sum() < MIN_VALUES:
+        raise ValueError(f"a forecast needs at least {MIN_VALUES} values, and there are {known.sum()}")
     step = trace_step(times)
     past, y = _bin_means(times[known] - times[-1], values[known], step)
     recent = past > past[-1] - _HISTORY_SECONDS
@@ -76,20 +76,20 @@ def forecast_series(times: Array, values: Array, horizon: int, *, percent: bool 
     if len(y) <= WINDOW:
         mean, variance, periods = _extrapolate(DistributedGP().fit(past, y), past, y, future)
     else:
-        log = seasons.varies_by_factors(y)
+        log = seasons.is_multiplicative(y)
         mean, variance, periods = _at_two_resolutions(past, np.log(y) if log else y, future, step)
         mean, variance = seasons.from_logarithms(mean, variance) if log else (mean, variance)
     sd = np.sqrt(variance)
-    if 1 < len(y) < _FEW:
+    if 1 < len(y) < _SMALL_SAMPLE:
         # So few values leave their own spread uncertain.
-        sd = sd * stdtrit(len(y) - 1, 0.975) / _BAND
+        sd = sd * stdtrit(len(y) - 1, 0.975) / BAND_SDS
     # What never fell below zero is an amount, and what tops out at exactly 100 is a percentage.
     top = np.nanmax(values)
     limits = (
         0 if np.nanmin(values) >= 0 else -np.inf,
         100 if top == 100 or (percent and top < 100) else np.inf,
     )
-    low, mean, high = np.clip(mean + np.outer([-_BAND, 0, _BAND], sd), *limits)
+    low, mean, high = np.clip(mean + np.outer([-BAND_SDS, 0, BAND_SDS], sd), *limits)
     return SeriesForecast(times[-1] + future, mean, sd, low, high, periods)
 
 
@@ -118,7 +118,7 @@ def _persistence_weight(model: DistributedGP, times: Array, y: Array) -> float:
         return 0.0
     # Errors count by their ratio, so that the one large move cannot outvote the calm steps after it.
     floor = 0.1 * spread(model_errors)
-    log_odds = np.log((model_errors + floor) / (persistence_errors + floor))[-_JUDGED:].sum()
+    log_odds = np.log((model_errors + floor) / (persistence_errors + floor))[-_COMPARED_STEPS:].sum()
     # In noise, a few like values in a row are chance, as the error over all the context shows.
     penalty = _PRIOR_STEPS * max(0.0, math.log(spread(persistence_errors) / spread(model_errors)))
     return 1 - math.exp(min(0.0, penalty - log_odds))
@@ -142,7 +142,7 @@ def _significant_periods(model: DistributedGP) -> tuple[float, ...]:
 
 def _seen_to_repeat(periods: tuple[float, ...], times: Array) -> tuple[float, ...]:
     """The periods that fit often enough into the times. A longer one may only be tracing a trend."""
-    longest = (times[-1] - times[0]) / seasons.FEWEST_CYCLES
+    longest = (times[-1] - times[0]) / seasons.MIN_CYCLES
     return tuple(float(f"{period:.9g}") for period in periods if period <= longest)
 
 
@@ -163,7 +163,7 @@ def _at_two_resolutions(
     past: Array, y: Array, future: Array, step: float
 ) -> tuple[Array, Array, tuple[float, ...]]:
     coarse = _BinnedModel(past, y, step)
-    count = max(int(np.sum(past > past[-1] - WINDOW * step)), _FEWEST_IN_WINDOW)
+    count = max(int(np.sum(past > past[-1] - WINDOW * step)), _MIN_IN_WINDOW)
     past, y = past[-count:], y[-count:]
     rest = y - coarse.cycles(past)
     fine = DistributedGP(log=False).fit(past, rest)
@@ -193,7 +193,7 @@ class _BinnedModel:
         detail -= np.interp(times - self._origin, *_bin_means(times - self._origin, detail, width))
         for period in model.periods_:
             phases = self._phases(times, period)
-            self._profiles[period], self._excess_variances[period] = _recurring(
+            self._profiles[period], self._excess_variances[period] = _phase_profile(
                 phases, detail, round(period / step)
             )
             detail -= self._profiles[period][phases]
@@ -221,7 +221,7 @@ class _BinnedModel:
         return reduce(np.maximum, extra, np.zeros(len(times)))
 
     def _knots(self, times: Array) -> Array:
-        """The bins on both sides of each time."""
+        """The centres of the bins on both sides of each time, to interpolate between."""
         below = np.unique(np.floor((times - self._origin) / self.width))
         knots: Array = self.width * np.union1d(below, below + 1)
         return knots
@@ -231,7 +231,7 @@ class _BinnedModel:
         return steps.astype(np.intp) % round(period / self._step)
 
 
-def _recurring(phases: NDArray[np.intp], detail: Array, size: int) -> tuple[Array, Array]:
+def _phase_profile(phases: NDArray[np.intp], detail: Array, size: int) -> tuple[Array, Array]:
     """At each phase, the mean of `detail` and its excess variance, where they are significant."""
     counts = np.bincount(phases, minlength=size)
     means = np.bincount(phases, detail, size) / np.maximum(counts, 1)

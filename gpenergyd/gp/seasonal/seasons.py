@@ -13,15 +13,15 @@ from gpenergyd.gp.model import median_step, spread
 DAY_SECONDS = 86400.0
 # A day, counted in hours, in samples of 30, 15, 10, 5 and 1 minutes, and in seconds and their fractions.
 _DAYS = (24.0, 48.0, 96.0, 144.0, 288.0, 1440.0, DAY_SECONDS, DAY_SECONDS * 1e3, DAY_SECONDS * 1e9)
-FEWEST_CYCLES = 2.5  # that a series must span, before a cycle can be told from a trend
+MIN_CYCLES = 2.5  # a series must span this many, or a cycle cannot be told from a trend
 _LOG_SLOPE = 0.3  # changes grow as the level to the power 0 on a plain scale, and 1 on a log scale
-_NEARLY = 0.03  # how far from a day a cycle may be, on a clock that runs fast or slow
+_DAY_TOLERANCE = 0.03  # how far from a day a cycle may be, on a clock that runs fast or slow
 _PADDING = 8  # the zero-padding of the periodogram, which places a peak between its frequencies
 _NEIGHBOURS = 15  # frequencies on each side that show a peak's background
 
 
 def seasonal_kernel(periods: Sequence[float], times: Array, unit: float) -> Kernel:
-    """A trend, a wandering level, a quick disturbance, and for each period a cycle that slowly changes.
+    """A sum of a trend, a random-walk level, short-term variation, and a quasi-periodic term for each period.
 
     A period that is a multiple of the one before modulates it instead, as the weekend does the day.
     """
@@ -45,11 +45,11 @@ def likely_noise(y: Array) -> float:
 
 
 def cyclic_terms(kernel: Kernel) -> Kernel:
-    """The cycles of a `seasonal_kernel` that has periods."""
+    """The sum of the periodic terms of a `seasonal_kernel`, which must have some."""
     return Sum(*kernel.terms[3:])
 
 
-def varies_by_factors(y: Array) -> bool:
+def is_multiplicative(y: Array) -> bool:
     """Whether a positive series changes by more where it is higher, so that its logarithm is the steadier.
 
     One that spans orders of magnitude, or often leaps, is switching on and off: no log-normal fits that.
@@ -84,7 +84,9 @@ def likely_periods(times: Array, y: Array) -> list[tuple[float, ...]]:
     # Steps that divide 86,400 are taken for seconds, and then even a faint day is worth a try.
     in_seconds = span > 1.5 * DAY_SECONDS and _divides_a_day(np.diff(np.unique(times)).min())
     days = (
-        [DAY_SECONDS] if in_seconds else [day for day in _DAYS if np.any(np.abs(found / day - 1) < _NEARLY)]
+        [DAY_SECONDS]
+        if in_seconds
+        else [day for day in _DAYS if np.any(np.abs(found / day - 1) < _DAY_TOLERANCE)]
     )
     choices = [_with_week(day, span) for day in days[:1]] or [()]
     if not len(found):
@@ -92,7 +94,7 @@ def likely_periods(times: Array, y: Array) -> list[tuple[float, ...]]:
     whole = step * round(found[-1] / step) / found[-1]
     for stretch in (whole, *(1 + found[0] / (step * count) * np.array([0, -0.1, 0.1, -0.2, 0.2]))):
         periods = tuple((stretch * found).tolist())
-        if days and np.any(near := np.abs(found / days[0] - 1) < _NEARLY):
+        if days and np.any(near := np.abs(found / days[0] - 1) < _DAY_TOLERANCE):
             first = int(np.argmax(near))
             periods = periods[:first] + _with_week(periods[first], span)
         elif days and found[-1] < days[0]:
@@ -117,7 +119,7 @@ def _cycles(y: Array) -> list[float]:
     length = next_fast_len(2 * len(y), real=True)
     lags = np.arange(len(y))
     covariance = irfft(np.abs(rfft(y, length)) ** 2, length)[: len(y)] / (len(y) - lags)
-    multiples = cycle * np.arange(1, max(2, int(len(y) / FEWEST_CYCLES / cycle) + 1))
+    multiples = cycle * np.arange(1, max(2, int(len(y) / MIN_CYCLES / cycle) + 1))
     autocorrelation = np.interp(multiples, lags, covariance / covariance[0])
     best = int(np.argmax(autocorrelation >= autocorrelation.max() - 0.1))
     if best == 0:
@@ -139,7 +141,7 @@ def _strongest_cycle(y: Array) -> float | None:
     background = np.repeat(np.median(around, axis=1), _PADDING)[: len(power)]
     frequencies = np.arange(len(power)) / length
     stands_out = power > 2.2 * (math.log(len(y)) + 3) * background
-    stands_out &= frequencies * len(y) >= FEWEST_CYCLES
+    stands_out &= frequencies * len(y) >= MIN_CYCLES
     gain = 1 + lag_one**2 - 2 * lag_one * np.cos(2 * np.pi * frequencies)
     # Undoing the whitening only ranks the peaks: it would pull each one's top towards zero.
     peaks = 1 + np.flatnonzero(stands_out[1:-1] & (power[1:-1] > np.maximum(power[:-2], power[2:])))

@@ -1,6 +1,6 @@
-"""The covariance C of times on an even grid: a Toeplitz matrix, less the rows and columns of empty places.
+"""The covariance C of times on an even grid: a Toeplitz matrix, less the rows and columns of empty slots.
 
-Vectors are rows, and span the whole grid. What they hold at empty places is ignored.
+A slot is a time on the grid. Vectors are rows with an entry for every slot; those of empty slots are ignored.
 """
 
 import math
@@ -14,13 +14,11 @@ from scipy.linalg import lapack
 from gpenergyd.gp import _native, likelihood
 from gpenergyd.gp.exact import MAX_POINTS
 from gpenergyd.gp.kernels import Array
-from gpenergyd.gp.model import ConvergenceError
-
-Places = NDArray[np.intp]
+from gpenergyd.gp.model import ConvergenceError, Indices
 
 
 class GridInverse(ABC):
-    """C⁻¹, as far as likelihoods and predictions need it."""
+    """The operations on C⁻¹ that likelihoods and predictions need."""
 
     log_determinant: float
     """ln det C."""
@@ -40,42 +38,42 @@ class GridInverse(ABC):
         """
 
     @abstractmethod
-    def _roots(self, vectors: Array) -> tuple[Array, Array]:
+    def _square_roots(self, vectors: Array) -> tuple[Array, Array]:
         """Rows p and q for each row u, such that uᵀC⁻¹w = p(u)·p(w) − q(u)·q(w)."""
 
     def gram(self, vectors: Array) -> Array:
         """uᵀC⁻¹w for each pair of rows."""
-        plus, minus = self._roots(vectors)
+        plus, minus = self._square_roots(vectors)
         return plus @ plus.T - minus @ minus.T
 
     def squares(self, vectors: Array) -> Array:
         """The diagonal of `gram`."""
-        plus, minus = self._roots(vectors)
+        plus, minus = self._square_roots(vectors)
         squares: Array = np.vecdot(plus, plus) - np.vecdot(minus, minus)
         return squares
 
     def multiply(self, columns: Array, vector: Array) -> Array:
         """The product of `vector` with the symmetric Toeplitz matrix of each row of `columns`."""
-        return self._restore((2 * self._transform(columns).real - columns[:, :1]) * self._transform(vector))
+        return self._irfft((2 * self._rfft(columns).real - columns[:, :1]) * self._rfft(vector))
 
-    def _transform(self, vectors: Array) -> NDArray[np.complex128]:
+    def _rfft(self, vectors: Array) -> NDArray[np.complex128]:
         spectra: NDArray[np.complex128] = rfft(vectors, self._length)
         return spectra
 
-    def _restore(self, spectra: NDArray[np.complex128]) -> Array:
+    def _irfft(self, spectra: NDArray[np.complex128]) -> Array:
         vectors: Array = irfft(spectra, self._length)[..., : self._size]
         return vectors
 
 
 class DurbinInverse(GridInverse):
-    """The inverse in O(n²) time and O(n) memory on a full grid, with one more FFT for each empty place.
+    """The inverse in O(n²) time and O(n) memory on a full grid, with one more FFT for each empty slot.
 
     Durbin's recursion gives x = A·e₀/√A₀₀, where A inverts the full grid. With v = (0, x[n−1], ..., x[1])
     and L(·) the lower triangular Toeplitz matrix of a column, A = L(x)·L(x)ᵀ − L(v)·L(v)ᵀ (Gohberg and
-    Semencul). Without the places m, the inverse is A − A[:, m]·A[m, m]⁻¹·A[m, :].
+    Semencul). Without the slots m, the inverse is A − A[:, m]·A[m, m]⁻¹·A[m, :].
     """
 
-    def __init__(self, column: Array, places: Places) -> None:
+    def __init__(self, column: Array, slots: Indices) -> None:
         super().__init__(len(column))
         self._generators = x, v = np.empty((2, self._size))
         self.log_determinant = _native.durbin(column, x, v)
@@ -83,74 +81,74 @@ class DurbinInverse(GridInverse):
             raise ConvergenceError("the covariance matrix is not positive definite: raise the noise")
         x /= math.sqrt(x[0])
         v[0], v[1:] = 0.0, x[:0:-1]
-        self._spectra = self._transform(self._generators)
+        self._spectra = self._rfft(self._generators)
         self._gaps = np.zeros((0, self._size))
-        if len(places) < self._size:
-            empty = np.delete(np.arange(self._size), places)
+        if len(slots) < self._size:
+            empty = np.delete(np.arange(self._size), slots)
             rows = self._rows(empty)
             factor = likelihood.cholesky(rows[:, empty], 0.0)
             self._gaps = likelihood.whiten(factor, rows)
             self.log_determinant += 2 * float(np.log(factor.diagonal()).sum())
 
-    def _rows(self, wanted: Places) -> Array:
+    def _rows(self, wanted: Indices) -> Array:
         """Rows of A, each made from the one before: A[i+1, j+1] = A[i, j] + x[i+1]·x[j+1] − v[i+1]·v[j+1]."""
         (x, v), size = self._generators, self._size
         rows, last = np.empty((len(wanted), size)), -1
-        for index, place in enumerate(wanted.tolist()):
-            between = slice(place, last if last >= 0 else None, -1)
+        for index, slot in enumerate(wanted.tolist()):
+            between = slice(slot, last if last >= 0 else None, -1)
             rows[index] = (np.convolve(x[between], x) - np.convolve(v[between], v))[:size]
             if index:
-                rows[index, place - last :] += rows[index - 1, : last - place]
-            last = place
+                rows[index, slot - last :] += rows[index - 1, : last - slot]
+            last = slot
         return rows
 
     def solve(self, vectors: Array) -> Array:
-        plus, minus = self._transform(self._halves(vectors)) * self._spectra[:, None]
-        return self._restore(plus - minus) - (vectors @ self._gaps.T) @ self._gaps
+        plus, minus = self._rfft(self._triangular_products(vectors)) * self._spectra[:, None]
+        return self._irfft(plus - minus) - (vectors @ self._gaps.T) @ self._gaps
 
     def lag_sums(self, weights: Array) -> Array:
-        tapered = self._transform(self._generators * np.arange(self._size, 0, -1))
+        tapered = self._rfft(self._generators * np.arange(self._size, 0, -1))
         plus, minus = self._spectra.conj() * tapered
-        lost = self._transform(np.vstack([self._gaps, weights]))
-        sums = self._restore(plus - minus - (lost.real**2 + lost.imag**2).sum(axis=0))
+        subtracted = self._rfft(np.vstack([self._gaps, weights]))
+        sums = self._irfft(plus - minus - (subtracted.real**2 + subtracted.imag**2).sum(axis=0))
         sums[1:] *= 2
         return sums
 
-    def _roots(self, vectors: Array) -> tuple[Array, Array]:
-        plus, minus = self._halves(vectors)
+    def _square_roots(self, vectors: Array) -> tuple[Array, Array]:
+        plus, minus = self._triangular_products(vectors)
         return plus, np.hstack([minus, vectors @ self._gaps.T])
 
-    def _halves(self, vectors: Array) -> Array:
+    def _triangular_products(self, vectors: Array) -> Array:
         """L(x)ᵀu and L(v)ᵀu for each row u."""
-        return self._restore(self._spectra.conj()[:, None] * self._transform(vectors))
+        return self._irfft(self._spectra.conj()[:, None] * self._rfft(vectors))
 
 
 class CholeskyInverse(GridInverse):
-    """The dense inverse of the filled places: quicker on a half-empty grid, and safer near singularity."""
+    """The dense inverse of the filled slots: quicker on a half-empty grid, and safer near singularity."""
 
-    def __init__(self, column: Array, places: Places) -> None:
+    def __init__(self, column: Array, slots: Indices) -> None:
         super().__init__(len(column))
-        if len(places) > MAX_POINTS:
+        if len(slots) > MAX_POINTS:
             raise ValueError(
-                f"so little noise needs a dense matrix of {len(places):,} points: use more experts"
+                f"so little noise needs a dense matrix of {len(slots):,} points: use more experts"
             )
-        self._places, self._lags = places, np.abs(places[:, None] - places)
+        self._slots, self._lags = slots, np.abs(slots[:, None] - slots)
         self._factor = likelihood.cholesky(column[self._lags], 0.0)
         self.log_determinant = 2 * float(np.log(self._factor.diagonal()).sum())
 
     def solve(self, vectors: Array) -> Array:
         solutions = np.zeros_like(vectors)
-        solutions[:, self._places] = likelihood.solve(self._factor, vectors[:, self._places].T).T
+        solutions[:, self._slots] = likelihood.solve(self._factor, vectors[:, self._slots].T).T
         return solutions
 
     def lag_sums(self, weights: Array) -> Array:
         triangle = lapack.dpotri(self._factor, lower=True)[0].T
-        spectrum = self._transform(weights)
-        sums: Array = np.bincount(self._lags.ravel(), triangle.ravel(), self._size) - self._restore(
+        spectrum = self._rfft(weights)
+        sums: Array = np.bincount(self._lags.ravel(), triangle.ravel(), self._size) - self._irfft(
             spectrum * spectrum.conj()
         )
         sums[1:] *= 2
         return sums
 
-    def _roots(self, vectors: Array) -> tuple[Array, Array]:
-        return likelihood.whiten(self._factor, vectors[:, self._places].T).T, vectors[:, :0]
+    def _square_roots(self, vectors: Array) -> tuple[Array, Array]:
+        return likelihood.whiten(self._factor, vectors[:, self._slots].T).T, vectors[:, :0]
