@@ -8,18 +8,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy.linalg import lapack
-from scipy.optimize import minimize
 
 from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.model import ConvergenceError
-from gpenergyd.gp.newton import Expansion
+from gpenergyd.gp.newton import Expansion, minimise
 
 Objective = Callable[[Kernel, float], Expansion]
 
-TOLERANCE = 1e-8  # learning stops at a step that gains less deviance than this for each point
+TOLERANCE = 1e-8  # learning stops when the next step would gain less deviance than this for each point
 _MAX_LOG_CHANGE = math.log(
     1e4
 )  # how far a log parameter may move from its start, which keeps the matrix finite
@@ -128,11 +128,19 @@ def best_start(
 
 
 def start_and_bounds(kernel: Kernel, noise: float, spread: float) -> tuple[Array, Array]:
-    """The log parameters to start from, and a row of the lowest and highest value for each."""
+    """The log parameters to start from, and two rows: their lowest and their highest values."""
     start = pack(kernel, max(noise, _MIN_NOISE * spread))
-    bounds = np.column_stack([start - _MAX_LOG_CHANGE, start + _MAX_LOG_CHANGE])
-    bounds[-1, 0] = math.log(_MIN_NOISE * spread)
+    bounds = np.array([start - _MAX_LOG_CHANGE, start + _MAX_LOG_CHANGE])
+    bounds[0, -1] = math.log(_MIN_NOISE * spread)
     return start, bounds
+
+
+def expand_at(objective: Objective, kernel: Kernel, theta: Array) -> Expansion:
+    """The objective at log parameters for a kernel of this form, or infinity where its matrix is singular."""
+    try:
+        return objective(*unpack(kernel, theta))
+    except ConvergenceError:
+        return Expansion.infeasible(len(theta))
 
 
 def learn(
@@ -147,20 +155,5 @@ def learn(
 ) -> tuple[Kernel, float]:
     """Minimise a deviance of `count` targets with root mean square `spread`, from the given values."""
     start, bounds = start_and_bounds(kernel, noise, spread)
-    values: list[float] = []
-
-    def per_point(theta: Array) -> tuple[float, Array]:
-        try:
-            found = objective(*unpack(kernel, theta))
-        except ConvergenceError:
-            if not values:
-                raise
-            # A large finite value makes the line search step back, where infinity would end it.
-            return values[0] + 1, np.zeros_like(theta)
-        # Dividing out y's unit makes the stopping rule independent of it.
-        values.append(found.value / count - 2 * math.log(spread))
-        return values[-1], found.gradient / count
-
-    options = {"maxiter": max_iter, "ftol": tolerance}
-    best = minimize(per_point, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-    return unpack(kernel, best.x)
+    expansion = partial(expand_at, objective, kernel)
+    return unpack(kernel, minimise(expansion, start, bounds, tolerance * count, max_iter).theta)

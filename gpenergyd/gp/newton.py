@@ -45,7 +45,10 @@ class Descent:
 
     def __init__(self, theta: Array, current: Expansion, bounds: Array) -> None:
         if not math.isfinite(current.value):
-            raise ConvergenceError("the covariance matrix is not positive definite at the starting values")
+            raise ConvergenceError(
+                "the covariance matrix is not positive definite at the starting values: "
+                "raise the noise, or check the kernel"
+            )
         self.theta, self.current, self._bounds = theta, current, bounds
         self._curvature = current.curvature
         self._damping = 1.0

@@ -13,7 +13,7 @@ from operator import add
 import numpy as np
 
 from gpenergyd.gp.kernels import Array, Kernel
-from gpenergyd.gp.likelihood import unpack
+from gpenergyd.gp.likelihood import expand_at
 from gpenergyd.gp.model import ConvergenceError
 from gpenergyd.gp.newton import Descent, Expansion, minimise
 from gpenergyd.gp.seasonal.experts import Expert
@@ -37,10 +37,7 @@ class Problem:
     max_iter: int
 
     def expand(self, expert: Expert, theta: Array) -> Expansion:
-        try:
-            deviance = expert.expand(*unpack(self.kernel, theta))
-        except ConvergenceError:
-            return Expansion.infeasible(len(theta))
+        deviance = expand_at(expert.expand, self.kernel, theta)
         return deviance + Expansion.of_quadratic(theta - self.start, 0.0, self.prior)
 
     def failure(self) -> ConvergenceError:

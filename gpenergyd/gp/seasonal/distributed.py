@@ -155,17 +155,17 @@ class DistributedGP(Model):
             )
             # Data without noise, such as a counter's, would otherwise drive the matrix to singularity.
             scales = np.equal([*kernel.names, "noise"], "scale")
-            bounds[scales, 1] = start[scales] + math.log(_MAX_GROWTH)
-            bounds[-1, 0] = min(start[-1], math.log(_MIN_NOISE * unit))
+            bounds[1, scales] = start[scales] + math.log(_MAX_GROWTH)
+            bounds[0, -1] = min(start[-1], math.log(_MIN_NOISE * unit))
             prior = np.eye(len(start)) / len(self._workers)
             tolerance = _ROUGH_TOLERANCE * max(1, len(self._y) / _ROUGH_POINTS)
-            return [Problem(kernel, start, bounds.T, prior, tolerance, self.max_iter)]
+            return [Problem(kernel, start, bounds, prior, tolerance, self.max_iter)]
         kernel, noise = likelihood.best_start(self._deviance, kernel, noise, self._X, unit)
         start, bounds = likelihood.start_and_bounds(kernel, noise, unit)
         # Terms compete to explain the same variation, and one that starts too smooth for it tends to die out.
         rougher = start - math.log(4) * np.equal([*kernel.names, "noise"], "length")
         starts = [start, rougher] if len(kernel.terms) > 1 else [start]
-        return [Problem(kernel, each, bounds.T, no_prior, _FINE_TOLERANCE, self.max_iter) for each in starts]
+        return [Problem(kernel, each, bounds, no_prior, _FINE_TOLERANCE, self.max_iter) for each in starts]
 
     def _deviance(self, kernel: Kernel, noise: float) -> float:
         return sum(self._workers.map(_deviance, kernel, noise))
