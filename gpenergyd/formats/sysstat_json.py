@@ -1,7 +1,7 @@
 """The JSON of `mpstat -o JSON` and `sadf -j`."""
 
 from array import array
-from functools import cache
+from functools import lru_cache
 
 import msgspec
 import numpy as np
@@ -65,7 +65,9 @@ def parse_sysstat_json(text: str) -> Trace:
     hosts = decode(text, _Document).sysstat.hosts
     if len(hosts) != 1:
         raise FormatError(f"holds {len(hosts)} hosts; use a file for each")
-    decoder, number = msgspec.json.Decoder(_Statistics, strict=False), cache(lambda cpu: cpu_of(str(cpu)))
+    decoder = msgspec.json.Decoder(_Statistics, strict=False)
+    # Nearly every sample lists the same CPUs as the one before.
+    numbers = lru_cache(1)(lambda *labels: array("l", [cpu_of(str(label)) for label in labels]))
     clock, date = WallClock(), hosts[0].date
     sizes, cpus, busy = [], array("l"), array("d")
     clock.begin(date)
@@ -79,7 +81,7 @@ def parse_sysstat_json(text: str) -> Trace:
                 date = stamp.date
                 clock.begin(date)
             clock.mark(time_of_day(stamp if isinstance(stamp, str) else stamp.time))
-            cpus.fromlist([number(load.cpu) for load in loads])
+            cpus.extend(numbers(*[load.cpu for load in loads]))
         except (ValueError, msgspec.ValidationError) as error:
             raise FormatError(f"statistics[{index}]: {error}") from None
         sizes.append(len(loads))

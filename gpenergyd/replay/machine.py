@@ -1,8 +1,10 @@
 """A machine of equal CPUs that the daemon's own Controller runs in closed loop."""
 
 import math
+from array import array
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from msgspec.structs import replace
@@ -14,7 +16,7 @@ from gpenergyd.control.demand import FULL
 from gpenergyd.control.migrator.rhythm import Rhythm
 from gpenergyd.control.predictor import Predictor
 from gpenergyd.control.sizing.queueing import erlang_c
-from gpenergyd.model.cpus import parse_cpus
+from gpenergyd.model.cpus import CpuSet, parse_cpus
 from gpenergyd.model.plan import Plan
 from gpenergyd.model.sample import Sample
 from gpenergyd.model.topology import Topology
@@ -36,16 +38,22 @@ class Steps:
     online: NDArray[np.int64]
 
 
+@lru_cache(64)  # A machine moves among few active sets.
+def _full_load(active: CpuSet, parked: int, offline: CpuSet) -> NDArray[np.float64]:
+    """Each CPU's utilization when the active ones are full: 1, or 0 if parked, or NaN if offline."""
+    utilization = np.zeros(len(active) + parked + len(offline))
+    utilization[list(active)], utilization[list(offline)] = 1.0, math.nan
+    return utilization
+
+
 def simulate(plan: Plan, offered: float, time: float, wall_time: float, interval: float) -> Sample:
     """The sample that a machine would give after a tick under `plan`, with `offered` CPUs of demand.
 
     The active CPUs share the work, and threads wait as in an M/M/s queue. Demand beyond them is lost unseen.
     """
-    active, utilization = len(plan.active), np.zeros(len(plan.active) + len(plan.parked) + len(plan.offline))
+    active = len(plan.active)
     served = min(offered, active)
-    utilization.put(list(plan.active), served / active)
-    if plan.offline:
-        utilization.put(list(plan.offline), math.nan)
+    utilization = _full_load(plan.active, len(plan.parked), plan.offline) * (served / active)
     waiting = erlang_c(active, served) * served / (active - served) if served < FULL * active else 0.0
     return Sample(time, wall_time, interval, utilization, waiting, wakeups=served / _RUN_SECONDS)
 
@@ -72,11 +80,11 @@ def run_controller(
 ) -> Steps:
     """Run a Controller with one tick for each row of demand. A NaN row leaves every decision as it was."""
     controller, prior = _controller(cpus, threads, config), Predictor(cpus).forecast
-    plan, decided = controller.plan, np.empty((len(demand), 4))
+    plan, decided = controller.plan, array("d")
     now = float(times[0]) - config.predictor.tick
     for row, (offered, wall_time) in enumerate(zip(demand.tolist(), times.tolist(), strict=True)):
         forecast = plan.forecast or prior
-        decided[row] = forecast.demand, forecast.demand_sd, len(plan.active), cpus - len(plan.offline)
+        decided.fromlist([forecast.demand, forecast.demand_sd, len(plan.active), cpus - len(plan.offline)])
         if not math.isnan(offered):
             # A recording's clock may stand still or step back; the Controller's never does.
             interval = wall_time - now if wall_time > now else config.predictor.tick
@@ -86,5 +94,5 @@ def run_controller(
             progress(row + 1)
     if progress:
         progress(len(demand))
-    mean, sd, active, online = decided.T
+    mean, sd, active, online = np.reshape(decided, (-1, 4)).T
     return Steps(mean, sd, active.astype(np.int64), online.astype(np.int64))

@@ -27,7 +27,9 @@ class Rule(ABC):
         for offered in demand.tolist():
             chosen.append(active)
             if not math.isnan(offered):
-                active = max(1, min(self.cpus, self.choose(min(offered, active), active)))
+                wanted = self.choose(offered if offered < active else active, active)
+                # Calls of min and max would take longer than the rule itself.
+                active = 1 if wanted < 1 else self.cpus if wanted > self.cpus else wanted
         return np.array(chosen, dtype=np.int64)
 
 

@@ -69,9 +69,12 @@ def _sadf(busy: Percent) -> Iterator[str]:
 
 def _mpstat_json(busy: Percent) -> Iterator[str]:
     yield '{"sysstat": {"hosts": [{"date": "2024-01-31", "statistics": [\n'
+    zeros = "".join(
+        f'"{name}": 0.00, ' for name in ("nice", "sys", "iowait", "irq", "soft", "steal", "guest", "gnice")
+    )
     for second, row in enumerate(busy.tolist()):
         loads = (
-            f'{{"cpu": "{cpu}", "usr": {percent:.2f}, "iowait": 0.00, "idle": {100 - percent:.2f}}}'
+            f'\n\t\t\t\t\t\t{{"cpu": "{cpu}", "usr": {percent:.2f}, {zeros}"idle": {100 - percent:.2f}}}'
             for cpu, percent in enumerate(row)
         )
         yield f'{"," if second else ""}{{"timestamp": "{_clock(second)}", "cpu-load": [{",".join(loads)}]}}\n'

@@ -204,7 +204,7 @@ def compare_forecasters(data: Path) -> None:
         _table((f"the {len(samples)} {title} windows", *heads), (_forecaster_row(n, samples) for n in names))
 
 
-def _restless_load(rows: int, cpus: int) -> Array:
+def restless_load(rows: int, cpus: int) -> Array:
     """A daily swing, a job every minute, and noise that changes the active CPUs on most ticks."""
     random, ticks = np.random.default_rng(0), np.arange(rows)
     level = 0.3 + 0.15 * np.sin(ticks * 2 * np.pi / 86400) + 0.1 * (ticks % 60 == 0)
@@ -213,7 +213,7 @@ def _restless_load(rows: int, cpus: int) -> Array:
 
 def _tick_costs(cpus: int) -> tuple[object, ...]:
     predictor, sizer, servers, costs = Predictor(cpus), Sizer(0.1), float(cpus), []
-    for utilization in _restless_load(3000, cpus).clip(0, 1):
+    for utilization in restless_load(3000, cpus).clip(0, 1):
         served, start = min(servers, utilization.sum()), time.thread_time()
         forecast = predictor.update(served, utilization, served >= servers)
         servers = max(1.0, sizer.update(forecast, served, servers, cpus).servers)
@@ -223,7 +223,7 @@ def _tick_costs(cpus: int) -> tuple[object, ...]:
 
 def time_it() -> None:
     _table(("CPUs", "mean tick, ms", "longest tick, ms", "first tick, ms"), map(_tick_costs, (2, 32, 512)))
-    utilization, start = _restless_load(86400, 32), time.process_time()
+    utilization, start = restless_load(86400, 32), time.process_time()
     replay(utilization, np.arange(86400.0), Config())
     print(f"\nA day of 1 s samples from 32 CPUs, with every peer: {time.process_time() - start:.1f} s.")
 
