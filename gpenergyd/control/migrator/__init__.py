@@ -32,12 +32,15 @@ def choose_cores(
         members = layout.members(floor.cpus)
         present = chosen.intersection(members)
         cores, servers = len(present), sum(map(members.__getitem__, present), _ROUNDING)
+        min_cores, min_servers, before = floor.cores, floor.servers, cores
         for index in ranking:
-            if cores >= floor.cores and servers >= floor.servers:
+            if servers >= min_servers and cores >= min_cores:
                 break
-            if index in members and index not in chosen:
+            if index not in chosen and index in members:
                 chosen.add(index)
-                cores, servers, why = cores + 1, servers + members[index], floor.why
+                cores, servers = cores + 1, servers + members[index]
+        if cores > before:
+            why = floor.why
     return layout.active_set(frozenset(chosen)), ranking, why
 
 
@@ -53,8 +56,9 @@ def _rank(
         # The kernel balances load from the first idle CPU, which had better be an active one. So a core
         # outranks an earlier one only if its load is higher by more than the forecasts' noise.
         loads = np.bincount(layout.core_of, forecast.utilization).tolist()
-        noise = float(forecast.utilization_sd.max())
-        merit = [loads[core] - noise * core if core in active.cores else -math.inf for core in layout.ranking]
+        noise, merit = max(forecast.utilization_sd.tolist()), [-math.inf] * len(ranking)
+        for core in active.cores:
+            merit[core] = loads[core] - noise * core
         ranking = sorted(ranking, key=merit.__getitem__, reverse=True)
     ranking = sorted(ranking, key=layout.tiers.__getitem__)
     return sorted(ranking, key=lambda index: layout.cores[index].cpus[0] in offline) if offline else ranking

@@ -36,7 +36,7 @@ class CpuForecast:
         # The kernel spreads work, so a CPU that returns starts from the history of the average one in use.
         # The paper's forecasts are summed, so there that would count work twice.
         if not self._paper:
-            known = np.where(in_use, known, known.sum() / (np.count_nonzero(in_use) or 1))
+            known[~in_use] = float(np.add.reduce(known)) / (np.count_nonzero(in_use) or 1)
         self._history.push(known)
         squares = (known - self._expected) ** 2 + _MIN_VARIANCE
         self._variance += (squares - self._variance) / min(self._ticks, _VARIANCE_MEMORY)

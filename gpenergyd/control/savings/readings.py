@@ -1,8 +1,8 @@
 """A bounded selection of meter readings, for the power map."""
 
-import math
-from collections import Counter
+import numpy as np
 
+from gpenergyd.gp.thinning import thin
 from gpenergyd.model.savings import Evidence, Reading
 
 MAX_READINGS = 2000
@@ -36,12 +36,8 @@ class Readings:
 
 def _thinned(readings: list[Reading], cpus: int) -> list[Reading]:
     """Drop a quarter: the oldest from the most crowded parts of the map, so that rare loads stay on it."""
-    seen: Counter[tuple[int, int]] = Counter()
-    newer = {}
-    for index in reversed(range(len(readings))):
-        demand, awake, _ = readings[index]
-        cell = int(_CELLS * math.sqrt(demand / cpus)), int(_CELLS * awake / cpus)
-        newer[index] = seen[cell]
-        seen[cell] += 1
-    kept = sorted(newer, key=newer.__getitem__)[: MAX_READINGS * 3 // 4]
-    return [readings[index] for index in sorted(kept)]
+    newest_first = readings[::-1]
+    demand, awake, _ = np.transpose(newest_first)
+    across, up = (_CELLS * np.sqrt(demand / cpus)).astype(np.intp), (_CELLS * awake / cpus).astype(np.intp)
+    kept = thin(across * (_CELLS + 1) + up, MAX_READINGS * 3 // 4)
+    return [newest_first[index] for index in kept[::-1]]

@@ -33,7 +33,8 @@ class Errors:
 
     def add(self, forecast: float, demand: float) -> None:
         step = round(self._steps(demand) - self._steps(forecast)) + _STEPS
-        self._weights = _KEEP * self._weights + _TINY
+        self._weights *= _KEEP
+        self._weights += _TINY
         self._weights[step] += 1
         self._total = _KEEP * self._total + 1
 

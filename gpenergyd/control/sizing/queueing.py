@@ -1,7 +1,7 @@
 """The M/M/s queue: how likely work is to find every server busy. Demand is in servers' worth of work."""
 
 from collections.abc import Iterator
-from itertools import count, islice
+from functools import lru_cache
 from typing import TypeVar
 
 import numpy as np
@@ -10,14 +10,18 @@ from numpy.typing import NDArray
 _Demand = TypeVar("_Demand", float, NDArray[np.float64])
 
 
-def blocking_rates(demand: _Demand) -> Iterator[_Demand]:
-    """Erlang C for 1, 2, 3... servers, by Erlang B's recursion. It is 1 or more while they are overrun."""
-    loss = demand * 0.0 + 1.0
-    for servers in count(1):
-        loss = demand * loss / (servers + demand * loss)
-        yield servers * loss / (servers - demand * (1 - loss))
+def blocking_rates(demand: _Demand, first: float = 1.0) -> Iterator[_Demand]:
+    """Erlang C for `first` servers and up, by Erlang B's recursion. It is 1 or more if they are overrun."""
+    # Python's arithmetic is fastest with floats on both sides.
+    servers, loss = 0.0, demand * 0.0 + 1.0
+    while True:
+        servers, lost = servers + 1.0, demand * loss
+        loss = lost / (servers + lost)
+        if servers >= first:
+            yield servers * loss / (servers - demand * (1.0 - loss))
 
 
+@lru_cache(4)  # Sizing and the back-off ask the same question in each tick.
 def erlang_c(servers: float, demand: float) -> float:
     """The blocking rate, interpolated between whole numbers of servers."""
     if demand <= 0:
@@ -25,9 +29,9 @@ def erlang_c(servers: float, demand: float) -> float:
     if demand >= servers:
         return 1.0
     whole = int(servers)
-    *_, below, above = 1.0, *islice(blocking_rates(float(demand)), whole + 1)
-    below = min(1.0, below)
-    return below + (servers - whole) * (above - below)
+    rates = blocking_rates(float(demand), float(whole))
+    below = min(1.0, next(rates)) if whole else 1.0
+    return below + (servers - whole) * (next(rates) - below)
 
 
 def servers_needed(demand: float, max_blocking: float) -> int:
@@ -37,8 +41,8 @@ def servers_needed(demand: float, max_blocking: float) -> int:
 
 def exact_servers(demand: float, max_blocking: float) -> float:
     """The number of servers, not always whole, at which `erlang_c` is `max_blocking`."""
-    servers, above = 0, 1.0
-    for rate in blocking_rates(float(demand)):
+    servers, above = max(0, int(demand) - 1), 1.0  # So few are overrun.
+    for rate in blocking_rates(float(demand), servers + 1.0):
         if not rate > max_blocking:
             break
         servers, above = servers + 1, rate
