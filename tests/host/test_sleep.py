@@ -69,6 +69,12 @@ def test_without_idle_states_interrupts_are_the_wakeups(tmp_path):
     assert (sleep.wakeups, sleep.deep) == (40, None)
 
 
+def test_table_of_interrupts_that_loses_a_column_while_it_is_read_gives_no_figure(tmp_path):
+    machine = Sleepers(tmp_path, states={})
+    machine.interrupts(LOC=[5, 5, 5, 5], CAL=[7, 7, 7])
+    assert finish(SleepSensor(tmp_path).read(machine.cpus)) == {}
+
+
 def test_reset_counter_gives_no_figure(tmp_path):
     machine = Sleepers(tmp_path)
     assert measure(machine, lambda: machine.run(10, C6=(-1, 0))) is None

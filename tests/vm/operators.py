@@ -15,7 +15,10 @@ class Operator:
         self.random, self.cpus = random.Random(seed), cpus
         self.disturbed = set()
         """The CPUs that it has ever taken offline."""
-        self._offline, self._smt, self._partitioned = set(), True, False
+        self._offline, self._smt, self._partitions = set(), True, 0
+        self._pinned = self.random.sample(LOADS[1:3], 2)
+        """One of them may be in a cpuset."""
+        self._kinds = self.random.sample(["isolated", "root"], 2)
 
     def actions(self):
         """Every kind twice, in a random order, so that each switch is thrown both ways."""
@@ -31,13 +34,12 @@ class Operator:
         return f"systemctl set-property --runtime {unit} AllowedCPUs={cpus}"
 
     def partition(self, usable):
-        """Make one, or else change or remove it."""
-        if self._partitioned and self.random.random() < 0.5:
-            self._partitioned = False
+        """Make one, then change it, then remove it."""
+        self._partitions += 1
+        if self._partitions == 3:
             return f"echo member >{PARTITION}; systemctl stop apart.slice"
-        first, kind = self.random.choice(usable[2::2]), self.random.choice(["isolated", "isolated", "root"])
-        script = "" if self._partitioned else "systemd-run -qG --slice apart /var/tmp/load-apart\n"
-        self._partitioned = True
+        first, kind = self.random.choice(usable[2::2]), self._kinds.pop()
+        script = "systemd-run -qG --slice apart /var/tmp/load-apart\n" if self._partitions == 1 else ""
         script += f"systemctl set-property --runtime apart.slice AllowedCPUs={first}-{first + 1}\n"
         return f"{script}echo {kind} >{PARTITION}"
 
@@ -56,7 +58,7 @@ class Operator:
     def taskset(self, usable):
         """To threads of two cores, which no plan would choose."""
         first, second = self.random.sample(usable[::2], 2)
-        unit = self.random.choice(LOADS[1:3])
+        unit = self._pinned.pop()
         return f"taskset -apc {first},{second + 1} $(systemctl show -P MainPID {unit}) >/dev/null"
 
     def suspend(self, usable):

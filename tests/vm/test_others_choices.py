@@ -109,6 +109,7 @@ def test_starts_while_cpus_come_and_go(stopped):
     try:
         stopped.start()
         stopped.wait_ticks(3)
+        stopped.run("gpenergyctl why")
     finally:
         stopped.end_loads()
         stopped.set_online(5, True)

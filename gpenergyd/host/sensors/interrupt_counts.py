@@ -1,6 +1,6 @@
 """How often each interrupt has fired on each CPU."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -21,10 +21,15 @@ class InterruptRow(NamedTuple):
     counts: NDArray[np.int64]
 
 
-def interrupt_rows(root: Path) -> Iterator[InterruptRow]:
-    """The rows of /proc/interrupts. The kernel formats each as it is read, so a caller can pause between."""
-    with suppress(OSError), open(root / "proc/interrupts", errors="replace") as table:
-        cpus = tuple(int(heading.removeprefix("CPU")) for heading in table.readline().split())
+def read_interrupts(root: Path) -> Generator[None, None, list[InterruptRow]]:
+    """The rows of /proc/interrupts. The kernel formats each as it is read, so this yields between them.
+
+    There are none if a CPU came or went meanwhile, because that shifts the columns.
+    """
+    path, rows = root / "proc/interrupts", []
+    with suppress(OSError, ValueError), open(path, errors="replace") as table:
+        heading = table.readline()
+        cpus = tuple(int(name.removeprefix("CPU")) for name in heading.split())
         for line in table:
             irq, _, rest = line.strip().partition(":")
             fields = rest.split(None, len(cpus))
@@ -32,4 +37,9 @@ def interrupt_rows(root: Path) -> Iterator[InterruptRow]:
             if len(fields) > len(cpus) and irq not in _COUNTED_TWICE:
                 # A device's handlers come last, after its controller and two spaces.
                 name = fields.pop().rpartition("  ")[2].strip()
-                yield InterruptRow(irq, name, cpus, np.array(fields, dtype=np.int64))
+                rows.append(InterruptRow(irq, name, cpus, np.array(fields, dtype=np.int64)))
+            yield
+        table.seek(0)
+        if table.readline() == heading:
+            return rows
+    return []

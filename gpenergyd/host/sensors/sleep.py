@@ -11,10 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from gpenergyd.host.kernel.procfs import CLOCK_TICKS
 from gpenergyd.host.kernel.sysfs import numbered, read_number, read_value
 from gpenergyd.host.sensors.counters import Counters
-from gpenergyd.host.sensors.interrupt_counts import interrupt_rows
+from gpenergyd.host.sensors.interrupt_counts import read_interrupts
 
 _SHALLOW_LATENCY_US = 20
 """States that only stop the clock, such as C1 and C1E, wake within this. Those that cut power are slower."""
@@ -89,7 +91,8 @@ class SleepSensor:
                 continue
             if interrupts is None:
                 interrupts = yield from self._count_interrupts()
-            reading[cpu] = Totals(now, busy, idle, interrupts.get(cpu, 0))
+            if cpu in interrupts:
+                reading[cpu] = Totals(now, busy, idle, interrupts[cpu])
         return reading
 
     def between(self, cpu: int, before: Totals, after: Totals) -> Sleep | None:
@@ -150,11 +153,9 @@ class SleepSensor:
         ]
 
     def _count_interrupts(self) -> Generator[None, None, dict[int, int]]:
-        total = None
-        for row in interrupt_rows(self._root):
-            total = row._replace(counts=row.counts + total.counts) if total else row
-            yield
-        return dict(zip(total.cpus, total.counts.tolist(), strict=True)) if total else {}
+        rows = yield from read_interrupts(self._root)
+        totals = np.sum([row.counts for row in rows], axis=0).tolist()
+        return dict(zip(rows[0].cpus, totals, strict=True)) if rows else {}
 
 
 def _share(part: float, whole: float) -> float:

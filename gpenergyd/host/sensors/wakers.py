@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpenergyd.host.kernel.procfs import GONE, Procfs, Schedstat, cpu_seconds
-from gpenergyd.host.sensors.interrupt_counts import interrupt_rows
+from gpenergyd.host.sensors.interrupt_counts import read_interrupts
 from gpenergyd.host.threads.processes import Process
 from gpenergyd.model.cpus import CpuSet
 from gpenergyd.model.why import Interrupt
@@ -110,10 +110,6 @@ class Wakers:
         return threads
 
     def _interrupts(self, parked: CpuSet) -> Generator[None, None, dict[tuple[str, str], int]]:
-        counts = {}
-        columns = None
-        for row in interrupt_rows(self._root) if parked else ():
-            columns = columns or [column for column, cpu in enumerate(row.cpus) if cpu in parked]
-            counts[row.irq, row.name] = int(row.counts[columns].sum())
-            yield
-        return counts
+        rows = (yield from read_interrupts(self._root)) if parked else []
+        columns = [column for column, cpu in enumerate(rows[0].cpus) if cpu in parked] if rows else []
+        return {(row.irq, row.name): int(row.counts[columns].sum()) for row in rows}
