@@ -2,11 +2,10 @@
 
 import random
 
-from tools.guest.qemu import SUSPEND
-
 LOADS = ("load-a", "load-b", "load-c", "load-d")
 """Units, each with a program of the same name."""
 CPU = "/sys/devices/system/cpu"
+SUSPEND = "# suspend"
 PARTITION = "/sys/fs/cgroup/apart.slice/cpuset.cpus.partition"
 
 

@@ -14,7 +14,7 @@ import pytest
 
 from gpenergyd.model.cpus import format_cpus, parse_cpus
 from tests.vm.conftest import LIVE, OFFLINING, PARKING, run_with
-from tests.vm.operators import LOADS, Operator
+from tests.vm.operators import LOADS, SUSPEND, Operator
 from tools.guest.qemu import Hardware, booted, wait_for
 from tools.guest.service import Service
 
@@ -53,6 +53,8 @@ class Twins:
 
     def do(self, script):
         self.history.append(script)
+        if script == SUSPEND:
+            self._both(lambda service: service.guest.suspend())
         results = self._both(lambda service: service.guest.attempt(script))
         assert results[0].status == results[1].status, (self.history, results)
 

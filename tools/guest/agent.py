@@ -34,13 +34,13 @@ class Agent:
         except OSError:
             return False
 
-    def run(self, script: str, timeout: float, undisturbed: float = 0.0) -> Result:
-        """For the first `undisturbed` seconds the agent is left asleep."""
+    def run(self, script: str, timeout: float, meanwhile: Callable[[], object]) -> Result:
+        """The agent is left asleep until `meanwhile` has returned."""
         deadline = time.monotonic() + timeout
         with self._connection(timeout) as call:
             request = {"path": "/bin/sh", "arg": ["-ec", script], "capture-output": True}
             pid = call("guest-exec", **request)["pid"]
-            time.sleep(undisturbed)
+            meanwhile()
             # Every question is load on the guest, so they get rarer.
             pause = 0.05
             while time.monotonic() < deadline:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import shlex
 import signal
 import subprocess
@@ -38,8 +39,8 @@ systemctl is-system-running --wait || true
 mount /dev/vdb /usr/local
 install /mnt/bin/* /usr/bin
 """
-SUSPEND = f"""
-umount /mnt; rmmod 9pnet_virtio
+_SUSPEND = f"""
+sleep 0.5; umount /mnt; rmmod 9pnet_virtio
 echo 0 >/sys/module/suspend/parameters/pm_test_delay; echo processors >/sys/power/pm_test
 echo deep >/sys/power/mem_sleep; echo mem >/sys/power/state
 modprobe 9pnet_virtio; {_MOUNT}
@@ -95,7 +96,7 @@ class Guest:
         Asking whether it has ended wakes the guest, so that waits for `undisturbed` of the guest's seconds.
         """
         quiet = undisturbed * self.hardware.dilation
-        return self.agent.run(script, quiet + timeout, quiet)
+        return self.agent.run(script, quiet + timeout, lambda: time.sleep(quiet))
 
     def run(self, script: str, timeout: float = PATIENCE, undisturbed: float = 0.0) -> str:
         """The output of a script that must succeed."""
@@ -103,6 +104,16 @@ class Guest:
         if result.status:
             raise RuntimeError(f"{script}\nended with status {result.status}:\n{result.out}{result.err}")
         return result.out.strip()
+
+    def suspend(self) -> None:
+        """A question that reached the agent meanwhile would be lost, so the console tells when it is over."""
+        token, log = secrets.token_hex(8), self.folder / "console.log"
+        script = f"trap 'echo {token} >/dev/console' EXIT{_SUSPEND}"
+        result = self.agent.run(
+            script, 2 * PATIENCE, lambda: wait_for(lambda: token.encode() in log.read_bytes())
+        )
+        if result.status:
+            raise RuntimeError(f"cannot suspend: {result.err}")
 
     def write(self, path: str, text: str) -> None:
         self.run(f"mkdir -p {Path(path).parent}; printf %s {shlex.quote(text)} >{path}")
