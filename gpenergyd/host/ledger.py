@@ -62,12 +62,16 @@ class Offlined(Struct, frozen=True, tag="offline"):
 
 
 class Steered(Struct, frozen=True, tag="steered"):
-    """An interrupt's or a workqueue's CPUs, or irqbalance's banned ones."""
+    """The CPUs of an interrupt, a kernel thread or the workqueues, or irqbalance's banned ones."""
 
     key: str
     original: CpuSet
     applied: tuple[CpuSet, ...]
     """What it may hold now on our account. Any other value is someone else's choice."""
+    effective: CpuSet = frozenset()
+    """The CPU that an interrupt used at first, if known."""
+    last_online: int | None = None
+    """The highest number in `read_online_order` then. A CPU with a higher one has been offline since."""
 
 
 Entry = Mask | Repinned | Foreign | Offlined | Steered

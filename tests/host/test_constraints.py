@@ -1,3 +1,6 @@
+import errno
+import os
+
 import pytest
 
 from gpenergyd.host.kernel.constraints import read_constraints
@@ -71,3 +74,26 @@ def test_a_pid_namespace_of_its_own_is_a_container(tmp_path, namespace, inside):
     (tmp_path / "proc/self/ns").mkdir(parents=True)
     (tmp_path / "proc/self/ns/pid").symlink_to(namespace)
     assert bool(read_constraints(tmp_path, set()).no_hotplug) == inside
+
+
+@pytest.mark.parametrize(
+    ("driver", "answer", "hangs"),
+    [
+        ("aacraid", errno.EIO, True),
+        ("aacraid", errno.EPERM, True),
+        ("aacraid", errno.EINVAL, False),
+        ("nvme", errno.EIO, False),
+    ],
+)
+def test_aacraid_forbids_hotplug_while_its_irqs_are_managed(tmp_path, monkeypatch, driver, answer, hangs):
+    def refuse(descriptor, data):
+        raise OSError(answer, "refused")
+
+    device = "sys/devices/pci0000:00/0000:03:00.0"
+    Sysroot(tmp_path).add_irq(40, "3").write(f"{device}/msi_irqs/40", "msix")
+    (folder := tmp_path / "sys/bus/pci/drivers" / driver).mkdir(parents=True)
+    (folder / "0000:03:00.0").symlink_to(tmp_path / device)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "write", refuse)
+        found = read_constraints(tmp_path, set())
+    assert ("aacraid" in found.no_hotplug) == hangs

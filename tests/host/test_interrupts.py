@@ -1,17 +1,16 @@
 import errno
 import os
+import random
 import shutil
-from pathlib import Path
 
 import pytest
 
 from gpenergyd.config import ProtectConfig
-from gpenergyd.host.irq import steering
 from gpenergyd.host.irq.interrupts import Interrupts
 from gpenergyd.host.irq.irqs import Irqs
-from gpenergyd.host.ledger import Ledger, LedgerError, Offlined
+from gpenergyd.host.ledger import Ledger, LedgerError, Offlined, Steered
 from gpenergyd.model.cpus import parse_cpus
-from tests.host.steered_machine import SteeredMachine
+from tests.host.steered_machine import Kernel, SteeredMachine
 from tests.host.sysroot import CPU, WORKQUEUES
 
 
@@ -21,22 +20,8 @@ def machine(tmp_path):
 
 
 @pytest.fixture
-def kernel(monkeypatch):
-    """Sees each write first, and may refuse it."""
-
-    class Kernel:
-        def __init__(self):
-            self.writes, self.refusals = [], {}
-
-        def write(self, path, text):
-            self.writes.append(Path(path).parent.name)
-            if code := self.refusals.get(Path(path).parent.name):
-                raise OSError(code, os.strerror(code))
-            write_value(path, text)
-
-    write_value, kernel = steering.write_value, Kernel()
-    monkeypatch.setattr(steering, "write_value", kernel.write)
-    return kernel
+def kernel(machine, monkeypatch):
+    return Kernel(machine, monkeypatch)
 
 
 def masks(machine):
@@ -72,21 +57,19 @@ def test_what_cannot_be_recorded_is_not_done(machine):
     assert masks(machine) == ("0-1", "0-1", "03")
 
 
-@pytest.mark.parametrize("writes", range(6))
-def test_death_between_any_two_writes_is_undone(machine, monkeypatch, writes):
-    allowed, write_value = iter(range(writes)), steering.write_value
-
-    def write_or_die(path, text):
-        if next(allowed, None) is None:
-            raise SystemExit
-        write_value(path, text)
-
-    with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(steering, "write_value", write_or_die)
-        machine.steer("0-1")
-        machine.steer("2-3")
+@pytest.mark.parametrize("remapped", [True, False])
+@pytest.mark.parametrize("writes", range(13))
+def test_death_between_any_two_writes_is_undone(machine, kernel, writes, remapped):
+    kernel.place({24: 6, 25: 3}, remapped)
+    kernel.dies_after = writes
+    with pytest.raises(SystemExit):
+        for active in ("0-1", "2-3", "2-7"):
+            machine.steer(active)
+            kernel.fire()
+        machine.interrupts.release()
+    kernel.dies_after = None
     assert machine.restore() == []
-    assert masks(machine) == ("0-7", "0-7", "ff")
+    assert (masks(machine), kernel.effective) == (("0-7", "0-7", "ff"), {24: 6, 25: 3})
 
 
 @pytest.mark.parametrize("replanned", [False, True])
@@ -236,11 +219,182 @@ def test_mask_that_the_kernel_broke_on_hotplug_is_still_restored(machine):
     assert machine.irq_cpus(24) == "0-7"
 
 
-def test_mask_that_the_kernel_broke_on_suspend_is_still_restored(machine):
-    machine.write("sys/power/suspend_stats/success", 0).steer("2-3")
-    machine.write("sys/power/suspend_stats/success", 1).add_irq(24, "0,4-7")
+@pytest.mark.parametrize("order", [range(1, 8), range(7, 0, -1)], ids=["6.1", "6.12"])
+@pytest.mark.parametrize("ending", ["release", "kill", "steering"])
+def test_mask_that_the_kernel_broke_in_a_sleep_is_still_ours(machine, kernel, order, ending):
+    kernel.place({24: 6, 25: 3})
+    machine.steer("2-3")
+    kernel.cycle(order)
+    assert machine.irq_cpus(24) in ("0,4-7", "0-1")
+    if ending == "steering":
+        machine.steer("2-3", ticks=5)
+        assert machine.irq_cpus(24) == "2-3"
+    assert (machine.restore if ending == "kill" else machine.interrupts.release)() == []
+    assert (masks(machine), kernel.effective) == (("0-7", "0-7", "ff"), {24: 6, 25: 3})
+
+
+@pytest.mark.parametrize(
+    ("cycled", "ticks", "pin"), [([], 0, "0-1"), ([2, 3], 0, "0-1"), (range(1, 8), 5, "0")]
+)
+def test_pin_that_looks_like_the_work_of_a_sleep_stands(machine, kernel, cycled, ticks, pin):
+    kernel.place({24: 6})
+    machine.steer("2-3")
+    kernel.cycle(cycled)
+    machine.steer("2-3", ticks=ticks)
+    machine.add_irq(24, pin).restore()
+    assert machine.irq_cpus(24) == pin
+
+
+def test_earlier_mask_that_returns_when_a_pending_move_is_dropped_is_still_ours(machine, kernel):
+    kernel.place({24: 6}, remapped=False)
+    machine.steer("0-1")
+    kernel.fire()
+    machine.steer("0-1,6-7")
+    kernel.cycle([6])
+    assert machine.irq_cpus(24) == "0-1"
     machine.interrupts.release()
     assert machine.irq_cpus(24) == "0-7"
+
+
+@pytest.mark.parametrize("remapped", [True, False])
+def test_irqs_spread_out_again_as_their_cpus_become_active(machine, kernel, remapped):
+    kernel.place({24: 6, 25: 3}, remapped)
+    for active, effective in (("0-1", {24: 0, 25: 0}), ("0-3", {24: 0, 25: 3}), ("0-3,6-7", {24: 6, 25: 3})):
+        machine.steer(active)
+        kernel.fire()
+        assert kernel.effective == effective
+    machine.steer("0-3,6-7", ticks=60)
+    assert masks(machine) == ("0-3,6-7", "0-3,6-7", "cf")
+
+
+def test_withdrawing_waits_for_an_interrupt_only_so_long_and_tries_again_next_time(machine, kernel):
+    kernel.place({24: 6}, remapped=False)
+    machine.steer("0-1")
+    kernel.fire()
+    assert machine.withdraw() and machine.interrupts.is_waiting
+    assert masks(machine) == ("6", "0-7", "ff")
+    assert not machine.withdraw() and not machine.interrupts.is_waiting
+    assert (machine.irq_cpus(24), kernel.effective) == ("0-7", {24: 0})
+    machine.steer("0-1")
+    assert machine.withdraw()
+    kernel.fire()
+    assert not machine.withdraw()
+    assert (machine.irq_cpus(24), kernel.effective) == ("0-7", {24: 6})
+
+
+def test_irq_that_turns_busy_returns_to_its_cpu_once_that_is_online(machine, kernel):
+    kernel.place({24: 6})
+    hold_offline(machine, "0-1", [6])
+    kernel.offline(6)
+    machine.fire(24, 50_000).steer("0-1", ticks=3)
+    assert machine.irq_cpus(24) == "0-7"
+    kernel.online(6)
+    assert (machine.restore(), kernel.effective) == ([], {24: 6})
+
+
+def test_irq_whose_cpus_someone_took_offline_gets_what_the_kernel_would_have_given(machine, kernel):
+    machine.add_irq(26, "6", hint=[6])
+    kernel.place({24: 6, 26: 6})
+    machine.steer("0-1")
+    kernel.offline(6)
+    assert machine.restore() == []
+    assert (machine.irq_cpus(24), machine.irq_cpus(26), len(machine.ledger)) == ("0-7", "0-5,7", 0)
+
+
+def test_full_disk_does_not_stand_in_the_way_of_the_masks(machine, kernel):
+    kernel.place({24: 6})
+    machine.steer("0-1")
+    shutil.rmtree(machine.ledger.path.parent)
+    assert machine.interrupts.release() == []
+    assert masks(machine) == ("0-7", "0-7", "ff")
+
+
+def test_cpu_that_serves_an_irq_which_is_left_alone_stays_online(machine, kernel):
+    kernel.place({24: 6, 25: 3})
+    machine.steer("0-1", ProtectConfig(irqs=(24,)))
+    assert machine.interrupts.needs_online(parse_cpus("0-1")) == {6}
+
+
+def test_irq_is_not_touched_until_a_driver_asks_for_it(machine):
+    machine.add_irq(26, "0-7", name="").steer("0-1")
+    assert machine.irq_cpus(26) == "0-7"
+    machine.add_irq(26, "0-7").steer("0-1", ticks=5)
+    assert machine.irq_cpus(26) == "0-1"
+
+
+def test_workqueues_beside_an_isolated_partition_keep_both_their_masks(machine, kernel):
+    kernel.partition("6-7")
+    machine.steer("0-1,6-7")
+    assert (machine.irq_cpus(24), kernel.thread) == ("0-1", "0-1")
+    assert machine.restore() == []
+    assert (kernel.workqueues, kernel.thread) == (("ff", "3f"), "0-5")
+    kernel.partition("")
+    assert (kernel.workqueues, kernel.thread) == (("ff", "ff"), "0-7")
+
+
+def test_partition_made_while_steering_is_avoided_at_once_and_its_end_awaited(machine, kernel):
+    machine.steer("0-3")
+    kernel.partition("2-3")
+    machine.steer("0-3", ticks=1)
+    assert (masks(machine), kernel.thread) == (("0-1", "0-1", "03"), "0-1")
+    assert machine.withdraw() and not machine.interrupts.is_waiting
+    assert (kernel.workqueues, kernel.thread) == (("f3", "f3"), "0-1,4-7")
+    kernel.partition("")
+    assert not machine.withdraw()
+    assert (kernel.workqueues, kernel.thread) == (("ff", "ff"), "0-7")
+
+
+def test_partition_that_outlasts_the_daemon_stays_isolated_and_the_cost_is_told(machine, kernel, caplog):
+    machine.steer("0-3")
+    kernel.partition("6-7")
+    assert (machine.restore(), kernel.workqueues, len(machine.ledger)) == ([], ("3f", "3f"), 0)
+    assert "unbound workqueues can have only CPUs 0-5 of 0-7" in caplog.text
+
+
+def test_thread_gets_the_cpu_that_linux_6_1_dropped_when_it_returns(machine, kernel):
+    kernel.remembers_masks = False
+    machine.steer("0-1")
+    kernel.offline(7)
+    assert (machine.withdraw(), kernel.thread) == (True, "0-6")
+    kernel.online(7)
+    assert (machine.withdraw(), kernel.thread) == (False, "0-7")
+
+
+@pytest.mark.parametrize("steered", [False, True])
+def test_thread_that_someone_pinned_is_left(machine, kernel, steered):
+    machine.steer("0-1", ticks=2 * steered)
+    kernel.set_affinity(0, {5})
+    machine.steer("0-3")
+    machine.restore()
+    assert kernel.thread == "5"
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_all_is_as_it_was_after_any_mix_of_plans_partitions_sleeps_and_pauses(machine, kernel, seed):
+    seeded = random.Random(seed)
+    kernel.remembers_masks = seeded.random() < 0.5
+    kernel.place({24: 6, 25: 3}, remapped=seeded.random() < 0.5)
+    machine.steer("0-1")
+    actions = [
+        lambda: machine.steer(seeded.choice(["0-1", "2-3", "0-5", "2-7"]), ticks=seeded.choice([1, 6])),
+        lambda: kernel.partition(seeded.choice(["", "2-3", "6-7"])),
+        lambda: kernel.cycle(seeded.choice([range(1, 8), range(7, 0, -1), [2, 3], [6]])),
+        kernel.fire,
+        machine.withdraw,
+    ]
+    for action in seeded.choices(actions, [3, 1, 1, 2, 1], k=20):
+        action()
+    kernel.partition("")
+    assert machine.interrupts.release() == []
+    assert (masks(machine), kernel.workqueues, kernel.thread) == (("0-7", "0-7", "ff"), ("ff", "ff"), "0-7")
+    assert not machine.ledger.path.exists()
+
+
+def test_entries_without_the_newer_fields_are_undone(machine, kernel):
+    keys = "IRQ 24", "unbound workqueues", f"kernel thread rcu_preempt {kernel.PID}"
+    machine.steer("0-1")
+    machine.ledger.record(*(Steered(key, parse_cpus("0-7"), (parse_cpus("0-1"),)) for key in keys))
+    assert (machine.restore(), masks(machine), kernel.thread) == ([], ("0-7", "0-7", "ff"), "0-7")
 
 
 def test_new_device_is_steered_within_seconds(machine):

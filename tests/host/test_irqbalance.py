@@ -18,7 +18,7 @@ class MockIrqbalance:
 
     def __init__(self, machine, pid=100, own=""):
         self.own = self.shown = self._asked = own
-        self.bans = []
+        self.bans, self.too_hot = [], ""
         self.awake = threading.Event()
         self.awake.set()
         self.path = machine.root / f"run/irqbalance/irqbalance{pid}.sock"
@@ -50,7 +50,7 @@ class MockIrqbalance:
                             self.bans.append(cpus)
                             self._asked = self.own if cpus == "NULL" else cpus
                         case ["round"]:
-                            self.shown = self._asked
+                            self.shown = format_cpus(parse_cpus(self._asked) | parse_cpus(self.too_hot))
                         case ["die"]:
                             self._listener.close()
                             return
@@ -80,6 +80,38 @@ def test_its_own_ban_is_kept_and_given_back(machine):
     assert balancer.round() == "1,4-7"
     machine.restore()
     assert balancer.round() == "1"
+
+
+def test_ban_set_through_its_socket_is_given_back_where_none_can_be_thermal(machine):
+    balancer = MockIrqbalance(machine.write("proc/cpuinfo", "flags\t\t: fpu sse2"))
+    balancer.tell("settings cpus 1")
+    balancer.round()
+    machine.steer("0-3", ticks=15)
+    assert balancer.round() == "1,4-7"
+    machine.restore()
+    assert balancer.round() == "1"
+
+
+@pytest.mark.parametrize("hot_at_first", [False, True])
+@pytest.mark.parametrize("later", ["0-3", "0-5", "0-7"])
+def test_thermal_ban_neither_keeps_ours_in_force_nor_outlasts_the_heat(machine, hot_at_first, later):
+    balancer = MockIrqbalance(machine.write("proc/cpuinfo", "flags\t\t: fpu hfi sse2"))
+    balancer.too_hot = "1" if hot_at_first else ""
+    balancer.round()
+    machine.steer("0-3", ticks=15)
+    balancer.too_hot = "1-2"
+    assert balancer.round() == "1-2,4-7"
+    machine.steer(later)
+    assert parse_cpus(balancer.round()) == parse_cpus("1-2") | parse_cpus("0-7") - parse_cpus(later)
+    machine.restore()
+    balancer.too_hot = ""
+    assert balancer.round() == ""
+
+
+def test_ban_does_not_push_irqs_onto_an_isolated_partition(machine):
+    balancer = MockIrqbalance(machine.write("sys/fs/cgroup/cpuset.cpus.isolated", "6-7"))
+    machine.steer("0-1,6-7")
+    assert balancer.round() == "2-7"
 
 
 def test_our_lifted_ban_that_still_shows_is_not_taken_for_its_own(machine):

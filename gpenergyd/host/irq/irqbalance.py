@@ -2,7 +2,8 @@
 
 Its socket takes one command a connection. `setup` answers `SLEEP seconds ... BANNED mask`, and
 `settings cpus LIST` replaces the banned CPUs, unanswered. A new ban takes effect, and shows in `setup`,
-only at its next round, up to SLEEP seconds later. A restart forgets it.
+only at its next round, up to SLEEP seconds later. A restart forgets it. The list NULL brings back the ban of
+its own configuration. The mask that it shows includes the CPUs that it bans for being too hot.
 """
 
 import errno
@@ -13,9 +14,10 @@ import socket
 import struct
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from gpenergyd.host.kernel.sysfs import list_folder, parse_mask
+from gpenergyd.host.kernel.sysfs import list_folder, parse_mask, read_value
 from gpenergyd.host.ledger import Ledger, Steered
 from gpenergyd.model.cpus import NO_CPUS, CpuSet, format_cpus
 
@@ -23,6 +25,7 @@ PATIENCE_SECONDS = 0.02
 """How long a tick waits for an answer. A later one is picked up by a later tick."""
 
 _FOLDER = "run/irqbalance"
+_SOCKET = re.compile(r"irqbalance\d+\.sock")
 _MAX_LIST_BYTES = 480
 """It reads 500 bytes of a command."""
 _ROUNDS_BETWEEN_BANS = 3
@@ -51,7 +54,7 @@ def _send(path: Path, command: str) -> socket.socket:
 
 def live_sockets(root: Path) -> set[str]:
     """The name of each running irqbalance's socket."""
-    names = (name for name in list_folder(root / _FOLDER) if re.fullmatch(r"irqbalance\d+\.sock", name))
+    names = filter(_SOCKET.fullmatch, list_folder(root / _FOLDER))
     return {name for name in names if _is_bound(root / _FOLDER / name)}
 
 
@@ -123,18 +126,21 @@ class Irqbalance:
             self._settled_at = now + setup.round_seconds + 2
             return
         entry = entry or Steered(self._name, setup.banned, ())
-        if setup.banned not in (entry.original, *entry.applied):
+        if not self._is_ours(entry, setup.banned):
             self._overruled = True
             self._ledger.forget(entry)
             return
         wanted = _fitted(entry.original, parked)
-        if wanted != (entry.applied[-1] if entry.applied else entry.original):
+        if wanted != entry.original:
             # Any ban since the one that shows may yet show.
             since = entry.applied.index(setup.banned) if setup.banned in entry.applied else 0
             pending = tuple(mask for mask in entry.applied[since:] if mask != wanted)
             self._ledger.record(Steered(entry.key, entry.original, (*pending, wanted)))
-        if self._ledger.get(Steered, self._name):
             _ban(self._folder / self._name, wanted)
+        elif entry.applied:
+            self._lift(entry)
+            self._ledger.forget(entry)
+            self._settled_at = None
         self._parked, self._widen_at = parked, now + _ROUNDS_BETWEEN_BANS * setup.round_seconds
 
     def release(self) -> list[str]:
@@ -143,8 +149,8 @@ class Irqbalance:
         for entry in self._entries():
             try:
                 setup = self._ask(entry.key)
-                if setup is None or setup.banned in (entry.original, *entry.applied):
-                    _ban(self._folder / entry.key, entry.original)
+                if setup is None or self._is_ours(entry, setup.banned):
+                    self._lift(entry)
             except (ConnectionRefusedError, FileNotFoundError):
                 pass
             except OSError as error:
@@ -154,8 +160,24 @@ class Irqbalance:
         self._parked, self._settled_at = NO_CPUS, None
         return failures
 
+    @cached_property
+    def _has_thermal_bans(self) -> bool:
+        """Whether it may. They come only from processors with Intel's Hardware Feedback Interface."""
+        flags = re.search(r"^(?:flags|Features)\s*:(.*)", read_value(self._root / "proc/cpuinfo"), re.M)
+        return not flags or "hfi" in flags[1].split()
+
+    def _is_ours(self, entry: Steered, shown: CpuSet) -> bool:
+        # What it shows changes only at a round, and every round after a ban of ours includes that ban.
+        return shown in (entry.original, *entry.applied) or (
+            any(ours <= shown for ours in entry.applied) and self._has_thermal_bans
+        )
+
+    def _lift(self, entry: Steered) -> None:
+        # Sent back as a list, a thermal ban would stay for good.
+        _ban(self._folder / entry.key, NO_CPUS if self._has_thermal_bans else entry.original)
+
     def _entries(self) -> list[Steered]:
-        return [entry for entry in self._ledger.entries(Steered) if entry.key.startswith("irqbalance")]
+        return [entry for entry in self._ledger.entries(Steered) if _SOCKET.fullmatch(entry.key)]
 
     def _ask(self, name: str) -> _Setup | None:
         """Its settings, or None if it has not told yet."""

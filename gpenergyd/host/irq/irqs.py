@@ -12,8 +12,8 @@ from gpenergyd.model.cpus import CpuSet, parse_cpus
 HIGH_RATE = 1000.0
 """Interrupts a second from which one is left where it is. It counts as quiet again below half of this."""
 
-# A thousand interrupts have only a few masks between them.
-_parse_cpus = lru_cache(64)(parse_cpus)
+# A thousand interrupts have only a few masks between them, and one for each CPU.
+_parse_cpus = lru_cache(1024)(parse_cpus)
 
 
 class Irqs:
@@ -21,10 +21,10 @@ class Irqs:
 
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._folder = root / "proc/irq"
+        self._folder = f"{root}/proc/irq"
 
     def numbers(self) -> list[int]:
-        return numbered(self._folder)
+        return numbered(Path(self._folder))
 
     def affinity_file(self, irq: int) -> str:
         return f"{self._folder}/{irq}/smp_affinity_list"
@@ -34,27 +34,31 @@ class Irqs:
         return _parse_cpus(read_value(self.affinity_file(irq)))
 
     def effective(self, irq: int) -> CpuSet:
-        """The CPUs that it does use: on x86, one of those that it may."""
-        return parse_cpus(read_value(self._folder / f"{irq}/effective_affinity_list")) or self.affinity(irq)
+        """The CPUs that it does use: on x86, one of those that it may. None if the kernel does not say."""
+        return _parse_cpus(read_value(f"{self._folder}/{irq}/effective_affinity_list"))
 
     def default(self) -> CpuSet:
         """The CPUs that the operator allows a new interrupt."""
-        return parse_mask(read_value(self._folder / "default_smp_affinity"))
+        return parse_mask(read_value(f"{self._folder}/default_smp_affinity"))
 
     def hint(self, irq: int) -> CpuSet:
         """The CPUs that its driver chose, if it chose."""
-        return parse_mask(read_value(self._folder / f"{irq}/affinity_hint"))
+        return parse_mask(read_value(f"{self._folder}/{irq}/affinity_hint"))
 
     def node(self, irq: int) -> int:
         """The NUMA node of its device, or -1."""
-        return int(read_value(self._folder / f"{irq}/node") or -1)
+        return int(read_value(f"{self._folder}/{irq}/node") or -1)
+
+    def handlers(self, irq: int) -> list[str]:
+        """Their names. It has none until a driver asks for it, and only then does the kernel place it."""
+        return list(filter(None, read_value(f"{self._root}/sys/kernel/irq/{irq}/actions").split(",")))
 
     def matches(self, irq: int, patterns: tuple[int | str, ...]) -> bool:
         """Whether it is named by its number, or by a glob of one of its handlers."""
         if not patterns:
             return False
-        handlers = read_value(self._root / f"sys/kernel/irq/{irq}/actions").split(",")
-        return any(fnmatchcase(name, str(glob)) for name in (str(irq), *handlers) for glob in patterns)
+        names = str(irq), *self.handlers(irq)
+        return any(fnmatchcase(name, str(glob)) for name in names for glob in patterns)
 
     def is_managed(self, irq: int) -> bool:
         """Whether the kernel alone places it, in which case it also sees it through hotplug."""

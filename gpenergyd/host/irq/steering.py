@@ -1,148 +1,171 @@
-"""Changing the CPUs of interrupts, unbound workqueues and housekeepers, so that each change can be undone.
+"""Changing the CPUs of interrupts, unbound workqueues and kernel threads, so that each change can be undone.
 
 A change is in the ledger before it is made, and a mask that someone set after ours is never overwritten.
+
+On x86 an interrupt uses one CPU of its mask, and a wider mask moves nothing. So it returns to its first CPU
+by having only that one for a moment. Without interrupt remapping the move waits until the interrupt next
+fires, and a second write would cancel it.
 """
 
 import errno
-import os
+import logging
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from gpenergyd.host.irq.housekeepers import housekeeper_id, housekeeper_mask, is_housekeeper
-from gpenergyd.host.irq.irqs import Irqs
-from gpenergyd.host.kernel.sysfs import format_mask, parse_mask, read_value, write_value
-from gpenergyd.host.kernel.topology import read_cpus
+from gpenergyd.host.irq.targets import Target, parse_target, read_online_order
 from gpenergyd.host.ledger import Ledger, LedgerError, Steered
-from gpenergyd.model.cpus import CpuSet, format_cpus
+from gpenergyd.model.cpus import NO_CPUS, CpuSet, format_cpus
 
-WORKQUEUES = "unbound workqueues"
-"""Their key in the ledger."""
-
-_IRQ_PREFIX = "IRQ "
 _UNMOVABLE = (errno.EIO, errno.EPERM, errno.EACCES, errno.EROFS)
 
-Choice = Callable[[str, CpuSet, bool], tuple[CpuSet, CpuSet]]
-"""From a key, its original mask and whether it is steered: the mask to restore, and the one to set."""
+Choice = Callable[[Target, CpuSet, bool], tuple[CpuSet, CpuSet]]
+"""From a target, its original mask and whether it is steered: the mask to restore, and the one to set."""
+
+log = logging.getLogger(__name__)
 
 
-@lru_cache(64)
+@lru_cache(1024)
 def _shared(mask: CpuSet) -> CpuSet:
     """One copy of each mask: on a large machine a copy for each interrupt would take tens of megabytes."""
     return mask
 
 
-_format_cpus = lru_cache(64)(format_cpus)
+@dataclass
+class _Change:
+    target: Target
+    original: CpuSet
+    first_cpu: CpuSet
+    last_online: int
+    mask: CpuSet
+    """The one that it has, before the change and after."""
+    wanted: CpuSet
+    rewrite: bool = False
+    """The kernel changed our mask, and may remember it: even the same one must be written."""
+    returning: bool = False
+    """Whether it has yet to get back to its first CPU."""
+    error: OSError | None = None
 
+    def entry(self, *later: CpuSet) -> Steered:
+        applied = tuple(dict.fromkeys(map(_shared, (self.mask, *later))))
+        return Steered(self.target.key, self.original, applied, self.first_cpu, self.last_online)
 
-def irq_key(irq: int) -> str:
-    return f"{_IRQ_PREFIX}{irq}"
+    def intent(self) -> Steered:
+        """Until the writes are known to have happened, any of their masks may be found."""
+        return self.entry(self.first_cpu, self.wanted) if self.returning else self.entry(self.wanted)
 
-
-def key_irq(key: str) -> int:
-    return int(key.removeprefix(_IRQ_PREFIX))
+    def make(self) -> None:
+        try:
+            if self.returning and self.mask != self.first_cpu:
+                self.mask = self.target.write(self.first_cpu)
+        except OSError:  # That CPU has no vector free.
+            self.returning = False
+        self.returning = self.returning and self.target.effective() != self.first_cpu
+        try:
+            if not self.returning and (self.rewrite or self.mask != self.wanted):
+                self.mask = self.target.write(self.wanted)
+        except OSError as error:
+            self.error = error
 
 
 class Steering:
     def __init__(self, root: Path, ledger: Ledger) -> None:
         self._root = root
         self._ledger = ledger
-        self._irqs = Irqs(root)
-        self._workqueues = root / "sys/devices/virtual/workqueue/cpumask"
-        self._left_alone: set[str] = set()
+        self._left_alone: set[Target] = set()
         """What the kernel refuses to move, and what someone set after we did."""
-        self._suspends: dict[str, str] = {}
-        """For each mask that we set, how often the machine had been suspended by then."""
+        self._earlier: set[CpuSet] = set()
+        """Every mask that we replaced since all was last undone."""
+        self._displaced: dict[tuple[Target, CpuSet], CpuSet] = {}
+        """For an interrupt and the CPU that `undo` had to leave it on, its first CPU."""
+        self.waiting = False
+        """Whether `undo` waits for an interrupt to fire."""
 
-    def move(self, keys: Iterable[str], choose: Choice) -> None:
-        """Give each key the mask chosen for it. Raises LedgerError, having changed nothing."""
-        changes = []
-        for key in keys:
-            mask, entry = self._inspect(key)
-            if not mask or key in self._left_alone:
-                continue
-            original, wanted = choose(key, entry.original if entry else mask, entry is not None)
-            if wanted != mask or (entry is None and original != mask):
-                # Until the write is known to have happened, either mask may be found there.
-                changes.append(Steered(key, _shared(original), (mask, _shared(wanted))))
-        self._ledger.record(*changes)
-        outcomes = [self._apply(change) for change in changes]
-        self._ledger.forget(*(entry for entry in outcomes if entry.applied == (entry.original,)))
-        # Without this record the earlier one stands, and is enough to undo the change.
-        with suppress(LedgerError):
-            self._ledger.record(*(entry for entry in outcomes if entry.applied != (entry.original,)))
+    def move(self, targets: Iterable[Target], choose: Choice) -> None:
+        """Give each target the mask chosen for it. Raises LedgerError, having changed nothing."""
+        changes = self._plan((target for target in targets if target not in self._left_alone), choose, True)
+        self._ledger.record(*(change.intent() for change in changes))
+        for change in changes:
+            self._earlier.add(change.mask)
+            change.make()
+            # Other refusals pass: a CPU is not online yet, or has no vector free.
+            if change.error and change.error.errno in _UNMOVABLE:
+                self._left_alone.add(change.target)
+        # An interrupt can have its mask back while its first CPU is still offline.
+        self._record(changes, lambda change: change.first_cpu <= change.target.effective())
 
-    def undo(self) -> list[str]:
-        """Restore every mask that is still ours. Returns what failed, which stays in the ledger."""
-        failures, undone = [], []
-        for key in [entry.key for entry in self._ledger.entries(Steered)]:
-            if not (key == WORKQUEUES or key.startswith(_IRQ_PREFIX) or is_housekeeper(key)):
-                continue
-            mask, entry = self._inspect(key)
-            if entry is None:
-                continue
-            try:
-                if mask != entry.original:
-                    self._write(key, entry.original)
-                undone.append(entry)
-            except OSError as error:
-                failures.append(
-                    f"cannot give CPUs {format_cpus(entry.original)} back to {key}: {error.strerror}"
-                )
-        self._ledger.forget(*undone)
+    def undo(self, wait: bool, last: bool = False) -> list[str]:
+        """Restore every mask that is still ours. Returns what failed, which stays in the ledger.
+
+        With `wait`, so does an interrupt on its way to its first CPU. Unless this is the `last` call, so
+        does a mask that the kernel can take only in part for now.
+        """
+        targets = filter(None, (parse_target(self._root, each.key) for each in self._ledger.entries(Steered)))
+        changes = self._plan(targets, lambda _, original, __: (original, original), wait)
+        try:
+            # The original mask needs no record: whoever finds it there has nothing to undo.
+            self._ledger.record(*(c.intent() for c in changes if c.returning or c.wanted != c.original))
+        except LedgerError:
+            for change in changes:
+                change.returning = False
+        failures = []
+        for change in changes:
+            change.make()
+            target, cpus = change.target, format_cpus(change.original)
+            if change.error:
+                failures.append(f"cannot give CPUs {cpus} back to {target.key}: {change.error.strerror}")
+            elif last and change.mask != change.original:
+                log.warning("%s can have only CPUs %s of %s", target.key, format_cpus(change.mask), cpus)
+                change.original = change.mask
+            elif not wait and change.first_cpu:
+                self._displaced[target, target.effective()] = change.first_cpu
+        self.waiting = any(change.returning for change in changes)
+        self._record(changes, lambda _: True)
+        if not changes:
+            self._earlier.clear()
         return failures
 
-    def _apply(self, change: Steered) -> Steered:
-        """Make a recorded change, and say which mask is now in force."""
-        before, wanted = change.applied
-        try:
-            self._write(change.key, wanted)
-        except OSError as error:
-            # Other refusals pass: a CPU is not online yet, has no vector free, or a move is in progress.
-            if error.errno in _UNMOVABLE:
-                self._left_alone.add(change.key)
-            return Steered(change.key, change.original, (before,))
-        self._suspends[change.key] = self._count_suspends()
-        return Steered(change.key, change.original, (wanted,))
+    def _plan(self, targets: Iterable[Target], choose: Choice, may_return: bool) -> list[_Change]:
+        order = read_online_order(self._root)
+        online, last_online = frozenset(order), max(order.values(), default=0)
+        changes = []
+        for target in targets:
+            mask, entry = self._inspect(target)
+            if not mask:
+                continue
+            original, wanted = choose(target, entry.original if entry else mask, entry is not None)
+            if not entry and original == wanted == mask:
+                continue
+            effective = target.effective()
+            first = entry.effective if entry else self._displaced.pop((target, effective), effective & mask)
+            change = _Change(
+                target, _shared(original), _shared(first), last_online, mask, target.nearest(wanted)
+            )
+            change.rewrite = entry is not None and mask not in entry.applied
+            if may_return and NO_CPUS < first < change.wanted and first <= online:
+                # It may be there with a move away still pending, which the detour cancels.
+                change.returning = effective != first or not first <= mask
+            changes.append(change)
+        return changes
 
-    def _inspect(self, key: str) -> tuple[CpuSet, Steered | None]:
-        """The present mask, and its entry if the mask is still on our account."""
-        mask, entry = self._read(key), self._ledger.get(Steered, key)
-        if entry is None or mask in entry.applied or (mask and self._kernel_overwrote(entry, mask)):
+    def _inspect(self, target: Target) -> tuple[CpuSet, Steered | None]:
+        """The present mask, or none if it is not ours to change; and its entry, if it is steered."""
+        mask, entry = target.read(), self._ledger.get(Steered, target.key)
+        if not entry or mask in entry.applied or (mask and target.kernel_changed(entry, mask, self._earlier)):
             return mask, entry
         self._ledger.forget(entry)
         if mask:
-            self._left_alone.add(key)
-        return mask, None
+            self._left_alone.add(target)
+        return NO_CPUS, None
 
-    def _kernel_overwrote(self, entry: Steered, mask: CpuSet) -> bool:
-        """When the last CPU of an interrupt goes offline, the kernel gives it the CPUs still online."""
-        if not entry.key.startswith(_IRQ_PREFIX) or not any(mask.isdisjoint(ours) for ours in entry.applied):
-            return False
-        online, suspends = read_cpus(self._root, "online"), self._count_suspends()
-        if self._suspends.get(entry.key, suspends) != suspends:
-            # Suspending takes every CPU but the first offline, one by one.
-            return min(online, default=0) in mask
-        return mask >= online
-
-    def _count_suspends(self) -> str:
-        return read_value(f"{self._root}/sys/power/suspend_stats/success")
-
-    def _read(self, key: str) -> CpuSet:
-        if is_housekeeper(key):
-            return housekeeper_mask(self._root, key)
-        if key != WORKQUEUES:
-            return self._irqs.affinity(key_irq(key))
-        # Since Linux 6.8, cpumask shows what was asked for less the CPUs of isolated partitions.
-        return parse_mask(read_value(f"{self._workqueues}_requested") or read_value(self._workqueues))
-
-    def _write(self, key: str, mask: CpuSet) -> None:
-        if key == WORKQUEUES:
-            write_value(self._workqueues, format_mask(mask))
-        elif is_housekeeper(key):
-            # psimon ends with its last trigger, and so may go between a restore's look and its write.
-            with suppress(ProcessLookupError):
-                os.sched_setaffinity(housekeeper_id(key), mask)
-        else:
-            write_value(self._irqs.affinity_file(key_irq(key)), _format_cpus(mask))
+    def _record(self, changes: list[_Change], is_back: Callable[[_Change], bool]) -> None:
+        """Forget what is as it was, and record the masks that the rest have now."""
+        undone, kept = [], []
+        for change in changes:
+            (undone if change.mask == change.original and is_back(change) else kept).append(change.entry())
+        self._ledger.forget(*undone)
+        # Without this record the earlier one stands, and is enough to undo the change.
+        with suppress(LedgerError):
+            self._ledger.record(*kept)

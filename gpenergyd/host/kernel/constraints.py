@@ -9,6 +9,7 @@ import re
 from collections.abc import Set
 from pathlib import Path
 
+from gpenergyd.host.irq.irqs import Irqs
 from gpenergyd.host.kernel.sysfs import read_number, read_value
 from gpenergyd.host.sensors.meters import batteries
 from gpenergyd.model.sample import Constraints
@@ -33,7 +34,7 @@ def read_constraints(root: Path, programs: Set[str]) -> Constraints:
     """`programs` holds the name of every process and of every KVM vCPU thread."""
     return Constraints(
         observe_only=performance_profile(root, programs) or rival_scheduler(root, programs),
-        no_hotplug=v1_cpusets(root) or kubelet(root, programs) or container(root),
+        no_hotplug=v1_cpusets(root) or kubelet(root, programs) or container(root) or aacraid(root),
         guests=guests(root, programs),
     )
 
@@ -91,6 +92,18 @@ def container(root: Path) -> str:
         confined = False
     if confined or any(os.path.exists(f"{root}/{mark}") for mark in _CONTAINER_MARKS):
         return "gpenergyd is inside a container"
+    return ""
+
+
+def aacraid(root: Path) -> str:
+    """The driver sends requests to queues whose managed interrupt went offline with its CPU, and they hang.
+
+    Linux 6.17 stopped using managed interrupts (commit dafeaf2c03e7). Older series took that fix too, so the
+    interrupts are asked and not the version.
+    """
+    vectors = root.glob("sys/bus/pci/drivers/aacraid/*:*/msi_irqs/*")
+    if any(Irqs(root).is_managed(int(vector.name)) for vector in vectors):
+        return "this kernel's aacraid driver can hang when a CPU goes offline"
     return ""
 
 
