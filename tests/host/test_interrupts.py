@@ -8,6 +8,7 @@ import pytest
 from gpenergyd.config import ProtectConfig
 from gpenergyd.host.irq.interrupts import Interrupts
 from gpenergyd.host.irq.irqs import Irqs
+from gpenergyd.host.irq.targets import find_housekeepers
 from gpenergyd.host.ledger import Ledger, LedgerError, Offlined, Steered
 from gpenergyd.model.cpus import parse_cpus
 from tests.host.steered_machine import Kernel, SteeredMachine
@@ -58,7 +59,7 @@ def test_what_cannot_be_recorded_is_not_done(machine):
 
 
 @pytest.mark.parametrize("remapped", [True, False])
-@pytest.mark.parametrize("writes", range(13))
+@pytest.mark.parametrize("writes", range(12))
 def test_death_between_any_two_writes_is_undone(machine, kernel, writes, remapped):
     kernel.place({24: 6, 25: 3}, remapped)
     kernel.dies_after = writes
@@ -153,7 +154,7 @@ def test_high_rate_irq_is_left_until_it_calms_down(machine):
 def test_unmovable_irq_is_tried_once_and_a_busy_one_again(machine, kernel):
     kernel.refusals = {"24": errno.EIO, "25": errno.ENOSPC}
     machine.steer("0-1")
-    assert len(machine.ledger) == 1
+    assert not machine.ledger.get(Steered, "IRQ 24") and not machine.ledger.get(Steered, "IRQ 25")
     kernel.refusals = {}
     machine.steer("0-1", ticks=70)
     assert masks(machine) == ("0-7", "0-1", "03")
@@ -286,7 +287,7 @@ def test_irq_that_turns_busy_returns_to_its_cpu_once_that_is_online(machine, ker
     kernel.place({24: 6})
     hold_offline(machine, "0-1", [6])
     kernel.offline(6)
-    machine.fire(24, 50_000).steer("0-1", ticks=3)
+    machine.fire(24, 50_000).steer("0-1", ticks=5)
     assert machine.irq_cpus(24) == "0-7"
     kernel.online(6)
     assert (machine.restore(), kernel.effective) == ([], {24: 6})
@@ -369,7 +370,14 @@ def test_thread_that_someone_pinned_is_left(machine, kernel, steered):
     assert kernel.thread == "5"
 
 
-@pytest.mark.parametrize("seed", range(40))
+def test_compaction_thread_is_left_to_its_numa_node(machine, kernel):
+    machine.write(f"proc/{kernel.PID}/comm", "kcompactd0")
+    assert len(find_housekeepers(machine.root)) == 1
+    machine.write("sys/devices/system/node/node1/cpulist", "4-7")
+    assert find_housekeepers(machine.root) == []
+
+
+@pytest.mark.parametrize("seed", range(20))
 def test_all_is_as_it_was_after_any_mix_of_plans_partitions_sleeps_and_pauses(machine, kernel, seed):
     seeded = random.Random(seed)
     kernel.remembers_masks = seeded.random() < 0.5

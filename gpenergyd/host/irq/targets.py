@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gpenergyd.host.irq.irqs import Irqs
 from gpenergyd.host.kernel.sysfs import format_mask, parse_mask, read_value, write_value
-from gpenergyd.host.kernel.topology import CPU_FOLDER, read_cpus
+from gpenergyd.host.kernel.topology import CPU_FOLDER, read_cpus, read_nodes
 from gpenergyd.host.ledger import Steered
 from gpenergyd.model.cpus import NO_CPUS, CpuSet, format_cpus, parse_cpus
 
@@ -168,7 +168,9 @@ def find_housekeepers(root: Path) -> list[KernelThread]:
     """The kernel's threads that wake many times a second. Left alone, each would choose an idle CPU."""
     pids = read_value(f"{root}/proc/{_KTHREADD}/task/{_KTHREADD}/children").split()
     threads = (KernelThread(root, read_value(f"{root}/proc/{pid}/comm"), int(pid)) for pid in pids)
-    return [thread for thread in threads if _HOUSEKEEPERS.fullmatch(thread.name)]
+    # Whenever a CPU comes online, the kernel binds kcompactd0 to its NUMA node again.
+    bound = "kcompactd0" if len(read_nodes(root)) > 1 else ""
+    return [thread for thread in threads if _HOUSEKEEPERS.fullmatch(thread.name) and thread.name != bound]
 
 
 def parse_target(root: Path, key: str) -> Target | None:
