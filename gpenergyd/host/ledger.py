@@ -72,6 +72,8 @@ class Steered(Struct, frozen=True, tag="steered"):
     """The CPU that an interrupt used at first, if known."""
     last_online: int | None = None
     """The highest number in `read_online_order` then. A CPU with a higher one has been offline since."""
+    inode: int | None = None
+    """Tells an interrupt from a later one with its number."""
 
 
 Entry = Mask | Repinned | Foreign | Offlined | Steered

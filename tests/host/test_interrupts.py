@@ -195,6 +195,16 @@ def test_irq_born_just_before_the_cpus_return_gets_them_too(machine, ticks):
     assert not machine.ledger.path.exists()
 
 
+@pytest.mark.parametrize("ticks", [0, 5])
+def test_irq_that_its_driver_makes_anew_is_not_taken_for_someones_pin(machine, ticks):
+    hold_offline(machine, "0-1", [6, 7])
+    machine.steer("0-1", ticks=5)
+    (machine.root / "sys/kernel/irq/24").rename(machine.root / "freed")
+    machine.add_irq(24, "0-5").steer("0-1", ticks=ticks)
+    assert machine.irq_cpus(24) == ("0-1" if ticks else "0-5")
+    assert (machine.interrupts.release(), machine.irq_cpus(24)) == ([], "0-7")
+
+
 def test_irq_born_while_cpus_were_offline_gets_only_those_of_its_node(tmp_path):
     machine = SteeredMachine(tmp_path, cores=2, packages=2)
     hold_offline(machine, "0-1", [6, 7])

@@ -2,11 +2,20 @@
 
 import pytest
 
-from tests.vm.conftest import OFFLINING
+from gpenergyd.model.cpus import parse_cpus
+from tests.vm.conftest import OFFLINING, PARKING
 from tools.guest.qemu import CPUS, wait_for
 from tools.guest.state import WORKQUEUE_MASK
 
 KEYBOARD, SERIAL_PORT, CLOCK, ACPI, MOUSE = 1, 4, 8, 9, 12
+PARTITION = "/sys/fs/cgroup/isolated"
+SUSPEND = """
+umount /mnt; rmmod 9pnet_virtio
+echo 0 >/sys/module/suspend/parameters/pm_test_delay; echo processors >/sys/power/pm_test
+echo deep >/sys/power/mem_sleep; echo mem >/sys/power/state
+modprobe 9pnet_virtio; mount -t 9p -o trans=virtio,ro,msize=512000 share /mnt
+"""
+"""As far as taking the CPUs offline. The shared folder's driver would hang afterwards, so it is unloaded."""
 
 
 @pytest.fixture
@@ -23,9 +32,14 @@ def pin(service, irq, cpu):
     service.run(f"echo {cpu} >/proc/irq/{irq}/smp_affinity_list")
 
 
+def effective(service, irq):
+    return parse_cpus(service.run(f"cat /proc/irq/{irq}/effective_affinity_list"))
+
+
 def test_irqs_and_workqueues_are_steered_but_others_choices_stand(stopped):
     stopped.configure(OFFLINING | {"protect.irqs": ["rtc*", ACPI]})
     pin(stopped, SERIAL_PORT, 7)
+    serving = effective(stopped, CLOCK) | effective(stopped, ACPI)
     workers = stopped.load()
     before = stopped.state()
     stopped.start()
@@ -38,7 +52,7 @@ def test_irqs_and_workqueues_are_steered_but_others_choices_stand(stopped):
     wait_for(follow_the_workers)
     pin(stopped, MOUSE, 1)
     # Each CPU has a disk queue's managed interrupt, and those keep none online.
-    assert 7 in wait_for(stopped.online, lambda online: len(online) <= 6)
+    assert {7} | serving <= wait_for(stopped.online, lambda online: len(online) <= 6)
     masks = stopped.irq_masks()
     assert (masks[SERIAL_PORT], masks[MOUSE], masks[CLOCK], masks[ACPI]) == ({7}, {1}, CPUS, CPUS)
     stopped.stop()
@@ -53,6 +67,67 @@ def test_workqueue_mask_that_someone_rewrites_stays_theirs(stopped):
     stopped.wait_parked(stopped.load())
     stopped.stop()
     assert stopped.workqueue_mask() == {0, 7}
+
+
+@pytest.fixture
+def isolate(stopped):
+    """Makes an isolated partition of CPUs 6-7, or ends it."""
+
+    def isolate(isolated):
+        stopped.run(f"echo {'isolated' if isolated else 'member'} >{PARTITION}/cpuset.cpus.partition")
+
+    stopped.run(
+        "echo +cpuset >/sys/fs/cgroup/cgroup.subtree_control\n"
+        f"mkdir {PARTITION}; echo 6-7 >{PARTITION}/cpuset.cpus"
+    )
+    yield isolate
+    isolate(False)
+    stopped.run(f"rmdir {PARTITION}")
+
+
+# A suspend moves every interrupt to CPU 0, where the other tests do not expect them.
+@pytest.mark.stage(1)
+def test_what_the_kernel_makes_of_the_masks_is_given_back_through_partitions_and_a_suspend(stopped, isolate):
+    def look():
+        serial_port = f"/proc/irq/{SERIAL_PORT}/*_affinity_list"
+        return stopped.run(f"grep -h . {WORKQUEUE_MASK}* {serial_port}; taskset -pc $(pgrep -x khugepaged)")
+
+    def wait_steered():
+        wait_for(
+            lambda: stopped.irq_masks()[SERIAL_PORT] | effective(stopped, SERIAL_PORT),
+            lambda cpus: cpus.isdisjoint({0, 1, 6, 7}),
+        )
+
+    # With CPU 0 in our masks, a suspend would leave them as they are.
+    stopped.configure(PARKING | {"protect.cpus": "0-1", "migrator.min_active": 1})
+    stopped.load("sh -c 'exec >/dev/ttyS0; while sleep 0.2; do printf \\\\r; done'")
+    pin(stopped, SERIAL_PORT, 1)
+    wait_for(lambda: effective(stopped, SERIAL_PORT) == {1})
+    pin(stopped, SERIAL_PORT, "0-7")
+    whole = look()
+    isolate(True)
+    partitioned, outside = look(), stopped.workqueue_mask()
+    stopped.start()
+    wait_steered()
+    stopped.ask("pause")
+    assert look() == partitioned
+
+    isolate(False)
+    stopped.ask("resume")
+    wait_for(stopped.workqueue_mask, lambda mask: mask < CPUS)
+    isolate(True)
+    wait_steered()
+    stopped.ask("pause")
+    assert stopped.workqueue_mask() == outside
+    isolate(False)
+    wait_for(look, lambda seen: seen == whole)
+
+    stopped.ask("resume")
+    wait_steered()
+    stopped.run(f"kill -STOP {stopped.show('MainPID')}{SUSPEND}", undisturbed=3)
+    assert 0 in stopped.irq_masks()[SERIAL_PORT] != CPUS
+    stopped.end_by("KILL")
+    assert look() == whole
 
 
 def banned_cpus(service):

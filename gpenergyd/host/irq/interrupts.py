@@ -111,6 +111,7 @@ class Interrupts:
         self._goal: _Goal | None = None
         self._due: dict[Target, None] = {}
         self._missed: dict[int, CpuSet] = {}
+        self._inodes: dict[int, int | None] = {}
         self._lately_offline = NO_CPUS
         self._nodes: dict[int, CpuSet] = {}
         self._balanced = False
@@ -135,7 +136,7 @@ class Interrupts:
             # Nothing moves before its rate is known.
             return
         machine = read_set_aside(self._root), read_root_cpuset(self._root), self._online_order
-        inputs = active, cpus, protect, machine, self._missed, self._rates.high, self._balanced
+        inputs = active, cpus, protect, machine, self._missed, self._inodes, self._rates.high, self._balanced
         if self._goal is None or inputs != self._inputs or now >= self._review_at:
             self._goal = self._review(active, frozenset(cpus), protect, self._rates.high)
             self._inputs, self._review_at = inputs, now + _REVIEW_SECONDS
@@ -200,8 +201,10 @@ class Interrupts:
         return now < self._wait_until
 
     def _list_irqs(self) -> None:
-        in_use = (irq for irq in self._irqs.numbers() if irq in self._missed or self._irqs.handlers(irq))
-        self._missed = {irq: self._missed.get(irq, self._lately_offline) for irq in in_use}
+        inodes = {irq: self._irqs.inode(irq) for irq in self._irqs.numbers()}
+        known = {irq: missed for irq, missed in self._missed.items() if inodes.get(irq) == self._inodes[irq]}
+        in_use = (irq for irq in inodes if irq in known or self._irqs.handlers(irq))
+        self._missed, self._inodes = {irq: known.get(irq, self._lately_offline) for irq in in_use}, inodes
         self._lately_offline = self._offlined()
 
     def _widen_newcomers(self, cpus: CpuSet, protect: ProtectConfig) -> None:

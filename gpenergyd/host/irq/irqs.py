@@ -49,6 +49,13 @@ class Irqs:
         """The NUMA node of its device, or -1."""
         return int(read_value(f"{self._folder}/{irq}/node") or -1)
 
+    def inode(self, irq: int) -> int | None:
+        """It changes when the number is reused, as by many drivers after a sleep or a reset."""
+        try:
+            return os.stat(f"{self._root}/sys/kernel/irq/{irq}").st_ino
+        except OSError:
+            return None
+
     def handlers(self, irq: int) -> list[str]:
         """Their names. It has none until a driver asks for it, and only then does the kernel place it."""
         return list(filter(None, read_value(f"{self._root}/sys/kernel/irq/{irq}/actions").split(",")))

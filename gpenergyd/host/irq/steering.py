@@ -39,6 +39,7 @@ class _Change:
     original: CpuSet
     first_cpu: CpuSet
     last_online: int
+    inode: int | None
     mask: CpuSet
     """The one that it has, before the change and after."""
     wanted: CpuSet
@@ -50,7 +51,7 @@ class _Change:
 
     def entry(self, *later: CpuSet) -> Steered:
         applied = tuple(dict.fromkeys(map(_shared, (self.mask, *later))))
-        return Steered(self.target.key, self.original, applied, self.first_cpu, self.last_online)
+        return Steered(self.target.key, self.original, applied, self.first_cpu, self.last_online, self.inode)
 
     def intent(self) -> Steered:
         """Until the writes are known to have happened, any of their masks may be found."""
@@ -74,7 +75,7 @@ class Steering:
     def __init__(self, root: Path, ledger: Ledger) -> None:
         self._root = root
         self._ledger = ledger
-        self._left_alone: set[Target] = set()
+        self._left_alone: set[tuple[Target, int | None]] = set()
         """What the kernel refuses to move, and what someone set after we did."""
         self._earlier: set[CpuSet] = set()
         """Every mask that we replaced since all was last undone."""
@@ -85,14 +86,15 @@ class Steering:
 
     def move(self, targets: Iterable[Target], choose: Choice) -> None:
         """Give each target the mask chosen for it. Raises LedgerError, having changed nothing."""
-        changes = self._plan((target for target in targets if target not in self._left_alone), choose, True)
+        movable = (target for target in targets if (target, target.inode()) not in self._left_alone)
+        changes = self._plan(movable, choose, may_return=True)
         self._ledger.record(*(change.intent() for change in changes))
         for change in changes:
             self._earlier.add(change.mask)
             change.make()
             # Other refusals pass: a CPU is not online yet, or has no vector free.
             if change.error and change.error.errno in _UNMOVABLE:
-                self._left_alone.add(change.target)
+                self._left_alone.add((change.target, change.inode))
         # An interrupt can have its mask back while its first CPU is still offline.
         self._record(changes, lambda change: change.first_cpu <= change.target.effective())
 
@@ -141,7 +143,13 @@ class Steering:
             effective = target.effective()
             first = entry.effective if entry else self._displaced.pop((target, effective), effective & mask)
             change = _Change(
-                target, _shared(original), _shared(first), last_online, mask, target.nearest(wanted)
+                target,
+                _shared(original),
+                _shared(first),
+                last_online,
+                target.inode(),
+                mask,
+                target.nearest(wanted),
             )
             change.rewrite = entry is not None and mask not in entry.applied
             if may_return and NO_CPUS < first < change.wanted and first <= online:
@@ -153,11 +161,15 @@ class Steering:
     def _inspect(self, target: Target) -> tuple[CpuSet, Steered | None]:
         """The present mask, or none if it is not ours to change; and its entry, if it is steered."""
         mask, entry = target.read(), self._ledger.get(Steered, target.key)
-        if not entry or mask in entry.applied or (mask and target.kernel_changed(entry, mask, self._earlier)):
+        if not entry or mask in entry.applied:
+            return mask, entry
+        if not mask or entry.inode not in (None, target.inode()):
+            self._ledger.forget(entry)
+            return mask, None
+        if target.kernel_changed(entry, mask, self._earlier):
             return mask, entry
         self._ledger.forget(entry)
-        if mask:
-            self._left_alone.add(target)
+        self._left_alone.add((target, target.inode()))
         return NO_CPUS, None
 
     def _record(self, changes: list[_Change], is_back: Callable[[_Change], bool]) -> None:

@@ -65,6 +65,10 @@ class Target(ABC):
     def write(self, mask: CpuSet) -> CpuSet:
         """Set its mask, and tell how much of that the kernel kept. Raises OSError."""
 
+    def inode(self) -> int | None:
+        """What tells it from a later target with the same key."""
+        return None
+
     def effective(self) -> CpuSet:
         """The CPU that the kernel chose from the mask, if it stays there when the mask grows."""
         return NO_CPUS
@@ -92,6 +96,9 @@ class Irq(Target):
     def write(self, mask: CpuSet) -> CpuSet:
         write_value(Irqs(self.root).affinity_file(self.number), _format_cpus(mask))
         return mask
+
+    def inode(self) -> int | None:
+        return Irqs(self.root).inode(self.number)
 
     def effective(self) -> CpuSet:
         return Irqs(self.root).effective(self.number)
