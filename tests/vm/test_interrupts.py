@@ -8,7 +8,9 @@ from tools.guest.qemu import CPUS, wait_for
 from tools.guest.state import WORKQUEUE_MASK
 
 KEYBOARD, SERIAL_PORT, CLOCK, ACPI, MOUSE = 1, 4, 8, 9, 12
-PARTITION = "/sys/fs/cgroup/isolated"
+PARTITION = "/sys/fs/cgroup/apart.slice/cpuset.cpus.partition"
+TICKING = "import fcntl, signal; fcntl.ioctl(clock := open('/dev/rtc0'), 0x7003); signal.pause()"
+"""RTC_UIE_ON keeps the clock's interrupt firing, without which it would not move."""
 SUSPEND = """
 umount /mnt; rmmod 9pnet_virtio
 echo 0 >/sys/module/suspend/parameters/pm_test_delay; echo processors >/sys/power/pm_test
@@ -74,41 +76,42 @@ def isolate(stopped):
     """Makes an isolated partition of CPUs 6-7, or ends it."""
 
     def isolate(isolated):
-        stopped.run(f"echo {'isolated' if isolated else 'member'} >{PARTITION}/cpuset.cpus.partition")
+        stopped.run(f"echo {'isolated' if isolated else 'member'} >{PARTITION}")
 
-    stopped.run(
-        "echo +cpuset >/sys/fs/cgroup/cgroup.subtree_control\n"
-        f"mkdir {PARTITION}; echo 6-7 >{PARTITION}/cpuset.cpus"
-    )
+    stopped.run("systemctl set-property --runtime apart.slice AllowedCPUs=6-7; systemctl start apart.slice")
     yield isolate
     isolate(False)
-    stopped.run(f"rmdir {PARTITION}")
+    stopped.run("systemctl stop apart.slice")
 
 
 # A suspend moves every interrupt to CPU 0, where the other tests do not expect them.
 @pytest.mark.stage(1)
 def test_what_the_kernel_makes_of_the_masks_is_given_back_through_partitions_and_a_suspend(stopped, isolate):
-    def look():
-        serial_port = f"/proc/irq/{SERIAL_PORT}/*_affinity_list"
-        return stopped.run(f"grep -h . {WORKQUEUE_MASK}* {serial_port}; taskset -pc $(pgrep -x khugepaged)")
+    files = f"/proc/irq/{CLOCK}/*_affinity_list"
 
-    def wait_steered():
-        wait_for(
-            lambda: stopped.irq_masks()[SERIAL_PORT] | effective(stopped, SERIAL_PORT),
-            lambda cpus: cpus.isdisjoint({0, 1, 6, 7}),
-        )
+    def look():
+        return stopped.run(f"grep -h . {WORKQUEUE_MASK}* {files}; taskset -pc $(pgrep -x khugepaged)")
+
+    def is_steered():
+        return parse_cpus(",".join(stopped.run(f"cat {files}").split())).isdisjoint({0, 1, 6, 7})
+
+    def is_frozen_while_steered():
+        stopped.run(f"kill -STOP {pid}")
+        return is_steered() or stopped.run(f"kill -CONT {pid}")
 
     # With CPU 0 in our masks, a suspend would leave them as they are.
-    stopped.configure(PARKING | {"protect.cpus": "0-1", "migrator.min_active": 1})
-    stopped.load("sh -c 'exec >/dev/ttyS0; while sleep 0.2; do printf \\\\r; done'")
-    pin(stopped, SERIAL_PORT, 1)
-    wait_for(lambda: effective(stopped, SERIAL_PORT) == {1})
-    pin(stopped, SERIAL_PORT, "0-7")
+    few = {"protect.cpus": "0-1", "migrator.min_active": 1, "migrator.max_blocking": 0.3}
+    stopped.configure(PARKING | few)
+    stopped.load(f'python3 -c "{TICKING}"')
+    pin(stopped, CLOCK, 1)
+    wait_for(lambda: effective(stopped, CLOCK) == {1})
+    pin(stopped, CLOCK, "0-7")
     whole = look()
     isolate(True)
     partitioned, outside = look(), stopped.workqueue_mask()
     stopped.start()
-    wait_steered()
+    pid = stopped.show("MainPID")
+    wait_for(is_steered)
     stopped.ask("pause")
     assert look() == partitioned
 
@@ -116,16 +119,17 @@ def test_what_the_kernel_makes_of_the_masks_is_given_back_through_partitions_and
     stopped.ask("resume")
     wait_for(stopped.workqueue_mask, lambda mask: mask < CPUS)
     isolate(True)
-    wait_steered()
+    wait_for(is_steered)
     stopped.ask("pause")
     assert stopped.workqueue_mask() == outside
     isolate(False)
     wait_for(look, lambda seen: seen == whole)
 
     stopped.ask("resume")
-    wait_steered()
-    stopped.run(f"kill -STOP {stopped.show('MainPID')}{SUSPEND}", undisturbed=3)
-    assert 0 in stopped.irq_masks()[SERIAL_PORT] != CPUS
+    wait_for(is_frozen_while_steered)
+    stopped.run(SUSPEND, undisturbed=3)
+    broken = stopped.irq_masks()[CLOCK]
+    assert 0 in broken and broken < CPUS
     stopped.end_by("KILL")
     assert look() == whole
 
