@@ -174,10 +174,8 @@ class Steering:
 
     def _record(self, changes: list[_Change], is_back: Callable[[_Change], bool]) -> None:
         """Forget what is as it was, and record the masks that the rest have now."""
-        undone, kept = [], []
-        for change in changes:
-            (undone if change.mask == change.original and is_back(change) else kept).append(change.entry())
-        self._ledger.forget(*undone)
+        undone = {change.target for change in changes if change.mask == change.original and is_back(change)}
+        self._ledger.forget(*(change.entry() for change in changes if change.target in undone))
         # Without this record the earlier one stands, and is enough to undo the change.
         with suppress(LedgerError):
-            self._ledger.record(*kept)
+            self._ledger.record(*(change.entry() for change in changes if change.target not in undone))

@@ -105,7 +105,7 @@ class Irq(Target):
 
     def nearest(self, mask: CpuSet) -> CpuSet:
         online = read_cpus(self.root, "online")
-        return online if mask.isdisjoint(online) else mask
+        return online if online and mask.isdisjoint(online) else mask
 
     def kernel_changed(self, entry: Steered, mask: CpuSet, earlier: Container[CpuSet]) -> bool:
         # When the last CPU of a mask goes offline, the kernel puts those still online in its place.
