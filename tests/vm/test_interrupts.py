@@ -2,11 +2,22 @@
 
 import pytest
 
-from tests.vm.conftest import OFFLINING
+from gpenergyd.model.cpus import parse_cpus
+from tests.vm.conftest import OFFLINING, PARKING
 from tools.guest.qemu import CPUS, wait_for
 from tools.guest.state import WORKQUEUE_MASK
 
 KEYBOARD, SERIAL_PORT, CLOCK, ACPI, MOUSE = 1, 4, 8, 9, 12
+PARTITION = "/sys/fs/cgroup/apart.slice/cpuset.cpus.partition"
+TICKING = "import fcntl, signal; fcntl.ioctl(clock := open('/dev/rtc0'), 0x7003); signal.pause()"
+"""RTC_UIE_ON keeps the clock's interrupt firing, without which it would not move."""
+SUSPEND = """
+umount /mnt; rmmod 9pnet_virtio
+echo 0 >/sys/module/suspend/parameters/pm_test_delay; echo processors >/sys/power/pm_test
+echo deep >/sys/power/mem_sleep; echo mem >/sys/power/state
+modprobe 9pnet_virtio; mount -t 9p -o trans=virtio,ro,msize=512000 share /mnt
+"""
+"""As far as taking the CPUs offline. The shared folder's driver would hang afterwards, so it is unloaded."""
 
 
 @pytest.fixture
@@ -23,9 +34,14 @@ def pin(service, irq, cpu):
     service.run(f"echo {cpu} >/proc/irq/{irq}/smp_affinity_list")
 
 
+def effective(service, irq):
+    return parse_cpus(service.run(f"cat /proc/irq/{irq}/effective_affinity_list"))
+
+
 def test_irqs_and_workqueues_are_steered_but_others_choices_stand(stopped):
     stopped.configure(OFFLINING | {"protect.irqs": ["rtc*", ACPI]})
     pin(stopped, SERIAL_PORT, 7)
+    serving = effective(stopped, CLOCK) | effective(stopped, ACPI)
     workers = stopped.load()
     before = stopped.state()
     stopped.start()
@@ -38,7 +54,7 @@ def test_irqs_and_workqueues_are_steered_but_others_choices_stand(stopped):
     wait_for(follow_the_workers)
     pin(stopped, MOUSE, 1)
     # Each CPU has a disk queue's managed interrupt, and those keep none online.
-    assert 7 in wait_for(stopped.online, lambda online: len(online) <= 6)
+    assert {7} | serving <= wait_for(stopped.online, lambda online: len(online) <= 6)
     masks = stopped.irq_masks()
     assert (masks[SERIAL_PORT], masks[MOUSE], masks[CLOCK], masks[ACPI]) == ({7}, {1}, CPUS, CPUS)
     stopped.stop()
@@ -53,6 +69,69 @@ def test_workqueue_mask_that_someone_rewrites_stays_theirs(stopped):
     stopped.wait_parked(stopped.load())
     stopped.stop()
     assert stopped.workqueue_mask() == {0, 7}
+
+
+@pytest.fixture
+def isolate(stopped):
+    """Makes an isolated partition of CPUs 6-7, or ends it."""
+
+    def isolate(isolated):
+        stopped.run(f"echo {'isolated' if isolated else 'member'} >{PARTITION}")
+
+    stopped.run("systemctl set-property --runtime apart.slice AllowedCPUs=6-7; systemctl start apart.slice")
+    yield isolate
+    isolate(False)
+    stopped.run("systemctl stop apart.slice")
+
+
+# A suspend moves every interrupt to CPU 0, where the other tests do not expect them.
+@pytest.mark.stage(1)
+def test_what_the_kernel_makes_of_the_masks_is_given_back_through_partitions_and_a_suspend(stopped, isolate):
+    files = f"/proc/irq/{CLOCK}/*_affinity_list"
+
+    def look():
+        return stopped.run(f"grep -h . {WORKQUEUE_MASK}* {files}; taskset -pc $(pgrep -x khugepaged)")
+
+    def is_steered():
+        return parse_cpus(",".join(stopped.run(f"cat {files}").split())).isdisjoint({0, 1, 6, 7})
+
+    def is_frozen_while_steered():
+        stopped.run(f"kill -STOP {pid}")
+        return is_steered() or stopped.run(f"kill -CONT {pid}")
+
+    # With CPU 0 in our masks, a suspend would leave them as they are.
+    few = {"protect.cpus": "0-1", "migrator.min_active": 1, "migrator.max_blocking": 0.3}
+    stopped.configure(PARKING | few)
+    stopped.load(f'python3 -c "{TICKING}"')
+    pin(stopped, CLOCK, 1)
+    wait_for(lambda: effective(stopped, CLOCK) == {1})
+    pin(stopped, CLOCK, "0-7")
+    whole = look()
+    isolate(True)
+    partitioned, outside = look(), stopped.workqueue_mask()
+    stopped.start()
+    pid = stopped.show("MainPID")
+    wait_for(is_steered)
+    stopped.ask("pause")
+    assert look() == partitioned
+
+    isolate(False)
+    stopped.ask("resume")
+    wait_for(stopped.workqueue_mask, lambda mask: mask < CPUS)
+    isolate(True)
+    wait_for(is_steered)
+    stopped.ask("pause")
+    assert stopped.workqueue_mask() == outside
+    isolate(False)
+    wait_for(look, lambda seen: seen == whole)
+
+    stopped.ask("resume")
+    wait_for(is_frozen_while_steered)
+    stopped.run(SUSPEND, undisturbed=3)
+    broken = stopped.irq_masks()[CLOCK]
+    assert 0 in broken and broken < CPUS
+    stopped.end_by("KILL")
+    assert look() == whole
 
 
 def banned_cpus(service):
