@@ -123,7 +123,7 @@ class Host:
         """Every mask is wide, and every CPU online but for those that `troubles` names."""
         on_their_way = self._hotplug.offlined - self._hotplug.troubles.keys()
         queued = min(self._queue, default=_Step.SCAN) < _Step.SCAN or not self.tasks.inheritance.sweep_due
-        return not (self._resting or on_their_way or queued)
+        return not (self._resting or on_their_way or queued or self._interrupts.is_waiting)
 
     @property
     def offline(self) -> CpuSet:
@@ -253,7 +253,7 @@ class Host:
             self._steering = True
             self._interrupts.steer(self._cpus - away, self._cpus, self._config.protect, time.monotonic())
         elif self._steering:
-            self._steering = bool(self._interrupts.release())
+            self._steering = self._interrupts.withdraw(time.monotonic())
         return False
 
     def _continue_scan(self, deadline: float) -> bool:

@@ -11,13 +11,6 @@ KEYBOARD, SERIAL_PORT, CLOCK, ACPI, MOUSE = 1, 4, 8, 9, 12
 PARTITION = "/sys/fs/cgroup/apart.slice/cpuset.cpus.partition"
 TICKING = "import fcntl, signal; fcntl.ioctl(clock := open('/dev/rtc0'), 0x7003); signal.pause()"
 """RTC_UIE_ON keeps the clock's interrupt firing, without which it would not move."""
-SUSPEND = """
-umount /mnt; rmmod 9pnet_virtio
-echo 0 >/sys/module/suspend/parameters/pm_test_delay; echo processors >/sys/power/pm_test
-echo deep >/sys/power/mem_sleep; echo mem >/sys/power/state
-modprobe 9pnet_virtio; mount -t 9p -o trans=virtio,ro,msize=512000 share /mnt
-"""
-"""As far as taking the CPUs offline. The shared folder's driver would hang afterwards, so it is unloaded."""
 
 
 @pytest.fixture
@@ -127,7 +120,7 @@ def test_what_the_kernel_makes_of_the_masks_is_given_back_through_partitions_and
 
     stopped.ask("resume")
     wait_for(is_frozen_while_steered)
-    stopped.run(SUSPEND, undisturbed=3)
+    stopped.guest.suspend()
     broken = stopped.irq_masks()[CLOCK]
     assert 0 in broken and broken < CPUS
     stopped.end_by("KILL")
