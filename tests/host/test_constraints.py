@@ -97,3 +97,8 @@ def test_aacraid_forbids_hotplug_while_its_irqs_are_managed(tmp_path, monkeypatc
         patch.setattr(os, "write", refuse)
         found = read_constraints(tmp_path, set())
     assert ("aacraid" in found.no_hotplug) == hangs
+
+
+def test_no_hotplug_beside_isolcpus(tmp_path):
+    Sysroot(tmp_path).write("sys/devices/system/cpu/isolated", "4-7")
+    assert "isolcpus" in read_constraints(tmp_path, set()).no_hotplug

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from gpenergyd.host.irq.irqs import Irqs
 from gpenergyd.host.kernel.sysfs import read_number, read_value
+from gpenergyd.host.kernel.topology import read_cpus
 from gpenergyd.host.sensors.meters import batteries
 from gpenergyd.model.sample import Constraints
 from gpenergyd.model.text import printable
@@ -34,7 +35,11 @@ def read_constraints(root: Path, programs: Set[str]) -> Constraints:
     """`programs` holds the name of every process and of every KVM vCPU thread."""
     return Constraints(
         observe_only=performance_profile(root, programs) or rival_scheduler(root, programs),
-        no_hotplug=v1_cpusets(root) or kubelet(root, programs) or container(root) or aacraid(root),
+        no_hotplug=v1_cpusets(root)
+        or kubelet(root, programs)
+        or container(root)
+        or aacraid(root)
+        or isolcpus(root),
         guests=guests(root, programs),
     )
 
@@ -105,6 +110,11 @@ def aacraid(root: Path) -> str:
     if any(Irqs(root).is_managed(int(vector.name)) for vector in vectors):
         return "this kernel's aacraid driver can hang when a CPU goes offline"
     return ""
+
+
+def isolcpus(root: Path) -> str:
+    """Any hotplug gives each task in a cpuset all of that cpuset, its isolated CPUs included, for good."""
+    return "CPUs are isolated with isolcpus" if read_cpus(root, "isolated") else ""
 
 
 def guests(root: Path, programs: Set[str]) -> str:
