@@ -121,7 +121,7 @@ def _cpus(root: Path, topology: Topology) -> Iterator[Finding]:
     if offline := read_cpus(root, "present").difference(topology.cpus):
         advice = "Those that gpenergyd did not take offline stay as they are."
         yield Finding("offline CPUs", "note", format_cpus(offline), advice)
-    if isolated := read_cpus(root, "isolated") | read_cpus(root, "nohz_full"):
+    if isolated := read_set_aside(root):
         advice = "They are never parked, and do not count as spare capacity."
         yield Finding("isolated CPUs", "note", format_cpus(isolated), advice)
 
