@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -16,6 +15,8 @@ from gpenergyd.model.errors import InputError
 T = TypeVar("T")
 RUNTIME_DIR = Path("/run/gpenergyd")
 STATE_DIR = Path("/var/lib/gpenergyd")
+_DAMAGE = msgspec.DecodeError, ValueError, LookupError, TypeError, AttributeError, RecursionError
+"""A migration meets data that nothing has checked yet."""
 
 log = logging.getLogger(__name__)
 
@@ -61,53 +62,26 @@ class StateFile(Generic[T]):
     def read(self) -> T | None:
         """The value, or None if there is no file. Raises InputError if it is damaged or too new."""
         try:
-            return self._decode(self.path)[1]
+            envelope = msgspec.json.decode(self.path.read_bytes(), type=_Envelope)
+            if envelope.version > self.version:
+                raise NewerFormatError(f"{self.path} has format {envelope.version}, from a later release")
+            data = bytes(envelope.data)
+            for version in range(envelope.version, self.version):
+                data = msgspec.json.encode(self.migrations[version](msgspec.json.decode(data)))
+            return msgspec.json.decode(data, type=self.kind)
         except FileNotFoundError:
             return None
+        except _DAMAGE as error:
+            raise InputError(f"{self.path} is damaged: {error}") from None
 
     def load(self) -> T | None:
         """As `read`, for the file's owner: a damaged one is set aside, never overwritten."""
-        self.take_back()
         try:
             return self.read()
         except NewerFormatError:
             raise
         except InputError as error:
-            log.warning("%s; kept as %s, starting afresh", error, self._keep_as("set-aside"))
+            names = (self.path.with_name(f"{self.path.name}.set-aside-{n}") for n in count(1))
+            aside = self.path.rename(next(name for name in names if not name.exists()))
+            log.warning("%s; kept as %s, starting afresh", error, aside)
             return None
-
-    def take_back(self) -> None:
-        """Undo a downgrade to the first release, which sets aside any format but 1 and starts afresh."""
-        for aside in sorted(self.path.parent.glob(f"{self.path.name}.set-aside-*")):
-            with suppress(InputError, OSError):
-                if self._decode(aside)[0] > 1:
-                    if self.path.exists():
-                        log.warning(
-                            "taking back %s; its stand-in is now %s", aside, self._keep_as("stand-in")
-                        )
-                    aside.rename(self.path)
-
-    def _decode(self, path: Path) -> tuple[int, T]:
-        """The file's format, and its value in today's."""
-        try:
-            envelope = msgspec.json.decode(path.read_bytes(), type=_Envelope)
-            if envelope.version > self.version:
-                raise NewerFormatError(f"{path} has format {envelope.version}, from a later release")
-            data = bytes(envelope.data)
-            for version in range(envelope.version, self.version):
-                data = msgspec.json.encode(self.migrations[version](msgspec.json.decode(data)))
-            return envelope.version, msgspec.json.decode(data, type=self.kind)
-        # A migration meets data that nothing has checked yet.
-        except (
-            msgspec.DecodeError,
-            ValueError,
-            LookupError,
-            TypeError,
-            AttributeError,
-            RecursionError,
-        ) as error:
-            raise InputError(f"{path} is damaged: {error}") from None
-
-    def _keep_as(self, label: str) -> Path:
-        names = (self.path.with_name(f"{self.path.name}.{label}-{n}") for n in count(1))
-        return self.path.rename(next(name for name in names if not name.exists()))

@@ -52,15 +52,6 @@ def test_downgrade_leaves_a_newer_file_for_the_upgrade(tmp_path):
     assert file.load() == [7]
 
 
-def test_newer_file_that_the_first_release_set_aside_is_taken_back(tmp_path):
-    file = third_format(tmp_path)
-    (tmp_path / "state.json.set-aside-1").write_text("{cut")
-    (tmp_path / "state.json.set-aside-2").write_bytes(file.encode([7]))
-    file.path.write_text(stand_in := '{"version": 2, "data": [1]}')
-    assert [file.load(), file.load()] == [[7], [7]]
-    assert (tmp_path / "state.json.stand-in-1").read_text() == stand_in
-
-
 def test_link_planted_at_the_draft_is_not_followed(tmp_path):
     (tmp_path / "victim").write_text("precious")
     (tmp_path / ".state.new").symlink_to(tmp_path / "victim")

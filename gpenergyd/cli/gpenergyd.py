@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -99,10 +100,18 @@ def _manage(
 
     with ExitStack() as stack:
         if runtime_dir is None and (command or os.geteuid()):
-            runtime_dir = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpenergyd-")))
+            runtime_dir = Path(tempfile.mkdtemp(prefix="gpenergyd-"))
+            stack.callback(_remove_unless_needed, runtime_dir)
             log.info("to watch it: gpenergyctl --runtime-dir %s top", runtime_dir)
         launch = Launch(config, settings, (runtime_dir or RUNTIME_DIR).absolute(), dry_run, as_service)
         return run_beside(launch, command) if command else run_machine(launch)
+
+
+def _remove_unless_needed(runtime_dir: Path) -> None:
+    if (runtime_dir / LEDGER_NAME).exists():
+        log.warning("to try again: gpenergyd --restore --runtime-dir %s", runtime_dir)
+    else:
+        shutil.rmtree(runtime_dir, ignore_errors=True)
 
 
 def _restore(runtime_dir: Path) -> None:

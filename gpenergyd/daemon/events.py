@@ -6,6 +6,7 @@ import select
 import signal
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 
 Handler = Callable[[], float | None]
 """It may return a number of seconds for which its descriptor is ignored, so that a flood comes in batches."""
@@ -30,6 +31,18 @@ class Events:
         if self._handlers.pop(descriptor, None):
             self._epoll.unregister(descriptor)
             self._ignored_until.pop(descriptor, None)
+
+    def when_done(self, future: Future[None], handler: Callable[[], None]) -> None:
+        """Call the handler on the loop, once another thread has finished."""
+        done = os.eventfd(0)
+
+        def finish() -> None:
+            self.unwatch(done)
+            os.close(done)
+            handler()
+
+        future.add_done_callback(lambda _: os.eventfd_write(done, 1))
+        self.watch(done, finish)
 
     def watch_signals(self, handlers: Mapping[signal.Signals, Callable[[], None]]) -> None:
         """These run between other handlers, never in the middle of a change to the machine."""

@@ -22,13 +22,13 @@ from gpenergyd.daemon.runtime import ROOT, locked, open_ledger
 from gpenergyd.daemon.savings import SavingsKeeper
 from gpenergyd.daemon.server import Server
 from gpenergyd.daemon.systemd import Notifier
-from gpenergyd.host.command_tree import CommandTree
 from gpenergyd.host.kernel.procfs import GONE, Procfs
 from gpenergyd.host.machine import Host
 from gpenergyd.host.restore import restore
 from gpenergyd.host.sensors.bursts import BurstWatch
 from gpenergyd.host.sensors.sleep import SleepSensor
 from gpenergyd.host.sensors.wakers import Wakers
+from gpenergyd.host.threads.command_tree import CommandTree
 from gpenergyd.model.errors import NotGivenBackError, UserError
 from gpenergyd.store import RUNTIME_DIR, STATE_DIR
 
@@ -111,7 +111,6 @@ def _daemon(launch: Launch, events: Events, procfs: Procfs, tree_only: bool) -> 
         stack.callback(_release, host, events)
         notifier = Notifier(launch.notify)
         stack.callback(notifier.stopping)
-        pauses = Pauses(state_dir)
         daemon = Daemon(
             config=config,
             load_config=launch.load_config,
@@ -122,14 +121,13 @@ def _daemon(launch: Launch, events: Events, procfs: Procfs, tree_only: bool) -> 
             bursts=stack.enter_context(closing(BurstWatch(ROOT))),
             sleep=SleepSensor(ROOT),
             wakers=Wakers(ROOT, procfs),
-            pauses=pauses,
+            pauses=Pauses(state_dir),
             holds=Holds(launch.runtime_dir, procfs, events),
             events=events,
             notifier=notifier,
         )
         stack.callback(daemon.close)
-        serve = partial(pauses.store_and_serve, events, daemon.serve)
-        stack.enter_context(closing(Server(launch.runtime_dir, events, serve)))
+        stack.enter_context(closing(Server(launch.runtime_dir, events, daemon.serve)))
         gc.freeze()  # What start-up made lasts, so no collection need ever walk it.
         yield daemon
 

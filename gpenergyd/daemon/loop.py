@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from functools import partial
 from typing import Protocol
 
 from gpenergyd.config import Config
@@ -21,7 +23,7 @@ from gpenergyd.host.sensors.bursts import BurstWatch
 from gpenergyd.host.sensors.sleep import SleepSensor
 from gpenergyd.host.sensors.wakers import Wakers
 from gpenergyd.model.cpus import NO_CPUS
-from gpenergyd.model.errors import UserError
+from gpenergyd.model.errors import NotGivenBackError, UserError, as_user_error
 from gpenergyd.model.plan import Plan
 from gpenergyd.model.sample import Sample
 from gpenergyd.model.savings import SavingsRecord
@@ -65,7 +67,7 @@ class Daemon:
         self._metrics = Metrics(config.metrics)
         self._report = Report(controller.plan, "managing" if controller.plan.enforce else "observing")
         self._given_back = ""
-        self._awaiting_whole: list[Client] = []
+        self._awaiting_whole: list[tuple[Client, Request]] = []
         self._next_tick = round(events.now() + config.predictor.tick, 1)  # On the grid of the burst watch.
         self._running = True
         for descriptor, handler in host.handlers().items():
@@ -104,7 +106,7 @@ class Daemon:
         elif now >= inquiry.due:
             inquiry.work()
         while self._awaiting_whole and (self._host.is_whole or not self._given_back):
-            self._awaiting_whole.pop().answer(self._status())
+            self._confirm(*self._awaiting_whole.pop())
         self._notifier.feed_watchdog(now)
         return min(self._next_tick, self._host.due, self._notifier.due, sleep.due, inquiry.due)
 
@@ -156,16 +158,26 @@ class Daemon:
                 return client.answer(self._savings.record if self._savings else SavingsRecord())
             case "reload":
                 self.reload()
-            case "resume":
-                self._pauses.resume()
-            case "pause":
-                self._pauses.pause(request.seconds)
+            case "resume" | "pause":
+                pausing = request.command == "pause"
+                stored = self._pauses.pause(request.seconds) if pausing else self._pauses.resume()
+                self._events.when_done(stored, partial(self._confirm, client, request, stored))
+                return self._follow(self._controller.plan)
             case "hold":
                 self._holds.add(client.pid)
         self._follow(self._controller.plan)
-        if request.command in ("pause", "hold") and not self._host.is_whole:
-            return self._awaiting_whole.append(client)
-        return client.answer(self._status())
+        return self._confirm(client, request)
+
+    def _confirm(self, client: Client, request: Request, stored: Future[None] | None = None) -> None:
+        """Answer a request for a change; one for the whole machine, once that has been given back."""
+        if stored and isinstance(error := stored.exception(), OSError):
+            client.refuse(UserError(f"{request.command}d, but only until a restart: {as_user_error(error)}"))
+        elif request.command in ("pause", "hold") and self._given_back and not self._host.is_whole:
+            self._awaiting_whole.append((client, request))
+        elif request.command == "pause" and (stuck := self._host.stuck):
+            client.refuse(UserError(f"paused, but {NotGivenBackError(stuck)}"))
+        else:
+            client.answer(self._status())
 
     def _follow(self, plan: Plan) -> None:
         """Put a plan into effect, unless someone has asked for the whole machine."""

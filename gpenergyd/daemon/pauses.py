@@ -2,19 +2,17 @@
 
 import os
 import time
-from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated
 
 from msgspec import Meta
 
 from gpenergyd.daemon.events import Events
 from gpenergyd.daemon.kept_file import KeptFile, write_soon
-from gpenergyd.daemon.protocol import Request
-from gpenergyd.daemon.server import Client
 from gpenergyd.host.kernel.procfs import GONE, Procfs
 from gpenergyd.model.errors import InputError, UserError, as_user_error
 from gpenergyd.model.text import printable
@@ -28,15 +26,10 @@ class Pause:
     until: Annotated[float, Meta(le=_YEAR_9999)] | None
     """Unix seconds."""
 
-    @classmethod
-    def lasting(cls, seconds: float | None) -> Self:
-        return cls(None if seconds is None else time.time() + seconds)
-
 
 class Pauses:
     def __init__(self, state_dir: Path) -> None:
         self._file = StateFile(state_dir / "pause.json", Pause, version=1)
-        self._file.take_back()
         self._unreadable = ""
         try:
             self._pause = self._file.read()
@@ -57,34 +50,14 @@ class Pauses:
         self._pause = None
         return ""
 
-    def pause(self, seconds: float | None) -> None:
-        self._pause, self._unreadable = Pause.lasting(seconds), ""
+    def pause(self, seconds: float | None) -> Future[None]:
+        """It is in force at once, and on disk when the future is done. So is its end."""
+        self._pause, self._unreadable = Pause(None if seconds is None else time.time() + seconds), ""
+        return write_soon(self._file.path, self._file.encode(self._pause))
 
-    def resume(self) -> None:
+    def resume(self) -> Future[None]:
         self._pause = None
-
-    def store_and_serve(
-        self, events: Events, serve: Callable[[Client, Request], None], client: Client, request: Request
-    ) -> None:
-        """Pass a request on: a pause or its end once that is on disk, for which the loop does not wait."""
-        if request.command not in ("pause", "resume"):
-            return serve(client, request)
-        pausing = request.command == "pause"
-        content = self._file.encode(Pause.lasting(request.seconds)) if pausing else None
-        write, done = write_soon(self._file.path, content), os.eventfd(0)
-
-        def finish() -> None:
-            events.unwatch(done)
-            os.close(done)
-            try:
-                write.result()
-            except OSError as error:
-                outcome = f"{request.command}d, but only until a restart"
-                client.refuse(UserError(f"{outcome}: {self._file.path}: {error.strerror}"))
-            serve(client, request)  # In force either way. A refused client hears no more.
-
-        write.add_done_callback(lambda _: os.eventfd_write(done, 1))
-        return events.watch(done, finish)
+        return write_soon(self._file.path, None)
 
 
 class Holds:

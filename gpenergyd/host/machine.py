@@ -11,6 +11,7 @@ from enum import IntEnum, auto
 from pathlib import Path
 
 from gpenergyd.config import Config
+from gpenergyd.host.doctor.unmatched import Unmatched
 from gpenergyd.host.hotplug import Hotplug
 from gpenergyd.host.irq.interrupts import Interrupts
 from gpenergyd.host.kernel.netlink import Uevents, subscribe_to_processes
@@ -25,7 +26,6 @@ from gpenergyd.host.sensors.sampler import Sampler
 from gpenergyd.host.sensors.services import Services
 from gpenergyd.host.threads.process_scan import ProcessScan
 from gpenergyd.host.threads.tasks import Tasks
-from gpenergyd.host.unmatched import Unmatched
 from gpenergyd.model.cpus import NO_CPUS, CpuSet
 from gpenergyd.model.plan import Plan
 from gpenergyd.model.sample import Sample, Workload
@@ -120,7 +120,7 @@ class Host:
 
     @property
     def is_whole(self) -> bool:
-        """Every mask is wide, and every CPU online but for those that `troubles` names."""
+        """Every mask is wide and every CPU online, but for what is `stuck`."""
         on_their_way = self._hotplug.offlined - self._hotplug.troubles.keys()
         queued = min(self._queue, default=_Step.SCAN) < _Step.SCAN or not self.tasks.inheritance.sweep_due
         return not (self._resting or on_their_way or queued or self._interrupts.is_waiting)
@@ -139,6 +139,12 @@ class Host:
     def hotplug_threads(self) -> int:
         """While a CPU is switched, the kernel runs a thread on every CPU, beside our own worker."""
         return len(self._online - self.offline) + 1 if self._hotplug.switching else 0
+
+    @property
+    def stuck(self) -> list[str]:
+        """What the kernel has refused to give back. It is tried again."""
+        refused = [cause for cpu, cause in self._hotplug.troubles.items() if cpu in self._hotplug.offlined]
+        return refused + self.tasks.failures
 
     @property
     def troubles(self) -> list[str]:
@@ -194,8 +200,8 @@ class Host:
             return
         self._resting, self._offline = resting, offline
         if not self._tree_only:
-            with suppress(OSError):  # Our own wake-ups would disturb a parked core as much as anyone's.
-                os.sched_setaffinity(0, self._own_mask - resting or self._own_mask)
+            # Our own wake-ups would disturb a parked core as much as anyone's.
+            self._pin_self(self._own_mask - resting or self._own_mask)
         self.tasks.avoid(resting)
         self._queue.update(_FOLLOW_PLAN)
         self._disturbed = True
@@ -218,17 +224,22 @@ class Host:
         except LedgerError as error:
             log.error("%s; giving the machine back", error)
             self._ledger_failure = now + _LEDGER_RETRY_SECONDS, str(error)
+            self._queue.discard(_Step.STEER)  # It would fail again at once. The next tick queues it anew.
             self.reconcile(Plan(self._cpus, NO_CPUS, NO_CPUS, ""))
 
     def release(self) -> list[str]:
         """Give everything back for good, blocking until it is done. Lists what could not be undone."""
-        os.sched_setaffinity(0, self._own_mask)
+        self._pin_self(self._own_mask)
         problems = give_back(self._ledger, self._hotplug, self.tasks, self._interrupts)
         if watch := self.tasks.inheritance.watch:
             watch.close()
         if self._uevents:
             self._uevents.close()
         return problems
+
+    def _pin_self(self, cpus: CpuSet) -> None:
+        with suppress(OSError):  # Someone has moved our cpuset.
+            os.sched_setaffinity(0, cpus)
 
     def _step_due(self, step: _Step) -> float:
         return self._scan_resumes if step is _Step.SCAN else 0.0

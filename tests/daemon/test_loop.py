@@ -22,7 +22,9 @@ CPUS = 16
 class World:
     """The clock, the host and the burst watch. `demand` has a value for each second."""
 
-    obstacle, hotplug_threads = "", 0
+    obstacle, hotplug_threads, is_whole = "", 0, True
+    stuck = troubles = offline = ()
+    tasks = SimpleNamespace(repinned_threads=0)
 
     def __init__(self, demand, lateness, bursts):
         self.demand, self._lateness, self._bursts = demand, lateness, bursts
@@ -31,7 +33,7 @@ class World:
         self.active, self.ticks, self.changes = [], [], []
         self.due, self.watch = math.inf, SimpleNamespace(due=math.inf, watch=self._watch, look=self._look)
 
-    def run(self, folder):
+    def build(self, folder, events):
         Counted(folder).count({0: [0]})
         self.daemon = Daemon(
             config=Config(),
@@ -42,12 +44,15 @@ class World:
             bursts=self.watch,
             sleep=SleepSensor(folder),
             wakers=None,
-            pauses=Pauses(folder),
+            pauses=Pauses(folder / "state"),
             holds=SimpleNamespace(reason=""),
-            events=self,
+            events=events,
             notifier=Notifier(False),
         )
-        self.daemon.run()
+        return self.daemon
+
+    def run(self, folder):
+        self.build(folder, events=self).run()
         return self
 
     def now(self):

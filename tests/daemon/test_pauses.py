@@ -1,4 +1,5 @@
 import json
+import math
 import socket
 import threading
 
@@ -8,25 +9,24 @@ from gpenergyd.daemon import kept_file
 from gpenergyd.daemon.events import Events
 from gpenergyd.daemon.pauses import Pauses
 from gpenergyd.daemon.server import Client
-from tests.host.rig import wait_for
+from tests.daemon.test_loop import World
 
 
 class Exchange:
-    def __init__(self, pauses, command):
-        def serve(client, request):
-            pauses.pause(request.seconds) if request.command == "pause" else pauses.resume()
-            client.answer("done")
-
+    def __init__(self, folder, command, stuck=()):
         ours, self._theirs = socket.socketpair()
         self._events = events = Events()
-        self.client = Client(ours, events, lambda *call: pauses.store_and_serve(events, serve, *call))
+        self.world = World([], None, False)
+        self.world.stuck = stuck
+        self.client = Client(ours, events, self.world.build(folder, events).serve)
         self._theirs.sendall(json.dumps({"command": command}).encode() + b"\n")
         events.wait(until=0)
 
     def reply(self):
-        wait_for(lambda: self._events.wait(until=0) or self.client.closed)
+        while not self.client.closed:
+            self._events.wait(until=math.inf)
         with self._theirs:
-            return json.loads(self._theirs.recv(4096))
+            return json.loads(self._theirs.makefile().read())
 
 
 @pytest.mark.parametrize(
@@ -39,27 +39,33 @@ class Exchange:
     ],
 )
 def test_unreadable_pause_stays_in_force_and_says_why_until_resumed(tmp_path, content, cause):
-    (tmp_path / "pause.json").write_text(content)
+    file = tmp_path / "state/pause.json"
+    file.parent.mkdir()
+    file.write_text(content)
     for _ in range(2):
-        pauses = Pauses(tmp_path)
-        assert f"paused until `gpenergyctl resume`, since {tmp_path}/pause.json {cause}" in pauses.reason
-    assert (tmp_path / "pause.json").read_text() == content
-    Exchange(pauses, "resume").reply()
-    assert pauses.reason == Pauses(tmp_path).reason == ""
+        assert f"paused until `gpenergyctl resume`, since {file} {cause}" in Pauses(file.parent).reason
+    assert file.read_text() == content
+    assert Exchange(tmp_path, "resume").reply()["result"]["mode"] == "managing"
+    assert Pauses(file.parent).reason == ""
 
 
-def test_loop_goes_on_while_the_disk_hangs_and_the_answer_waits_for_it(tmp_path, monkeypatch):
+def test_pause_is_in_force_while_the_disk_hangs_and_only_the_answer_waits(tmp_path, monkeypatch):
     disk, write = threading.Event(), kept_file.write_atomically
     monkeypatch.setattr(kept_file, "write_atomically", lambda *call: disk.wait(60) and write(*call))
-    exchange = Exchange(Pauses(tmp_path), "pause")
-    assert not exchange.client.closed
+    exchange = Exchange(tmp_path, "pause")
+    assert "paused" in exchange.world.plan.reason and not exchange.client.closed
     disk.set()
-    assert exchange.reply()["result"] == "done"
-    assert Pauses(tmp_path).reason == "Every CPU is active: paused until `gpenergyctl resume`."
+    assert exchange.reply()["result"]["mode"] == "paused"
+    assert Pauses(tmp_path / "state").reason == "Every CPU is active: paused until `gpenergyctl resume`."
 
 
 def test_pause_that_cannot_be_saved_is_in_force_and_says_so(tmp_path):
-    pauses = Pauses(tmp_path / "state")
-    (tmp_path / "state").touch()
-    assert "paused, but only until a restart" in Exchange(pauses, "pause").reply()["error"]
-    assert pauses.reason
+    (tmp_path / "state/.pause.json.new").mkdir(parents=True)
+    exchange = Exchange(tmp_path, "pause")
+    assert "paused, but only until a restart" in exchange.reply()["error"]
+    assert "paused" in exchange.world.plan.reason
+
+
+def test_pause_that_leaves_something_changed_fails_and_names_it(tmp_path):
+    reply = Exchange(tmp_path, "pause", stuck=["cannot online CPU 5"]).reply()
+    assert reply["exit_status"] == 1 and reply["error"].endswith("back: cannot online CPU 5")

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from gpenergyd.host.command_tree import CommandTree
 from gpenergyd.host.kernel.procfs import Procfs
+from gpenergyd.host.threads.command_tree import CommandTree
 from gpenergyd.host.threads.processes import ProcessTable
 from tests.host.rig import wait_for
 

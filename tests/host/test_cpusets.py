@@ -58,6 +58,12 @@ def test_our_mask_is_recognised_after_a_move_into_a_cpuset(machine, written, sto
     assert cpusets.comes_from(cpus(stored), cpus(written), cpusets.default_affinity(2)) == ours
 
 
+def test_isolated_cpus_are_spared_even_while_they_are_offline(machine):
+    machine.write("sys/fs/cgroup/cpuset.cpus.effective", "0-5")
+    default = cpusets_of(machine).default_affinity(1).without(cpus("6-7"))
+    assert (default.cpus, default.release) == (cpus("0-5"), cpus("0-5,8-15"))
+
+
 def test_changed_cpuset_outdates_the_defaults_within_it_alone(machine):
     cpusets = cpusets_of(machine)
     web, box = map(cpusets.default_affinity, (1, 2))

@@ -197,6 +197,18 @@ def test_what_cannot_be_recorded_is_not_done(rig, monkeypatch):
     assert "No space left" in host.obstacle
 
 
+def test_step_that_cannot_be_recorded_is_not_tried_again_at_once(rig, monkeypatch):
+    monkeypatch.setattr("gpenergyd.host.irq.interrupts._FIRST_RATE_SECONDS", 0)
+    host = rig.start("steer_irqs=false")
+    rig.follow(OFFLINE)
+    refuse_switching(monkeypatch, errno.EIO)
+    rig.follow(WHOLE)
+    fill_disk(monkeypatch)
+    host.configure(configured())
+    rig.settle()
+    assert host.is_whole and "cannot online" in host.stuck[0] and "No space left" in host.obstacle
+
+
 def test_full_disk_does_not_keep_the_machine_from_coming_back(rig, monkeypatch):
     worker = rig.worker()
     rig.start()

@@ -282,6 +282,56 @@ def test_widening_that_fails_is_reported_and_kept_for_another_try(rig, parked, m
     assert not rig.ledger_path.exists()
 
 
+def test_mask_that_one_thread_saved_is_not_taken_for_ours_on_another(rig, parked, monkeypatch):
+    monkeypatch.setattr("gpenergyd.host.threads.affinity._SAVED_SECONDS", 0)
+    os.sched_setaffinity(parked.do("start_thread()"), LAST)
+    rig.scan(thorough=True)
+    rig.follow(WHOLE)
+    for _ in range(3):
+        rig.scan()
+    os.sched_setaffinity(parked.pid, REST)
+    rig.host.release()
+    assert mask(parked.pid) == REST
+
+
+@pytest.mark.parametrize("own_pin", [LAST, None])
+def test_child_that_is_born_with_a_mask_that_was_put_back_is_widened(rig, parked, monkeypatch, own_pin):
+    rig.needs_connector()
+    monkeypatch.setattr("gpenergyd.host.threads.affinity._FORK_SECONDS", 0)
+    monkeypatch.setattr("gpenergyd.host.threads.affinity._SAVED_SECONDS", 3600)
+    os.sched_setaffinity(parked.pid, own_pin or REST)
+    rig.follow(WHOLE)
+    os.sched_setaffinity(parked.pid, REST)
+    child = parked.do("spawn(1)")
+    os.sched_setaffinity(parked.pid, own_pin or REST)
+    rig.settle()
+    assert mask(child) == ALL
+
+
+def test_ledger_kept_for_offline_cpus_overwrites_no_later_pin(rig):
+    for name in ("possible", "present"):
+        rig.machine.write(f"{CPU}/{name}", format_cpus(ALL | {4095}))
+    worker = rig.worker()
+    rig.start()
+    rig.await_movable(worker)
+    rig.follow(PARKED)
+    assert rig.host.release() == [] and rig.ledger_path.exists()
+    os.sched_setaffinity(worker.pid, REST)
+    assert (rig.restore(), mask(worker.pid)) == ([], REST)
+
+
+def test_widening_that_failed_is_tried_again_at_the_next_scan(rig, parked, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EINVAL, "Invalid argument")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "sched_setaffinity", refuse)
+        rig.follow(WHOLE)
+    assert rig.host.stuck
+    rig.scan()
+    assert (rig.host.stuck, mask(parked.pid)) == ([], ALL)
+
+
 def test_ledger_cut_anywhere_is_undone_or_reported_until_a_daemon_starts(rig, parked):
     content = rig.ledger_path.read_bytes()
     for size in range(0, len(content), 17):
@@ -328,6 +378,12 @@ def test_task_that_exits_between_scan_and_write_leaves_the_ledger_true(rig):
     assert [entry.key[0] for entry in rig.ledger().entries(Repinned)] == [worker.pid]
     assert rig.host.tasks.repinned_threads == 1
     assert rig.restore() == []
+
+
+def test_process_that_ended_narrow_is_not_kept_in_the_ledger(rig, parked):
+    rig.end(parked.pid)
+    parked.shell.wait()
+    assert rig.host.release() == [] and not rig.ledger_path.exists()
 
 
 def test_real_time_thread_is_left_alone(rig):

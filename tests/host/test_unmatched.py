@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from gpenergyd.config import load_config
-from gpenergyd.host.unmatched import Unmatched, check_machine
+from gpenergyd.host.doctor.unmatched import Unmatched, check_machine
 from tests.daemon.test_command import BIN
 from tests.host.sysroot import CPU, build_machine
 

@@ -36,7 +36,7 @@ def check(file: Path | None, as_json: bool) -> None:
     What [protect] or [pack] names and this machine lacks just now is a warning, and the status stays 0.
     """
     # Imported here, so that `reload` and `config show` answer at once.
-    from gpenergyd.host.unmatched import check_machine
+    from gpenergyd.host.doctor.unmatched import check_machine
 
     files = config_files(file)
     settings, names = load_config(files), [printable(str(path)) for path in files]

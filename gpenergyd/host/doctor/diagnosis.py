@@ -8,6 +8,7 @@ from typing import Literal
 
 from gpenergyd.host.irq.irqbalance import live_sockets
 from gpenergyd.host.kernel import constraints
+from gpenergyd.host.kernel.cpusets import read_set_aside
 from gpenergyd.host.kernel.sysfs import numbered, read_value
 from gpenergyd.host.kernel.topology import CPU_FOLDER, read_cpus
 from gpenergyd.host.sensors.meters import find_meter, rapl_zones
@@ -138,6 +139,11 @@ def _limits(root: Path, programs: Set[str]) -> Iterator[Finding]:
             "container",
             constraints.container(root),
             "It sees only this container's processes, and takes no core offline. Install it on the host.",
+        ),
+        (
+            "offlining",
+            constraints.aacraid(root) or constraints.isolcpus(root),
+            "Cores are parked but never go offline, which would harm this machine. Nothing needs doing.",
         ),
         (
             "guests",

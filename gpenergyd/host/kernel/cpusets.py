@@ -29,7 +29,8 @@ class DefaultAffinity:
 
     def without(self, isolated: CpuSet) -> "DefaultAffinity":
         """Init lacks the isolated CPUs, and so do its descendants until a cpuset is applied to them."""
-        if not (spared := self.cpus & isolated) or spared == self.cpus:
+        spared = isolated & (self.cpus if self.confined else self.release)  # That holds offline ones too.
+        if not spared or self.cpus <= isolated:
             return self
         return replace(self, cpus=self.cpus - isolated, release=self.release - isolated, spared=spared)
 

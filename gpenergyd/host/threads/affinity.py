@@ -4,7 +4,7 @@ import errno
 import math
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -58,13 +58,19 @@ class Tracked:
     failure: str = ""
     """Why one of its threads could not be widened, the last time that this was tried."""
 
-    def may_pass_on(self, tid: int) -> bool:
+    @property
+    def heritable(self) -> Collection[CpuSet]:
+        """Every mask of ours that a child may have."""
+        return set(self.masks).union(*self.entry.saved.values()) if self.entry.saved else self.masks
+
+    def may_pass_on(self, tid: int, child: int) -> bool:
         """Whether a child that this thread was just heard to fork can have a mask of ours."""
-        if tid in self.entry.others:
-            with suppress(*GONE):
-                return _mask(tid) in self.entry.saved.get(tid, ())
-            return False
-        return self.given.get(tid) != NO_CPUS or time.monotonic() < self.changed_at + _FORK_SECONDS
+        with suppress(*GONE):
+            if tid in self.entry.others:
+                return _mask(child) in self.entry.saved.get(tid, ())
+            recently = time.monotonic() < self.changed_at + _FORK_SECONDS
+            return self.given.get(tid) != NO_CPUS or recently or _mask(tid) in self.masks
+        return False
 
     def candidates(self, tid: int, is_default: bool) -> Iterable[CpuSet]:
         """The masks of ours that may lie behind a thread's present one."""
@@ -76,7 +82,7 @@ class Tracked:
         return self.masks
 
     def forget_old_masks(self, now: float) -> None:
-        in_use = set(self.given.values()).union(*self.entry.saved.values())
+        in_use = set(self.given.values())
         self.masks = {
             mask: used for mask, used in self.masks.items() if mask in in_use or now < used + _SAVED_SECONDS
         }
@@ -105,14 +111,20 @@ class Repinner:
     def default_affinity(self, process: Process, whole: DefaultAffinity) -> DefaultAffinity:
         """That of its `whole` cpuset, or that less the isolated CPUs: whichever it has, or would have."""
         less = whole.without(self._cpusets.isolated)
-        if less is whole or _mask(process.pid) >= whole.cpus - self._cpusets.absent:
+        if less is whole:
             return whole
         tracked = self.tracked.get(process.key)
-        if not tracked or (tracked.given and not any(tracked.given.values())):
+        before = tracked.entry.unisolated if tracked else NO_CPUS
+        if not whole.confined and before != NO_CPUS:
             return less
-        # The kernel hands out the isolated CPUs whenever a cpuset below the root changes.
-        before = tracked.entry.unisolated
-        return less if before == less.cpus or (before != NO_CPUS and not whole.confined) else whole
+        if tracked and (not tracked.given or any(tracked.given.values())):
+            # The kernel hands out the isolated CPUs whenever it applies a cpuset below the root.
+            for tid in self._procfs.tids(process.pid) if before == less.cpus else ():
+                with suppress(*GONE):
+                    if _mask(tid).isdisjoint(less.spared):
+                        return less
+            return whole
+        return less if _mask(process.pid).isdisjoint(less.spared) else whole
 
     def owner(self, process: Process, tid: int, default: DefaultAffinity) -> tuple[Owner, CpuSet]:
         """Who chose the mask of a thread, and that mask."""
@@ -167,7 +179,7 @@ class Repinner:
             if keep is not None and (mask := _mask(pid)) != keep:
                 if self._cpusets.absent:
                     return False
-                if mask in source.masks:
+                if mask in source.heritable:
                     os.sched_setaffinity(pid, source.release)
         return True
 
@@ -184,7 +196,7 @@ class Repinner:
                 self._ledger.record(Foreign(process.key))
 
     def settle(self, alive: dict[int, Process]) -> list[Process]:
-        """Forget what no thread can have any more, and return the processes with threads yet to be seen.
+        """Forget what no thread can have any more, and return the processes with threads still to set.
 
         Every new process must have been offered for adoption first.
         """
@@ -193,6 +205,8 @@ class Repinner:
             process = tracked.process
             if alive.get(process.pid) is not process:
                 done.append(tracked.entry)
+            elif tracked.failure:
+                unseen.append(process)
             elif tracked.fresh:
                 tracked.fresh = False
                 with suppress(*GONE):
@@ -200,12 +214,12 @@ class Repinner:
                         unseen.append(process)
             elif len(tracked.masks) > 1 or not process.movable or not any(tracked.given.values()):
                 tracked.forget_old_masks(now)
-                if not tracked.masks:
+                if not tracked.heritable:
                     done.append(tracked.entry)
         for entry in done:
             del self.tracked[entry.key]
         self._ledger.forget(*done)
-        in_use = set().union(*(tracked.masks for tracked in self.tracked.values()))
+        in_use = set().union(*(tracked.heritable for tracked in self.tracked.values()))
         self._ledger.forget(
             *(mask for mask in self._ledger.entries(Mask) if mask.key not in in_use),
             *(other for other in self._ledger.entries(Foreign) if not in_use or other.key[0] not in alive),

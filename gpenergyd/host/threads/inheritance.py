@@ -86,12 +86,12 @@ class Inheritance:
                 with suppress(*GONE):
                     parent = self._table.in_scope.get(self._procfs.stat(pid).parent)
                     source = parent and self._repinner.tracked.get(parent.key)
-                    if parent and source and source.may_pass_on(parent.pid):
+                    if parent and source and source.may_pass_on(parent.pid, pid):
                         self._repinner.widen_newborn(pid, source, keep=NO_CPUS)
                         self._sweep_soon()
 
     def _forked(self, pid: int, tid: int, child: int, source: Tracked | None) -> None:
-        if not (source and source.may_pass_on(tid)):
+        if not (source and source.may_pass_on(tid, child)):
             self.unmet.pop(child, None)  # Its id may be a reused one.
             return self._table.forked(pid, child)
         program = source.process.program
@@ -174,7 +174,7 @@ class Inheritance:
 
     def _widen(self, process: Process, complete: bool) -> None:
         if source := self.unmet.get(process.pid):
-            entry, masks = source.entry, set(source.masks)
+            entry, masks = source.entry, set(source.heritable)
         elif guess := self._guess_source(process, complete):
             # Any of our masks will do.
             entry, masks = guess, {mask.key for mask in self._ledger.entries(Mask)}

@@ -78,13 +78,12 @@ class Tasks:
         self.cpusets.refresh(offlined)
         self._cpus_returned |= bool(absent - self.cpusets.absent)
 
-    def add_returned_cpus(self) -> bool:
-        """Queue every mask, if any CPUs have come online that it may lack. Tells whether they have."""
-        returned, self._cpus_returned = self._cpus_returned, False
-        if returned:
+    def add_returned_cpus(self) -> None:
+        """Queue every mask, if any CPUs have come online that it may lack."""
+        if self._cpus_returned:
+            self._cpus_returned = False
             self.inheritance.request_sweep()
             self._enqueue_all()
-        return returned
 
     def cpusets_changed(self) -> bool:
         """Whether any default mask is no longer what the latest scan found. The next scan follows it."""
@@ -156,12 +155,16 @@ class Tasks:
             self._enqueue_all()
             self.repin()
             self.inheritance.sweep()
-        failures = self.failures
-        narrow = {key: each for key, each in self._repinner.tracked.items() if any(each.given.values())}
+        processes = set(self.table.in_scope.values())
+        alive = (each for each in self._repinner.tracked.values() if each.process in processes)
+        narrow = {each.process.key: each for each in alive if any(each.given.values())}
+        failures = [each.failure for each in narrow.values() if each.failure]
+        in_use = {mask for each in narrow.values() for mask in each.given.values()}
         self._repinner.tracked.clear()
         self._ledger.forget(*(entry for entry in self._ledger.entries(Repinned) if entry.key not in narrow))
+        self._ledger.forget(*(mask for mask in self._ledger.entries(Mask) if mask.key not in in_use))
         if not narrow:
-            self._ledger.forget(*self._ledger.entries(Mask), *self._ledger.entries(Foreign))
+            self._ledger.forget(*self._ledger.entries(Foreign))
         elif len(narrow) > len(failures):
             log.warning(_LACKING, len(narrow) - len(failures), format_cpus(self.cpusets.absent))
         return failures
