@@ -34,7 +34,10 @@ def effective(service, irq):
 def test_irqs_and_workqueues_are_steered_but_others_choices_stand(stopped):
     stopped.configure(OFFLINING | {"protect.irqs": ["rtc*", ACPI]})
     pin(stopped, SERIAL_PORT, 7)
-    serving = effective(stopped, CLOCK) | effective(stopped, ACPI)
+    # A protected interrupt keeps the CPU that serves it online, and there are few to spare.
+    for irq in (CLOCK, ACPI):
+        pin(stopped, irq, 7)
+        pin(stopped, irq, "0-7")
     workers = stopped.load()
     before = stopped.state()
     stopped.start()
@@ -47,11 +50,12 @@ def test_irqs_and_workqueues_are_steered_but_others_choices_stand(stopped):
     wait_for(follow_the_workers)
     pin(stopped, MOUSE, 1)
     # Each CPU has a disk queue's managed interrupt, and those keep none online.
-    assert {7} | serving <= wait_for(stopped.online, lambda online: len(online) <= 6)
+    assert 7 in wait_for(stopped.online, lambda online: len(online) <= 6)
     masks = stopped.irq_masks()
     assert (masks[SERIAL_PORT], masks[MOUSE], masks[CLOCK], masks[ACPI]) == ({7}, {1}, CPUS, CPUS)
     stopped.stop()
-    assert stopped.changes_since(before) == {f"/proc/irq/{MOUSE}/smp_affinity_list": "1"}
+    pinned = {f"/proc/irq/{MOUSE}/{name}_affinity_list": "1" for name in ("smp", "effective")}
+    assert stopped.changes_since(before | pinned) == {}
 
 
 def test_workqueue_mask_that_someone_rewrites_stays_theirs(stopped):
