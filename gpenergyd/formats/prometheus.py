@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gpenergyd.formats.files import FormatError, check_size, quoted
 from gpenergyd.formats.json_text import decode
+from gpenergyd.formats.readings import busy_percent
 from gpenergyd.model.trace import Trace
 
 Floats = NDArray[np.float64]
@@ -106,21 +107,21 @@ def _busy_percent(modes: Mapping[str, Floats]) -> Floats:
     """The utilization of one CPU or machine, from the rates of the modes that the query kept."""
     zero = np.zeros(len(next(iter(modes.values()))))
     resting = sum((modes[mode] for mode in _RESTING if mode in modes), zero)
-    working = sum((rate for mode, rate in modes.items() if mode not in _RESTING + _COUNTED_TWICE), zero)
+    total = sum((rate for mode, rate in modes.items() if mode not in _COUNTED_TWICE), zero)
+    stolen = modes.get("steal", zero)
     if {"idle", "user", "system"} <= modes.keys():
-        total = resting + working
-        return 100 * working / np.where(total > 0, total, np.nan)
+        total = np.where(total > 0, total, np.nan)
+        return busy_percent(100 * resting / total, 100 * stolen / total)
     if "idle" not in modes and not {"user", "system"} <= modes.keys():
         raise FormatError(f"mode {', '.join(modes)} alone does not tell how busy a CPU is; {_ADVICE}")
-    share = resting if "idle" in modes else working
+    share = resting if "idle" in modes else total - resting
     if (share > _FULL_SHARE).mean() > 0.02:
         # 100 - 100 * rate(...{mode="idle"}) keeps the label, so a percentage may be idle or busy.
         raise FormatError(
             "these modes gain more than a second a second, so their meaning is unclear: the query may sum "
             f"CPUs, make percentages, or step out of time with the scrapes; {_ADVICE}"
         )
-    percent: Floats = 100 * (1 - share if "idle" in modes else share).clip(0, 1)
-    return percent
+    return busy_percent(100 * (share if "idle" in modes else 1 - share), 100 * stolen).clip(0, 100)
 
 
 def _utilization(series: Sequence[_Series], rates: Floats) -> dict[Labels, Floats]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from gpenergyd.formats.dates import Times
 from gpenergyd.formats.files import FormatError, check_size
@@ -19,6 +19,16 @@ LABEL = "S8"
 """The dtype of a column of CPU labels. Eight bytes can be sorted as one integer, which is far quicker."""
 MAX_PERCENT = 110
 """The highest reading that is taken for a percentage. Counters that are read apart overshoot a little."""
+
+
+def busy_percent(resting: ArrayLike, stolen: ArrayLike) -> NDArray[np.float64]:
+    """The utilization of a CPU that was idle or in iowait, and stolen, for these percentages of the time.
+
+    Time that a hypervisor stole is neither work nor room for it, so it is left out, as the daemon does.
+    """
+    own = 100 - np.asarray(stolen, float)
+    percent: NDArray[np.float64] = 100 * (own - np.asarray(resting, float)) / np.where(own > 0, own, np.inf)
+    return percent
 
 
 def cpu_of(label: str) -> int:

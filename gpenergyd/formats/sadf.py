@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from gpenergyd.formats.csv_trace import find_times
 from gpenergyd.formats.dates import Times
 from gpenergyd.formats.files import FormatError, line_at, quoted, read_text
-from gpenergyd.formats.readings import ALL, MAX_PERCENT, gather
+from gpenergyd.formats.readings import ALL, MAX_PERCENT, busy_percent, gather
 from gpenergyd.formats.table import Table, parse_table
 from gpenergyd.model.cpus import MAX_CPUS
 from gpenergyd.model.trace import Trace
@@ -29,7 +29,7 @@ _HEADING = re.compile(
     r"^(?=.*\binterval\b)(?=.*\btimestamp\b)(?=.*\bhostname\b)", re.IGNORECASE | re.MULTILINE
 )
 # The columns that matter. A host's name has at most 64 bytes, and sadf's longest time has 29.
-_FIELDS = {"hostname": "S64", "timestamp": "S32", "cpu": "i2", "%iowait": "f8", "%idle": "f8"}
+_FIELDS = {"hostname": "S64", "timestamp": "S32", "cpu": "i2", "%iowait": "f8", "%steal": "f8", "%idle": "f8"}
 _EVENT = re.compile(r"^.*(?:LINUX-RESTART|[;,\t\" ]COM ).*", re.MULTILINE)
 
 
@@ -82,7 +82,8 @@ def _read_table(heading: str, rows: str) -> _Piece:
     wrong = _out_of_range(cpus, idle) | (cpus % 1 != 0)
     if wrong.any():
         raise FormatError("not a CPU number and a percentage", table.lines[int(wrong.argmax())])
-    busy = 100 - idle - (_column(table, "%iowait") if "%iowait" in table.names else 0)
+    iowait, steal = (_column(table, name) if name in table.names else 0 for name in ("%iowait", "%steal"))
+    busy = busy_percent(idle + iowait, steal)
     # Older sysstat prints nothing but zeros for an offline CPU.
     busy[~table.values[:, [name.startswith("%") for name in table.names]].any(axis=1)] = np.nan
     hosts = set(map(str.strip, set(table.text.get("hostname", ()))))
@@ -97,7 +98,8 @@ def _read_as_printed(heading: str, text: str) -> _Piece:
     rows = text.replace(",", ".").removesuffix("\n").split("\n")
     fields = np.dtype([(name, _FIELDS.get(name, "S1")) for name in heading.split(";")])
     cells = np.loadtxt(rows, fields, comments=None, delimiter=";", ndmin=1)
-    cpus, idle, busy = cells["cpu"], cells["%idle"], 100 - cells["%idle"] - cells["%iowait"]
+    cpus, idle = cells["cpu"], cells["%idle"]
+    busy = busy_percent(idle + cells["%iowait"], cells["%steal"])
     if len(cells) < len(rows) or _out_of_range(cpus, idle).any() or not np.isfinite(busy).all():
         raise ValueError
     chosen = idle == 0

@@ -10,7 +10,7 @@ from msgspec import Raw, Struct
 from gpenergyd.formats.dates import WallClock, time_of_day
 from gpenergyd.formats.files import FormatError
 from gpenergyd.formats.json_text import decode
-from gpenergyd.formats.readings import cpu_of, gather
+from gpenergyd.formats.readings import busy_percent, cpu_of, gather
 from gpenergyd.model.trace import Trace
 
 
@@ -29,9 +29,9 @@ class _Load(Struct, gc=False):
     guest: float = 0
     gnice: float = 0
 
-    def busy_without_rest(self) -> float:
-        """100, or NaN for an offline CPU, for which older sysstat prints nothing but zeros."""
-        return 100.0 if any(msgspec.structs.astuple(self)[1:]) else np.nan
+    def no_rest(self) -> float:
+        """0, or NaN for an offline CPU, for which older sysstat prints nothing but zeros."""
+        return 0.0 if any(msgspec.structs.astuple(self)[1:]) else np.nan
 
 
 class _DatedStamp(Struct):
@@ -69,7 +69,7 @@ def parse_sysstat_json(text: str) -> Trace:
     # Nearly every sample lists the same CPUs as the one before.
     numbers = lru_cache(1)(lambda *labels: array("l", [cpu_of(str(label)) for label in labels]))
     clock, date = WallClock(), hosts[0].date
-    sizes, cpus, busy = [], array("l"), array("d")
+    sizes, cpus, resting, stolen = [], array("l"), array("d"), array("d")
     clock.begin(date)
     for index, raw in enumerate(hosts[0].statistics):
         try:
@@ -85,10 +85,11 @@ def parse_sysstat_json(text: str) -> Trace:
         except (ValueError, msgspec.ValidationError) as error:
             raise FormatError(f"statistics[{index}]: {error}") from None
         sizes.append(len(loads))
-        busy.fromlist(
-            [100 - rest if (rest := load.idle + load.iowait) else load.busy_without_rest() for load in loads]
-        )
+        resting.fromlist([load.idle + load.iowait or load.no_rest() for load in loads])
+        stolen.fromlist([load.steal for load in loads])
     if not sizes:
         raise FormatError("sysstat JSON without cpu-load; make it with: mpstat -P ALL -o JSON 1")
     samples = np.repeat(np.arange(len(sizes)), sizes)
-    return gather(clock.times(), samples, np.asarray(cpus), np.asarray(busy), hosts[0].number_of_cpus)
+    return gather(
+        clock.times(), samples, np.asarray(cpus), busy_percent(resting, stolen), hosts[0].number_of_cpus
+    )

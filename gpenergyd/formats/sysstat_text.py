@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gpenergyd.formats.dates import CLOCK, WallClock, time_of_day
 from gpenergyd.formats.files import FormatError, line_at, quoted
-from gpenergyd.formats.readings import LABEL, MAX_PERCENT, cpus_of, gather
+from gpenergyd.formats.readings import LABEL, MAX_PERCENT, busy_percent, cpus_of, gather
 from gpenergyd.model.trace import Trace
 
 # Around the clock may stand AM or PM and a time zone, such as CET or +03, each a single space apart.
@@ -46,6 +46,8 @@ class _Columns:
     percents: list[int]
     resting: list[str]
     """The names of the fields that hold %idle and, if there is one, %iowait."""
+    stolen: list[str]
+    """The name of the field that holds %steal, if there is one."""
     width: int
     """How many columns follow the time."""
     topology: int
@@ -60,12 +62,14 @@ def _columns(heading: str, time_cells: int = 1) -> _Columns | None:
         return None
     names = ["time"] * time_cells + names
     resting = [names.index(name) for name in ("%idle", "%iowait") if name in names]
-    kinds = {time_cells: LABEL} | dict.fromkeys(resting, "f8")
+    stolen = [i for i, name in enumerate(names) if name == "%steal"]
+    kinds = {time_cells: LABEL} | dict.fromkeys(resting + stolen, "f8")
     return _Columns(
         np.dtype([("", kinds.get(i, "U1")) for i in range(len(names))]),
         f"f{time_cells}",
         [i for i, name in enumerate(names) if name.startswith("%")],
         [f"f{i}" for i in resting],
+        [f"f{i}" for i in stolen],
         len(names) - time_cells,
         sum(name in _TOPOLOGY for name in names),
     )
@@ -85,7 +89,7 @@ def _read_rows(texts: Sequence[str], samples: Sequence[int], columns: _Columns) 
     means = np.add.reduceat(resting, np.cumsum(sizes) - sizes) / sizes
     if not np.all((means >= 0) & (means <= MAX_PERCENT)):
         raise ValueError("%idle and %iowait are not percentages")
-    busy = 100 - resting
+    busy = busy_percent(resting, sum(cells[name] for name in columns.stolen))
     if len(full := np.flatnonzero(resting == 0)):
         # Older sysstat prints nothing but zeros for an offline CPU, which must not pass for 0% idle.
         percents = np.loadtxt([rows[i] for i in full], comments=None, usecols=columns.percents, ndmin=2)

@@ -45,11 +45,11 @@ def test_sar_without_each_cpu_is_one_series_of_a_known_machine(samples):
 
 @pytest.mark.parametrize(
     ("name", "time", "busy"),
-    [("mpstat-ja_JP.txt", 15651, [44.43, 55.88]), ("mpstat-en_US.json", -2349, [44.44, 55.88])],
+    [("mpstat-ja_JP.txt", 15651, [44.2, 55.7]), ("mpstat-en_US.json", -2349, [44.21, 55.7])],
 )
 def test_mpstat_gives_cpus_and_not_nodes(samples, name, time, busy):
     trace = read_trace(samples / name)
-    assert (trace.times.tolist(), trace.values.tolist()) == ([NEW_YEAR + time], [busy])
+    assert (trace.times.tolist(), trace.values.round(2).tolist()) == ([NEW_YEAR + time], [busy])
 
 
 @pytest.mark.parametrize(
@@ -180,14 +180,14 @@ def test_a_damaged_binary_file_gets_sadfs_complaint(saved, samples):
         ("mpstat-A-centos7.txt", (5, 1), 5, 2.0, 8),
         ("mpstat-A.json", (1, 8), 8, 135.69, 0),
         ("mpstat-T.json", (1, 9), 9, 387.4, 0),
-        ("sadf-d-all-sections.csv", (5, 10), 42, 914.07, 2056),
-        ("sadf-d-epoch.csv", (15, 4), 60, 5144.56, 840),
+        ("sadf-d-all-sections.csv", (5, 10), 42, 911.96, 2056),
+        ("sadf-d-epoch.csv", (15, 4), 60, 4946.16, 840),
         ("sar-12h-24cpu-1s.txt", (60, 24), 1440, 15988.69, 59),
         ("sar-A-48cpu-el7.txt", (36, 48), 1728, 39.93, 21000),
         ("sar-A-el5.txt", (58, 4), 232, 131.11, 34800),
-        ("sar-A-fedora23.txt", (27, 1), 27, 1514.85, 1560),
+        ("sar-A-fedora23.txt", (27, 1), 27, 1514.67, 1560),
         ("sar-A-fedora39.txt", (5, 24), 120, 145.96, 2400),
-        ("sar-u-sysstat-test.txt", (5, 10), 42, 914.07, 2056),
+        ("sar-u-sysstat-test.txt", (5, 10), 42, 911.96, 2056),
         ("turbostat-8cpu.txt", (41, 8), 328, 5754.36, 200),
     ],
 )
