@@ -63,6 +63,13 @@ def test_masks_are_rewritten_once_however_many_cpus_return(tmp_path, monkeypatch
     assert rewrites == [frozenset()]
 
 
+def test_no_cpu_goes_offline_before_its_interrupts_are_steered(rig, monkeypatch):
+    monkeypatch.setattr("gpenergyd.host.irq.interrupts._FIRST_RATE_SECONDS", 3600)
+    rig.start()
+    rig.follow(OFFLINE)
+    assert rig.online() == ALL
+
+
 def test_plan_that_is_only_observed_changes_nothing(rig):
     worker = rig.worker()
     rig.start()
@@ -132,8 +139,7 @@ def test_waiting_during_our_own_changes_is_not_reported(rig, plan):
     assert [rig.tick().waiting, rig.tick().waiting] == [None, 0]
 
 
-def test_managing_one_command_touches_neither_cpus_nor_interrupts(rig, monkeypatch):
-    monkeypatch.setattr("gpenergyd.host.irq.interrupts._FIRST_RATE_SECONDS", 0)
+def test_managing_one_command_touches_neither_cpus_nor_interrupts(rig):
     host = rig.start(tree_only=True)
     for name in "abc":
         rig.follow(OFFLINE)
@@ -198,7 +204,6 @@ def test_what_cannot_be_recorded_is_not_done(rig, monkeypatch):
 
 
 def test_step_that_cannot_be_recorded_is_not_tried_again_at_once(rig, monkeypatch):
-    monkeypatch.setattr("gpenergyd.host.irq.interrupts._FIRST_RATE_SECONDS", 0)
     host = rig.start("steer_irqs=false")
     rig.follow(OFFLINE)
     refuse_switching(monkeypatch, errno.EIO)

@@ -154,6 +154,11 @@ class Interrupts:
         return bool(self._ledger.entries(Steered))
 
     @property
+    def has_caught_up(self) -> bool:
+        """Whether `steer` has dealt with every interrupt."""
+        return self._goal is not None and not self._due
+
+    @property
     def is_waiting(self) -> bool:
         """Whether `withdraw` holds an interrupt on one CPU until it has moved there."""
         return self._wait_until is not None and self._steering.waiting
