@@ -317,7 +317,7 @@ def test_full_disk_does_not_stand_in_the_way_of_the_masks(machine, kernel):
     machine.steer("0-1")
     shutil.rmtree(machine.ledger.path.parent)
     assert machine.interrupts.release() == []
-    assert masks(machine) == ("0-7", "0-7", "ff")
+    assert (masks(machine), kernel.effective[24]) == (("0-7", "0-7", "ff"), 6)
 
 
 def test_cpu_that_serves_an_irq_which_is_left_alone_stays_online(machine, kernel):

@@ -57,13 +57,13 @@ class _Change:
         """Until the writes are known to have happened, any of their masks may be found."""
         return self.entry(self.first_cpu, self.wanted) if self.returning else self.entry(self.wanted)
 
-    def make(self) -> None:
+    def make(self, may_wait: bool = True) -> None:
         try:
             if self.returning and self.mask != self.first_cpu:
                 self.mask = self.target.write(self.first_cpu)
         except OSError:  # That CPU has no vector free.
             self.returning = False
-        self.returning = self.returning and self.target.effective() != self.first_cpu
+        self.returning = self.returning and may_wait and self.target.effective() != self.first_cpu
         try:
             if not self.returning and (self.rewrite or self.mask != self.wanted):
                 self.mask = self.target.write(self.wanted)
@@ -106,15 +106,13 @@ class Steering:
         """
         targets = filter(None, (parse_target(self._root, each.key) for each in self._ledger.entries(Steered)))
         changes = self._plan(targets, lambda _, original, __: (original, original), wait)
-        try:
+        failures, recorded = [], False
+        with suppress(LedgerError):
             # The original mask needs no record: whoever finds it there has nothing to undo.
             self._ledger.record(*(c.intent() for c in changes if c.returning or c.wanted != c.original))
-        except LedgerError:
-            for change in changes:
-                change.returning = False
-        failures = []
+            recorded = True
         for change in changes:
-            change.make()
+            change.make(may_wait=recorded)  # A full disk must not stop it, but nothing unrecorded may last.
             target, cpus = change.target, format_cpus(change.original)
             if change.error:
                 failures.append(f"cannot give CPUs {cpus} back to {target.key}: {change.error.strerror}")
