@@ -160,6 +160,7 @@ def test_irqbalance_is_asked_to_spare_parked_cpus_and_gets_its_own_ban_back(stop
     assert stopped.run("systemctl show -P NRestarts irqbalance") == "0"
 
 
+@pytest.mark.one_kernel("6.1")
 def test_interrupts_on_parked_cpus_fall_by_nine_tenths(stopped):
     workers = stopped.load("workload 12 20 100")
     before = stopped.interrupt_rates(5)

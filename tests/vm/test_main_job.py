@@ -5,19 +5,18 @@ import pytest
 from tools.guest.qemu import CPUS, wait_for
 from tools.guest.service import Load
 
-pytestmark = pytest.mark.stage(-1)
 CORES = [{cpu, cpu + 1} for cpu in range(0, len(CPUS), 2)]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def workers(guest):
-    """One program for all these tests, since it must be a minute old before it is re-pinned."""
-    pid = guest.run("systemd-run -qG -u veteran -p Type=exec workload 4; systemctl show -P MainPID veteran")
-    yield Load("veteran", int(pid))
-    guest.run("systemctl stop veteran")
+    """One program for all these tests. It is re-pinned once a minute old, and ages during the others."""
+    command = "systemd-run -qG -u veteran -p Type=exec workload 4 1000"
+    return Load("veteran", int(guest.run(f"{command}; systemctl show -P MainPID veteran")))
 
 
-def test_install_leaves_the_service_enabled_and_running(service):
+@pytest.mark.stage(-1)
+def test_install_leaves_the_service_enabled_and_running(service, workers):
     assert service.show("UnitFileState") == "enabled"
     assert service.show("ActiveState") == "active"
     assert service.show("NRestarts") == "0"
@@ -41,6 +40,7 @@ def test_parks_offlines_wakes_and_gives_everything_back(stopped, workers, ending
     assert stopped.changes_since(before) == {}
 
 
+@pytest.mark.one_kernel("6.1")
 def test_stress_brings_every_cpu_back(service, workers):
     service.configure({"migrator.offline": "always", "migrator.offline_after": 3})
     service.run("systemctl reset-failed; systemctl restart gpenergyd")

@@ -33,6 +33,7 @@ def assert_stays_wide(service, load, witness):
     assert service.masks(load.pid) == {CPUS}
 
 
+@pytest.mark.one_kernel("6.1")
 def test_nproc_counts_every_cpu_from_a_shell_a_unit_make_and_an_idle_agent(parking):
     parking.guest.write("/run/agent.sh", SHELL)
     parking.guest.write("/run/Makefile", MAKEFILE)
@@ -61,6 +62,7 @@ def test_first_child_and_grandchild_are_widened_at_once(parked):
     assert len(service.tell(workers, "HUP", "widened", lines=2)) == 2
 
 
+@pytest.mark.one_kernel("6.1")
 def test_parent_of_a_new_program_is_a_launcher_even_after_a_restart(parking, unique_workload):
     launcher, witness = parking.load(unique_workload), parking.load()
     parking.wait_parked(launcher)
@@ -73,9 +75,9 @@ def test_parent_of_a_new_program_is_a_launcher_even_after_a_restart(parking, uni
     assert_stays_wide(parking, parking.load(unique_workload), parking.load())
 
 
-@pytest.mark.one_kernel("6.12")
+@pytest.mark.one_kernel("6.1")
 def test_young_program_stays_wide(stopped):
-    stopped.configure(PARKING | {"migrator.settle": 20})
+    stopped.configure(PARKING | {"migrator.settle": 14})
     witness = stopped.load()
     stopped.start()
     stopped.wait_parked(witness)

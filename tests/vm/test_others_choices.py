@@ -42,15 +42,17 @@ def test_work_in_a_cpuset_keeps_cpus_of_its_own_and_gets_the_cpuset_back(parking
     parking.run(f"kill -USR2 {confined.pid}")
     parking.wait_parked(confined)
 
-    # A cpuset that moves is given an active core of its own, within five seconds.
-    parking.run(f"systemctl set-property --runtime {confined.unit} AllowedCPUs=4-7")
-    parking.wait_ticks(10)
-    active = {cpu["cpu"] for cpu in parking.status()["cpus"] if cpu["state"] == "active"}
-    assert parking.masks(confined.pid) == {parse_cpus("4-7") & active}
-    parking.run(f"systemctl set-property --runtime {confined.unit} AllowedCPUs=0-7")
-    parking.wait_ticks(10)
-    assert all(0 in mask for mask in parking.masks(confined.pid))
-    parking.run(f"systemctl set-property --runtime {confined.unit} AllowedCPUs=2-7")
+    def look():
+        first, masks, last = parking.status(), parking.masks(confined.pid), parking.status()
+        active = {cpu["cpu"] for cpu in last["cpus"] if cpu["state"] == "active"}
+        return first["changes"] == last["changes"] and (masks, active)
+
+    # A cpuset that moves or grows is followed within five seconds.
+    for cpus in ("4-7", "0-5", "2-7"):
+        parking.run(f"systemctl set-property --runtime {confined.unit} AllowedCPUs={cpus}")
+        parking.wait_ticks(9)
+        masks, active = wait_for(look)
+        assert masks == {parse_cpus(cpus) & active}
 
     # Newer kernels remember a mask that was set, so a careless restore shows only when the cpuset grows.
     parking.stop()
