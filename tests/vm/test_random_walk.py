@@ -17,6 +17,7 @@ from tests.vm.conftest import LIVE, OFFLINING, PARKING, run_with
 from tests.vm.operators import LOADS, SUSPEND, Operator
 from tools.guest.qemu import Hardware, booted, wait_for
 from tools.guest.service import Service
+from tools.guest.state import WORKQUEUE_MASK
 
 SEEDS = [int(seed) for seed in os.environ.get("GPENERGYD_WALK_SEEDS", "0,1").split(",")]
 CPUS, ISOLATED = range(12), "10-11"
@@ -74,17 +75,21 @@ class Twins:
         return wait_for(is_parked)
 
     def differences(self, disturbed):
-        """Where an interrupt really arrives is a matter of chance, so it is compared with where it began."""
-        managed, alone = self._both(Service.state)
-        online, differences = parse_cpus(alone["/sys/devices/system/cpu/online"]), {}
-        ours, theirs = by_name(managed, online), by_name(alone, online)
-        first = by_name(self._first, online)
-        for key in ours.keys() & theirs:
-            if "effective" in key:
-                theirs[key] = ours[key] if disturbed & parse_cpus(",".join(first[key])) else first[key]
-            if ours[key] != theirs[key]:
-                differences[key] = ours[key], theirs[key]
-        return differences
+        """`disturbed` are the CPUs that the operator has ever taken offline."""
+        states = self._both(Service.state)
+        online = parse_cpus(states[1]["/sys/devices/system/cpu/online"])
+        ours, theirs, first = (by_name(state, online) for state in (*states, self._first))
+
+        def is_right(key):
+            if "effective" in key:  # A matter of chance at boot, and again when its CPU goes offline.
+                return ours[key] == first[key] or disturbed & parse_cpus(",".join(first[key]))
+            if "smp_affinity" in key:  # A driver may set it up anew on resume, without the offline CPUs.
+                return ours[key] in (theirs[key], first[key])
+            if key.endswith("requested"):  # The kernel lets only one of the two masks be right meanwhile.
+                return ours[key] == theirs[key] or int(states[1][f"{WORKQUEUE_MASK}_isolated"], 16)
+            return ours[key] == theirs[key]
+
+        return {key: (ours[key], theirs[key]) for key in ours.keys() & theirs if not is_right(key)}
 
 
 def by_name(state, online):
