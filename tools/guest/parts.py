@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -74,9 +75,12 @@ def lay_out_wheels(folder: Path) -> None:
     """Fill a folder with wheels of the checkout as it is now, and of its libraries."""
 
     def build(path: Path) -> None:
-        for outdated in CACHE.glob("wheels-*"):
-            shutil.rmtree(outdated)
-        _run("sh", "tools/packaging/wheels.sh", draft := CACHE / "wheels-draft")
+        # Another checkout may be using a recent one.
+        for other in CACHE.glob("wheels-*"):
+            if other.stat().st_mtime < time.time() - 3600:
+                shutil.rmtree(other)
+        shutil.rmtree(draft := CACHE / "wheels-draft", ignore_errors=True)
+        _run("sh", "tools/packaging/wheels.sh", draft)
         draft.rename(path)
 
     patterns = "pyproject.toml", "setup.py", "csrc/*", "gpenergyd/**/*.*", "tools/packaging/*.sh"
