@@ -1,12 +1,16 @@
 """Users' files as text, within a size limit, and errors that point into them."""
 
+from codecs import BOM_UTF8
 from pathlib import Path
+
+import numpy as np
 
 from gpenergyd.model.errors import InputError
 
 # A file is read whole, so these limits bound the memory that it can take.
 MAX_BYTES = 512 << 20
 MAX_VALUES = 50_000_000
+HEAD_BYTES = 400_000
 
 
 class FormatError(Exception):
@@ -22,7 +26,7 @@ class FormatError(Exception):
 
 
 class NoTableError(FormatError):
-    """The text is not a table at all."""
+    """The text is in no known format."""
 
 
 def quoted(text: str) -> str:
@@ -33,11 +37,7 @@ def quoted(text: str) -> str:
 
 def head_of(text: str) -> str:
     """The start of a text: enough to tell its format by, even after turbostat's long preamble."""
-    return "\n".join(line[:2000] for line in text[:400_000].split("\n", 2000)[:2000])
-
-
-def line_at(text: str, position: int) -> int:
-    return text.count("\n", 0, position) + 1
+    return "\n".join(line[:2000] for line in text[:HEAD_BYTES].split("\n", 2000)[:2000])
 
 
 def check_size(rows: int, columns: int) -> None:
@@ -47,20 +47,32 @@ def check_size(rows: int, columns: int) -> None:
         )
 
 
-def read_text(path: Path) -> str:
-    """The whole of a file or pipe. Numbers are ASCII, so bytes that are not UTF-8 can only spoil a name."""
+def read_content(path: Path) -> memoryview:
+    """The whole of a file or pipe, less a byte-order mark."""
     too_large = f"larger than the limit of {MAX_BYTES >> 20} MiB; cut out the part that you need"
     try:
         if path.stat().st_size > MAX_BYTES:
             raise FormatError(too_large)
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            text = file.read(MAX_BYTES + 1)
+        with path.open("rb") as file:
+            # NumPy asks for huge pages, which fill twice as fast. Those that stay untouched cost nothing.
+            buffer = np.empty(MAX_BYTES + 1, np.uint8).data
+            content = buffer[: file.readinto(buffer)]
     except OSError as error:
         raise FormatError(error.strerror or str(error)) from None
-    if "\0" in text[:4096]:
-        raise FormatError("not UTF-8 text; unpack it if it is compressed, or save it as CSV in UTF-8")
-    if len(text) > MAX_BYTES:
+    if 0 in content[:4096]:
+        raise NoTableError("not UTF-8 text; unpack it if it is compressed, or save it as CSV in UTF-8")
+    if len(content) > MAX_BYTES:
         raise FormatError(too_large)
+    return content[len(BOM_UTF8) :] if bytes(content[: len(BOM_UTF8)]) == BOM_UTF8 else content
+
+
+def as_text(content: memoryview) -> str:
+    """Numbers are ASCII, so bytes that are not UTF-8 can only spoil a name."""
+    text = str(content, "utf-8", "replace")
     if not text or text.isspace():
         raise FormatError("the file is empty")
-    return text
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def read_text(path: Path) -> str:
+    return as_text(read_content(path))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, compress
 
+from gpenergyd.formats.damage import Damage
 from gpenergyd.formats.files import FormatError, NoTableError, check_size, quoted
 from gpenergyd.formats.numbers import decimal_mark, is_missing, is_number, may_be_thousands, shows_thousands
 
@@ -20,6 +21,7 @@ _SEPARATOR_HINT = re.compile(r'"?sep=.?"?')
 _DATE_OR_CLOCK = re.compile(
     r"\s*(?:\d{1,4}[-/. ]+\w{1,9}[-/. ]+\d{1,4}|\w{3,9} \d{1,2},? \d{4}|\d{1,2}:\d\d)"
 )
+_MONTH = re.compile(r"\d{4}(?:[-/]\d\d|[- ]?Q\d)|(?:\d\d/|Q\d[- ]|[JFMASOND][aepuco][a-z]{1,7}[- ])\d{4}")
 _UNIT = re.compile(
     r"|-|[(\[].*[)\]]|%|percent|pct|[mµun]?s|secs?|seconds|utc|k?w|watts|°.*|deg.*", re.IGNORECASE
 )
@@ -52,7 +54,7 @@ def split(line: str, separator: str, number: int | None = None) -> list[str]:
 
 
 def is_date(cell: str) -> bool:
-    return bool(_DATE_OR_CLOCK.match(cell)) and not is_number(cell)
+    return bool(_DATE_OR_CLOCK.match(cell) or _MONTH.fullmatch(cell)) and not is_number(cell)
 
 
 def _is_word(cell: str) -> bool:
@@ -117,7 +119,7 @@ def _lines(text: str) -> list[str]:
     return lines
 
 
-def find_layout(text: str) -> Layout:
+def find_layout(text: str, damage: Damage) -> Layout:
     """Find the table among titles, comments, units, empty rows, repeated headers and rows of totals."""
     every = _lines(text)
     lines = [n for n, line in enumerate(every, 1) if line[:1].isalnum() or not _NO_CONTENT.match(line)]
@@ -130,13 +132,16 @@ def find_layout(text: str) -> Layout:
     header, start = _header(head)
     heading = None if header is None else every[lines[header] - 1]
     first_line, lines = lines[0], [n for n in lines[start:] if every[n - 1] != heading]
+    if lines[-1:] == [len(every)] and len(damage.uncut(text, separator)) < len(text):
+        lines.pop()
     while lines and _TOTAL.match(every[lines[-1] - 1]):
         lines.pop()
     if not lines:
         raise NoTableError(f"no rows of numbers under {quoted(every[first_line - 1])}", first_line)
     rows = [every[n - 1] for n in lines]
     names = [""] * len(head[0]) if header is None else [" ".join(name.split()) for name in head[header]]
-    columns = _columns(_sample(rows, separator), len(names))
+    # A row that is cut within its first cell tells nothing of that column.
+    columns = _columns([row for row in _sample(rows, separator) if row[1:] or not names[1:]], len(names))
     # A few numbers make a column numeric, so that stray words in it are reported and not dropped with it.
     numeric = [5 * sum(map(is_number, cells)) >= len(cells) for cells in columns]
     numbers = list(chain.from_iterable(compress(columns, numeric)))

@@ -5,9 +5,9 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from gpenergyd.formats.files import quoted
+from gpenergyd.formats.files import FormatError, quoted
 
-MISSING = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "null", "none"})
+MISSING = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "undefined"})
 
 _EXPONENT = r"(?:[eE][+-]?[0-9]+)?"
 _WITH_MARK = {
@@ -18,6 +18,7 @@ _WITH_MARK = {
         rf"[+-]?(?:(?:[1-9][0-9]{{0,2}}(?:[. '’][0-9]{{3}})+|[0-9]+)(?:,[0-9]*)?|,[0-9]+){_EXPONENT}"
     ),
 }
+_WITH_UNIT = re.compile(r"[-\d.,]*\d ?((?:[kKMGT]i?B?|[BM]il|B|[mµn]?s|k?W|req|ops)(?:/s)?)")
 _TO_PLAIN = {".": str.maketrans("", "", ", '’"), ",": str.maketrans(",", ".", ". '’")}
 
 
@@ -69,15 +70,28 @@ def decimal_mark(cells: Iterable[str], separator: str) -> str | None:
     return "," if separator == ";" and not proven else None
 
 
+def refuse_units(name: str, cells: Sequence[str], lines: Sequence[int]) -> None:
+    """Raise FormatError if cells name their units. Leaving out `1.2 K` beside `950` would lose the peaks."""
+    found = {
+        line: unit[1]
+        for line, cell in zip(lines, cells, strict=True)
+        if (unit := _WITH_UNIT.fullmatch(cell.strip()))
+    }
+    if found:
+        units = ", ".join(dict.fromkeys(found.values()))
+        advice = "export plain numbers: in Grafana, turn off Formatted data"
+        raise FormatError(f"column {quoted(name)} has units in its cells ({units}); {advice}", min(found))
+
+
 def to_number(cell: str, mark: str | None) -> float:
-    """The value of a cell, NaN if it is missing. Raises ValueError with the cause."""
+    """The value of a cell, NaN if it is missing. Raises ValueError on damage, and FormatError on doubt."""
     readings = _readings(cell)
     if not readings:
         if is_missing(cell):
             return math.nan
         raise ValueError(f"{quoted(cell)} is not a number")
     if mark not in readings and len(set(readings.values())) > 1:
-        raise ValueError(
+        raise FormatError(
             f"{quoted(cell)} may be {readings['.']:g} or {readings[',']:g}; "
             "save the file with decimal points and no thousands separators"
         )

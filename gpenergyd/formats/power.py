@@ -1,12 +1,13 @@
 """Power samples: a turbostat log, a CSV table, or the daemon's savings file."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpenergyd.formats.files import FormatError, read_text
+from gpenergyd.formats.files import FormatError, head_of, read_text
 from gpenergyd.formats.table import Table, parse_table
 from gpenergyd.formats.turbostat import TurbostatLog, is_turbostat
 from gpenergyd.model.power import PowerSamples
@@ -28,12 +29,13 @@ class _Columns:
     def get(self, name: str, most: float = np.inf) -> NDArray[np.float64]:
         index = self.names.index(name)
         column = self._table.values[:, index]
-        wrong = np.flatnonzero((column < 0) | (column > most))
-        if len(wrong):
-            cause = "is negative" if column[wrong[0]] < 0 else f"is above {most:g}"
-            value = f"{self._table.names[index]} of {column[wrong[0]]:g}"
-            raise FormatError(f"{value} {cause}", self._table.lines[wrong[0]])
-        return column
+        wrong = (column < 0) | (column > most)
+        for row in np.flatnonzero(wrong).tolist():
+            cause = "is negative" if column[row] < 0 else f"is above {most:g}"
+            self._table.damage.add(
+                [self._table.lines[row]], f"{self._table.names[index]} of {column[row]:g} {cause}"
+            )
+        return np.where(wrong, np.nan, column)
 
 
 def _from_turbostat(columns: _Columns, cpus: int) -> PowerSamples:
@@ -52,7 +54,7 @@ def _from_table(table: Table, cpus: int) -> PowerSamples:
         return _from_turbostat(columns, cpus)
     if columns.has("busy%"):
         raise FormatError("no PkgWatt column: run turbostat as root, on a machine that has RAPL")
-    if len(systems := set(table.text.get("system", ()))) > 1:
+    if len(systems := set(table.text.get("system", ())) - {""}) > 1:
         raise FormatError(f"the column system names {len(systems)} machines; keep the rows of one")
     for demand, awake in (("demand", "awake"), ("cores", "cores")):
         if columns.has(demand, awake, "watts"):
@@ -73,12 +75,16 @@ def _from_daemon(path: Path, cpus: int) -> PowerSamples:
     return PowerSamples(demand, awake, [reading.watts for reading in evidence.readings], cpus)
 
 
-def read_power(path: Path, cpus: int) -> PowerSamples:
+def read_power(path: Path, cpus: int, note: Callable[[str], None] = lambda _: None) -> PowerSamples:
     """The samples, with the measured machine counted as `cpus` CPUs. Raises InputError."""
     try:
         text = read_text(path)
         if text.startswith("{"):
             return _from_daemon(path, cpus)
-        return _from_table(TurbostatLog(text).summary if is_turbostat(text) else parse_table(text), cpus)
+        table = TurbostatLog(text).summary if is_turbostat(head_of(text)) else parse_table(text)
+        samples = _from_table(table, cpus)
+        for remark in table.remarks():
+            note(f"{path}: {remark}")
+        return samples
     except FormatError as error:
         raise error.in_file(path) from None

@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 from msgspec import Raw, Struct
 from numpy.typing import NDArray
 
-from gpenergyd.formats.files import FormatError, check_size, quoted
+from gpenergyd.formats.files import FormatError, quoted
 from gpenergyd.formats.json_text import decode
-from gpenergyd.formats.readings import busy_percent
+from gpenergyd.formats.readings import busy_percent, pivot
 from gpenergyd.model.trace import Trace
 
 Floats = NDArray[np.float64]
@@ -22,8 +23,8 @@ _COUNTED_TWICE = ("guest", "guest_nice")
 _ADVICE = "query every mode instead: rate(node_cpu_seconds_total[1m])"
 _FULL_SHARE = 1.1
 """Scrapes jitter, so the rate of one CPU can be a little over 1."""
-_PROOF_BITS = 16
-"""So many bits are all zero by chance once in 65,536 times."""
+_JITTERED = 0.02
+"""The share of rates that may be further over, after a scrape that came late."""
 
 
 class _Series(Struct):
@@ -41,32 +42,27 @@ class _Answer(Struct):
     error: str = "no data"
 
 
-def _series(text: str) -> list[_Series]:
+def _series(content: memoryview) -> list[_Series]:
     # promtool prints the result alone.
-    if not text.lstrip().startswith("["):
-        answer = decode(text, _Answer)
+    if not bytes(content[:1000]).lstrip().startswith(b"["):
+        answer = decode(content, _Answer)
         if answer.data is None:
             raise FormatError(f"the Prometheus query failed: {quoted(answer.error)}")
         if answer.data.result_type != "matrix":
             raise FormatError("the answer to an instant query; ask /api/v1/query_range instead")
-        text = str(answer.data.result, "utf-8")
-    series = [one for one in decode(text, list[_Series]) if one.values]
+        content = memoryview(answer.data.result)
+    series = [one for one in decode(content, list[_Series]) if one.values]
     if not series:
         raise FormatError("the Prometheus query matched nothing")
     return series
 
 
 def _on_one_grid(series: Sequence[_Series]) -> tuple[Floats, Floats]:
-    points = [np.array(one.values) for one in series]
-    times = np.unique(np.concatenate([pairs[:, 0] for pairs in points]))
-    if not np.isfinite(times).all():
+    points = np.fromiter(chain.from_iterable(chain.from_iterable(one.values for one in series)), float)
+    if not np.isfinite(points[::2]).all():
         raise FormatError("a sample's time is not a number")
-    check_size(len(times), len(series))
-    values = np.full((len(times), len(series)), np.nan)
-    for column, pairs in zip(values.T, points, strict=True):
-        column[np.searchsorted(times, pairs[:, 0])] = pairs[:, 1]
-    values[np.isinf(values)] = np.nan
-    return times, values
+    columns = np.repeat(np.arange(len(series)), [len(one.values) for one in series])
+    return pivot(points[::2], columns, np.where(np.isinf(points[1::2]), np.nan, points[1::2]), len(series))
 
 
 def _counts_seconds(series: Sequence[_Series], values: Floats) -> bool:
@@ -81,26 +77,23 @@ def _counts_seconds(series: Sequence[_Series], values: Floats) -> bool:
     return name in _COUNTERS or bool(by_cpu and (values > 110).any() and falls < 0.02)
 
 
-def _rates(times: Floats, counters: Floats) -> Floats:
-    rates = np.diff(counters, axis=0, prepend=np.nan) / np.diff(times, prepend=np.nan)[:, None]
+def _rates(series: Sequence[_Series], times: Floats, counters: Floats) -> Floats:
+    """What each counter gains a second, between the scrapes of its own instance."""
+    rates, instances = (
+        np.full_like(counters, np.nan),
+        np.array([one.metric.get("instance", "") for one in series]),
+    )
+    for instance in set(instances):
+        own = counters[:, instances == instance]
+        rows = np.flatnonzero(~np.isnan(own).all(axis=1))
+        # A query whose step is shorter than the scrapes' repeats each, so counters never move twice running.
+        moves = 1 + np.flatnonzero((np.abs(np.diff(own[rows], axis=0)) > 0).any(axis=1))
+        rows = rows[moves] if len(moves) > 2 and np.diff(moves).min() > 1 else rows
+        rates[np.ix_(rows[1:], instances == instance)] = (
+            np.diff(own[rows], axis=0) / np.diff(times[rows])[:, None]
+        )
     # A counter starts again after a reboot. iowait may also step back a little, as proc(5) warns.
     return np.where(rates < -0.05, np.nan, rates.clip(0))
-
-
-def _is_one_minus(shares: Floats) -> bool:
-    """Whether the query was 1 - rate(...), which keeps the label "idle" on what are busy shares.
-
-    Prometheus prints every bit. A small rate has bits below 2⁻⁵³, and a difference from 1 never has.
-    """
-    # Round values, such as rates over 1 or 2 seconds, lack those bits either way.
-    small = np.unique(shares[(np.abs(shares) < 0.5) & (shares * 2.0**48 % 1 > 0)])
-    return not (small * 2.0**53 % 1).any() and -int(np.frexp(small)[1].sum()) >= _PROOF_BITS
-
-
-def _idle_shares(values: Floats) -> tuple[Floats, tuple[str, ...]]:
-    if not (values > _FULL_SHARE).any() and _is_one_minus(values):
-        return 1 - values, ("the values come from 1 - rate(...), so they are taken as busy and not as idle",)
-    return values, (f"series labelled idle are taken as idle. If the query was 1 - rate(...), {_ADVICE}",)
 
 
 def _busy_percent(modes: Mapping[str, Floats]) -> Floats:
@@ -115,8 +108,7 @@ def _busy_percent(modes: Mapping[str, Floats]) -> Floats:
     if "idle" not in modes and not {"user", "system"} <= modes.keys():
         raise FormatError(f"mode {', '.join(modes)} alone does not tell how busy a CPU is; {_ADVICE}")
     share = resting if "idle" in modes else total - resting
-    if (share > _FULL_SHARE).mean() > 0.02:
-        # 100 - 100 * rate(...{mode="idle"}) keeps the label, so a percentage may be idle or busy.
+    if (share > _FULL_SHARE).mean() > _JITTERED:
         raise FormatError(
             "these modes gain more than a second a second, so their meaning is unclear: the query may sum "
             f"CPUs, make percentages, or step out of time with the scrapes; {_ADVICE}"
@@ -134,10 +126,11 @@ def _utilization(series: Sequence[_Series], rates: Floats) -> dict[Labels, Float
 
 
 def _as_given(series: Sequence[_Series], values: Floats) -> tuple[dict[Labels, Floats], tuple[str, ...]]:
-    name = series[0].metric.get("__name__", "cpu")
-    shares = "cpu" in name and not (values > _FULL_SHARE).any()
+    rates = "mode" in series[0].metric
+    name = "cpu" if rates else series[0].metric.get("__name__", "cpu")
+    shares = "cpu" in name and not (values > (2 if rates else _FULL_SHARE)).any()
     labels = (tuple(sorted(one.metric.items())) for one in series)
-    unit = "busy shares from 0 to 1" if shares else "percent"
+    unit = "shares from 0 to 1" if shares else "percent"
     notes = (f"the query does not tell its unit, so values are taken as {unit}",) if "cpu" in name else ()
     return dict(zip(labels, values.T * (100 if shares else 1), strict=True)), notes
 
@@ -167,23 +160,31 @@ def _by_machine(columns: Mapping[Labels, Floats]) -> tuple[dict[str, Floats], in
     return dict(zip(_names(list(machines)), means, strict=True)), counts.pop() if len(counts) == 1 else None
 
 
-def parse_prometheus(text: str) -> Trace:
-    series = _series(text)
+def parse_prometheus(content: memoryview) -> Trace:
+    series = _series(content)
     times, values = _on_one_grid(series)
     counters = _counts_seconds(series, values)
-    notes: tuple[str, ...] = ()
-    if all("mode" in one.metric for one in series):
-        rates = _rates(times, values) if counters else values
-        if not counters and {one.metric["mode"] for one in series} == {"idle"}:
-            rates, notes = _idle_shares(rates)
-        columns = _utilization(series, rates)
-    elif counters:
-        raise FormatError("counters of CPU seconds without a mode label; keep it in the query")
-    else:
+    modes, name = {one.metric.get("mode") for one in series}, series[0].metric.get("__name__", "")
+    # 1 - rate(...) and 100 - 100 * rate(...) keep the label "idle" on what are busy values.
+    unclear = not counters and (modes == {"idle"} or ("cpu" in name and "idle" in name))
+    summed = "cpu" not in series[0].metric and (values > _FULL_SHARE).mean() > _JITTERED
+    if as_given := None in modes or (unclear and not summed):
+        if counters:
+            raise FormatError("counters of CPU seconds without a mode label; keep it in the query")
         columns, notes = _as_given(series, values)
+    else:
+        columns, notes = _utilization(series, _rates(series, times, values) if counters else values), ()
     named, cpus = _by_machine(columns)
     percent = np.column_stack(list(named.values()))
     known = ~np.isnan(percent).all(axis=1)
     if not known.any():
         raise FormatError("too few samples to work out a utilization")
-    return Trace(times[known], tuple(named), percent[known], dates=True, cpus=cpus, notes=notes)
+    return Trace(
+        times[known],
+        tuple(named),
+        percent[known],
+        dates=True,
+        cpus=cpus,
+        notes=notes,
+        meaning="idle or busy" if unclear else None if as_given else "busy",
+    )

@@ -68,7 +68,9 @@ def read_split(train_path: Path, test_path: Path) -> Split:
             + (f"; found text or dates in {text}" if text else "")
         )
     notes = [
-        f"{path}: {note}" for path, table in ((train_path, train), (test_path, test)) for note in table.notes
+        f"{path}: {note}"
+        for path, table in ((train_path, train), (test_path, test))
+        for note in table.remarks()
     ]
     if text:
         notes.append(f"{train_path}: left out the text in {text}; the target is {quoted(train.names[-1])}")

@@ -7,27 +7,32 @@ import msgspec
 import numpy as np
 from msgspec import Raw, Struct
 
-from gpenergyd.formats.dates import WallClock, time_of_day
+from gpenergyd.formats.damage import Damage
+from gpenergyd.formats.dates import log_times, parse_times, past_summer_time
 from gpenergyd.formats.files import FormatError
 from gpenergyd.formats.json_text import decode
-from gpenergyd.formats.readings import busy_percent, cpu_of, gather
+from gpenergyd.formats.readings import Readings, busy_percent, cpu_of
 from gpenergyd.model.trace import Trace
 
+_SAMPLE_BYTES = 1 << 24  # more than the largest machine prints at a time
 
-class _Load(Struct, gc=False):
+
+class _Load(Struct, gc=False, kw_only=True):
+    """In the order in which mpstat prints them, which msgspec finds fastest."""
+
     cpu: str | int
-    idle: float
-    iowait: float = 0
     usr: float = 0
-    user: float = 0
     nice: float = 0
     sys: float = 0
-    system: float = 0
+    iowait: float = 0
     irq: float = 0
     soft: float = 0
     steal: float = 0
     guest: float = 0
     gnice: float = 0
+    idle: float
+    user: float = 0
+    system: float = 0
 
     def no_rest(self) -> float:
         """0, or NaN for an offline CPU, for which older sysstat prints nothing but zeros."""
@@ -61,35 +66,43 @@ class _Document(Struct):
     sysstat: _Sysstat
 
 
-def parse_sysstat_json(text: str) -> Trace:
-    hosts = decode(text, _Document).sysstat.hosts
+def _host(content: memoryview, damage: Damage) -> _Host:
+    """A tool that is still running, or was killed, has not closed the document after its last sample."""
+    tail = bytes(content[-_SAMPLE_BYTES:])
+    closed = b"".join(tail[-200:].split()).endswith(b"]}}")
+    last = -1 if closed else tail.rfind(b"{", 0, max(0, tail.rfind(b'"timestamp"')))
+    whole = content if last < 0 else b"".join([content[: last - len(tail)], b"{}]}]}}"])
+    hosts = decode(whole, _Document).sysstat.hosts
     if len(hosts) != 1:
         raise FormatError(f"holds {len(hosts)} hosts; use a file for each")
-    decoder = msgspec.json.Decoder(_Statistics, strict=False)
+    damage.add([len(hosts[0].statistics)] * (last >= 0), "the JSON is cut short")
+    return hosts[0]
+
+
+def parse_sysstat_json(content: memoryview) -> Trace:
+    damage, decoder = Damage("sample"), msgspec.json.Decoder(_Statistics, strict=False)
+    host, readings = _host(content, damage), Readings(damage)
     # Nearly every sample lists the same CPUs as the one before.
-    numbers = lru_cache(1)(lambda *labels: array("l", [cpu_of(str(label)) for label in labels]))
-    clock, date = WallClock(), hosts[0].date
-    sizes, cpus, resting, stolen = [], array("l"), array("d"), array("d")
-    clock.begin(date)
-    for index, raw in enumerate(hosts[0].statistics):
+    numbers = lru_cache(1)(lambda *labels: array("d", [cpu_of(str(label)) for label in labels]))
+    dated, sizes, stamps = False, dict[int, int](), list[str]()
+    cpus, resting, stolen = array("d"), array("d"), array("d")
+    for index, raw in enumerate(host.statistics, 1):
         try:
             statistics = decoder.decode(raw)
-            if not (loads := statistics.cpu_load or statistics.cpu_load_all):
-                continue
-            stamp = statistics.timestamp
-            if isinstance(stamp, _DatedStamp) and stamp.date != date:
-                date = stamp.date
-                clock.begin(date)
-            clock.mark(time_of_day(stamp if isinstance(stamp, str) else stamp.time))
+            loads, stamp = statistics.cpu_load or statistics.cpu_load_all, statistics.timestamp
             cpus.extend(numbers(*[load.cpu for load in loads]))
         except (ValueError, msgspec.ValidationError) as error:
-            raise FormatError(f"statistics[{index}]: {error}") from None
-        sizes.append(len(loads))
+            damage.add([index], str(error))
+            continue
+        sizes[index], dated = len(loads), dated or isinstance(stamp, _DatedStamp)
+        stamps.append(stamp if isinstance(stamp, str) else f"{stamp.date} {stamp.time}")
         resting.fromlist([load.idle + load.iowait or load.no_rest() for load in loads])
         stolen.fromlist([load.steal for load in loads])
-    if not sizes:
-        raise FormatError("sysstat JSON without cpu-load; make it with: mpstat -P ALL -o JSON 1")
-    samples = np.repeat(np.arange(len(sizes)), sizes)
-    return gather(
-        clock.times(), samples, np.asarray(cpus), busy_percent(resting, stolen), hosts[0].number_of_cpus
+    places, printed = (np.repeat(one, [*sizes.values()]) for one in ([*sizes], np.array(stamps, object)))
+    readings.add(places, [printed], cpus, busy_percent(resting, stolen))
+    times = (
+        past_summer_time(parse_times(readings.stamps))
+        if dated
+        else log_times(readings.stamps, {0: host.date})
     )
+    return readings.trace(times, host.number_of_cpus, "mpstat -P ALL -o JSON 1")

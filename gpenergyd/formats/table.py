@@ -12,10 +12,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from gpenergyd.formats.files import FormatError, quoted, read_text
+from gpenergyd.formats.damage import Damage
+from gpenergyd.formats.files import FormatError, NoTableError, quoted, read_text
 from gpenergyd.formats.layout import Layout, find_layout, split
-from gpenergyd.formats.numbers import to_number
+from gpenergyd.formats.numbers import refuse_units, to_number
 from gpenergyd.formats.output import write_output
+from gpenergyd.model.text import printable
 
 _CHUNK_ROWS = 2048  # parsed at once: few, because one odd cell sends its whole chunk the slow way
 
@@ -28,14 +30,19 @@ class Table:
     names: tuple[str, ...]
     """The names of the numeric columns, in the file's order. One without a name is `column 3`."""
     values: NDArray[np.float64]
-    """A row for each row of data and a column for each name. NaN is missing; nothing is infinite."""
+    """A row for each row of data and a column for each name. NaN is missing, as is all of a damaged row."""
     lines: Sequence[int]
     """Each row's line in the file, for error messages."""
     text: Mapping[str, list[str]]
     """The other columns, such as remarks and dates."""
     has_header: bool
+    damage: Damage
     notes: tuple[str, ...] = ()
-    """What was assumed in reading. Commands show these to the user."""
+    """What was assumed in reading."""
+
+    def remarks(self) -> tuple[str, ...]:
+        """The notes, and those on damage. Raises FormatError if most rows are damaged."""
+        return self.damage.notes(len(self.lines) - len(self.damage.causes.keys() & self.lines)) + self.notes
 
 
 def _with_points(rows: list[str], layout: Layout) -> list[str]:
@@ -61,39 +68,41 @@ def _read_plain(rows: list[str], layout: Layout) -> _Chunk:
     return values, text if plain is rows else [[cell.replace(".", ",") for cell in column] for column in text]
 
 
-def _cells(row: str, line: int, layout: Layout, required: int) -> list[str]:
-    cells = split(row, layout.separator, line) if '"' in row else row.split(layout.separator)
-    width = len(layout.names)
-    if len(cells) < required or any(map(str.strip, cells[width:])):
-        raise FormatError(f"{len(cells)} cells where the table has {width} columns: {quoted(row)}", line)
-    return cells[:width] + [""] * (width - len(cells))
-
-
-def _read_cells(rows: list[str], lines: list[int], layout: Layout, number: Callable[[str], float]) -> _Chunk:
+def _read_cells(layout: Layout, part: slice, number: Callable[[str], float], damage: Damage) -> _Chunk:
     """Read rows cell by cell, which takes every other spelling and can say which cell is wrong."""
-    named = [i for i, name in enumerate(layout.names) if name and layout.numeric[i]]
-    required = named[-1] + 1 if named else len(layout.names)
-    table = [_cells(row, line, layout, required) for row, line in zip(rows, lines, strict=True)]
-    values: list[float] = []
-    try:
-        for cells in table:
-            values.extend(map(number, compress(cells, layout.numeric)))
-    except ValueError as error:
-        names = list(compress(_names(layout), layout.numeric))
-        row, column = divmod(len(values), len(names))
-        raise FormatError(f"column {quoted(names[column])}: {error}", lines[row]) from None
+    width, names = len(layout.names), list(compress(_names(layout), layout.numeric))
+    required = max(
+        (i + 1 for i, name in enumerate(layout.names) if name and layout.numeric[i]), default=width
+    )
+    table, values = [], []
+    for row, line in zip(layout.rows[part], layout.lines[part], strict=True):
+        cells = split(row, layout.separator, line) if '"' in row else row.split(layout.separator)
+        if len(cells) < required or any(map(str.strip, cells[width:])):
+            damage.add([line], f"{len(cells)} cells where the table has {width} columns")
+            cells = []
+        table.append(cells := cells[:width] + [""] * (width - len(cells)))
+        numbers: list[float] = []
+        try:
+            numbers.extend(map(number, compress(cells, layout.numeric)))
+        except FormatError as error:
+            raise FormatError(f"column {quoted(names[len(numbers)])}: {error}", line) from None
+        except ValueError as error:
+            refuse_units(names[len(numbers)], [list(compress(cells, layout.numeric))[len(numbers)]], [line])
+            damage.add([line], f"column {quoted(names[len(numbers)])}: {error}")
+            numbers = [np.nan] * len(names)
+        values.append(numbers)
     text = [[cells[i] for cells in table] for i, numeric in enumerate(layout.numeric) if not numeric]
-    return np.array(values).reshape(len(rows), sum(layout.numeric)), text
+    return np.array(values), text
 
 
-def _read_chunks(layout: Layout) -> Iterable[_Chunk]:
+def _read_chunks(layout: Layout, damage: Damage) -> Iterable[_Chunk]:
     number = lru_cache(1 << 16)(partial(to_number, mark=layout.decimal_mark))
     for start in range(0, len(layout.rows), _CHUNK_ROWS):
-        rows = layout.rows[start : start + _CHUNK_ROWS]
+        part = slice(start, start + _CHUNK_ROWS)
         try:
-            chunk = _read_plain(rows, layout)
+            chunk = _read_plain(layout.rows[part], layout)
         except ValueError:
-            chunk = _read_cells(rows, layout.lines[start : start + _CHUNK_ROWS], layout, number)
+            chunk = _read_cells(layout, part, number, damage)
         yield chunk
 
 
@@ -103,17 +112,18 @@ def _names(layout: Layout) -> list[str]:
 
 def _is_filler(column: NDArray[np.float64], first: bool) -> bool:
     """Whether a column is left by a trailing separator, or is the row numbers of pandas and R."""
-    counts = first and column[0] in (0, 1) and bool((np.diff(column) == 1).all())
+    shift = (column - np.arange(len(column)))[~np.isnan(column)]
+    counts = first and set(shift.tolist()) in ({0}, {1})
     return counts or bool(np.isnan(column).all())
 
 
 def parse_table(text: str) -> Table:
     """As `read_table`, from text. Raises FormatError."""
-    layout = find_layout(text)
+    layout = find_layout(text, damage := Damage())
     names = _names(layout)
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise FormatError(f"more than one column is named {quoted(repeated[0])}", layout.lines[0] - 1)
-    chunks = list(_read_chunks(layout))
+    chunks = list(_read_chunks(layout, damage))
     values = np.concatenate([numbers for numbers, _ in chunks])
     has_header = any(layout.names)
     numeric = list(compress(range(len(names)), layout.numeric))
@@ -121,17 +131,19 @@ def parse_table(text: str) -> Table:
         bool(layout.names[i]) or not _is_filler(column, has_header and i == 0)
         for i, column in zip(numeric, values.T, strict=True)
     ]
-    if not any(keep):
-        raise FormatError(f"expected columns of numbers, found {quoted(layout.rows[0])}", layout.lines[0])
     others = [name for name, is_numeric in zip(names, layout.numeric, strict=True) if not is_numeric]
-    return Table(
-        tuple(names[i] for i in compress(numeric, keep)),
-        values if all(keep) else values[:, keep],
-        layout.lines,
-        {name: list(chain.from_iterable(text[i] for _, text in chunks)) for i, name in enumerate(others)},
-        has_header,
-        layout.notes,
-    )
+    words = {name: list(chain.from_iterable(text[i] for _, text in chunks)) for i, name in enumerate(others)}
+    if not any(keep):
+        for name, cells in words.items():
+            refuse_units(name, cells, layout.lines)
+        raise NoTableError(f"expected columns of numbers, found {quoted(layout.rows[0])}", layout.lines[0])
+    kept = tuple(names[i] for i in compress(numeric, keep))
+    table = Table(kept, values[:, keep], layout.lines, words, has_header, damage, layout.notes)
+    try:
+        table.remarks()
+    except FormatError as error:
+        raise NoTableError(error.cause, error.line) from None
+    return table
 
 
 def read_table(path: Path) -> Table:
@@ -143,9 +155,12 @@ def read_table(path: Path) -> Table:
 
 
 def format_header(names: Iterable[str]) -> str:
-    """A line of names, none of which a spreadsheet would run as a formula."""
+    """A line of names, none of which a spreadsheet would run as a formula, or a terminal as a command."""
     line = io.StringIO()
-    safe = ("'" + name if name.lstrip().startswith(("=", "+", "-", "@")) else name for name in names)
+    safe = (
+        "'" + name if name.lstrip().startswith(("=", "+", "-", "@")) else name
+        for name in map(printable, names)
+    )
     csv.writer(line, lineterminator="\n").writerow(safe)
     return line.getvalue()
 

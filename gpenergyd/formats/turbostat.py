@@ -1,183 +1,124 @@
 """Logs of turbostat: each CPU's Busy%, and the summary rows, which hold the watts."""
 
 import re
-from collections.abc import Iterator, Sequence
-from functools import lru_cache, partial
-from itertools import groupby
-from typing import NamedTuple
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpenergyd.formats.dates import Times
-from gpenergyd.formats.files import FormatError, head_of, quoted
-from gpenergyd.formats.readings import ALL, LABEL, cpus_of, first_unreadable, gather
+from gpenergyd.formats.files import FormatError, head_of
+from gpenergyd.formats.log import Columns, Log
+from gpenergyd.formats.readings import ALL, Readings, cpu_of
 from gpenergyd.formats.table import Table
 from gpenergyd.model.trace import Trace
 
-DEFAULT_INTERVAL = 5.0  # seconds, as turbostat has it
-
-_BUSY = ("Busy%", "%Busy", "%c0")  # one column's names, from the newest release to the oldest
-_HEADING = re.compile(r"^(?!time\b|time_s)[^,;\n]*(?<!\S)(?:Busy%|%Busy|%c0)(?!\S)[^,;\n]*$", re.MULTILINE)
-_CLOCK = "Time_Of_Day_Seconds"
-_TOPOLOGY = ("Package", "Die", "L3", "Node", "Core", "pk", "cor")
-# Collectors put Unix seconds or milliseconds before each line.
-_PREFIX = re.compile(r"^(\d{10})(\d{3})?(\.\d+)?:", re.MULTILINE)
+_DEFAULT_INTERVAL = 5.0  # seconds, as turbostat has it
+_AT_ONCE = 0.05  # seconds: the CPUs of one interval are read closer together than this, and intervals are not
+_BUSY = re.compile(r"(?<!\S)(?:Busy%|%Busy|%c0)(?!\S)")  # its names, from the newest release to the oldest
+_NO_HEADING = re.compile(r"^time(?:_s)?\b|[,;]|\s--?[a-z]")  # a CSV header, or the command line
+_CLOCKS = ("Time_Of_Day_Seconds", "collected")
+_PLACES = ("CPU", "Package", "Die", "L3", "Node", "Core", "pk", "cor")
+_PREFIX = re.compile(r"^\d{10}[\d.]*:", re.MULTILINE)  # collectors put a Unix time before each line
+_ELAPSED = re.compile(r"^(?:\d+ +)?[\d.]+ sec$", re.MULTILINE)  # printed after a command
+_ROW = re.compile(r"\s*[-\d][\d.]*\s+[^\sa-zA-Z]|\s*[\d.]+\s*$")
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
-# A row begins with a dash or a number. So does the "1.02 sec" that turbostat prints after a command.
-_ROWS = re.compile(
-    r"^(?:(?:[0-9]{10}[0-9.]*+:|)[ \t]*+[-0-9][.0-9]*+(?!\S)[^\n]*+(?<! sec)(?:\n|\Z))++", re.MULTILINE
-)
-
-
-class _Run(NamedTuple):
-    """Consecutive rows."""
-
-    names: list[str]
-    under_heading: bool
-    """False where the rows go on after a message."""
-    line: int
-    rows: list[str]
-
-
-class _Interval(NamedTuple):
-    """The first row of an interval, which is its summary if it has one."""
-
-    names: list[str]
-    line: int
-    row: str
-    is_summary: bool
-
-    def time(self) -> float:
-        """The Unix time, or NaN if the log tells none. Raises FormatError."""
-        if _CLOCK in self.names:
-            try:
-                return float(_cells(self.row)[self.names.index(_CLOCK)])
-            except (ValueError, IndexError):
-                raise FormatError(f"expected {_CLOCK}, found {quoted(self.row)}", self.line) from None
-        prefix = _PREFIX.match(self.row)
-        return float(prefix[1] + (prefix[3] or "")) + int(prefix[2] or 0) / 1e3 if prefix else np.nan
-
-    def numbers(self) -> dict[str, float]:
-        cells = zip(self.names, _cells(self.row), strict=False)
-        return {name: float(cell) for name, cell in cells if _NUMBER.fullmatch(cell)}
-
-
-def is_turbostat(text: str) -> bool:
-    head = head_of(text)
-    return any(name in head for name in _BUSY) and bool(_HEADING.search(head))
-
-
-def _cells(line: str) -> list[str]:
-    return _PREFIX.sub("", line).split()
-
-
-def _busy_column(names: list[str]) -> int:
-    return next(i for i, name in enumerate(names) if name in _BUSY)
 
 
 @lru_cache(64)
-def _last_heading(lines: str) -> list[str] | None:
-    headings = (cells for cells in map(_cells, reversed(lines.split("\n"))) if set(cells) & set(_BUSY))
-    return next(headings, None)
+def _names(line: str) -> tuple[str, ...] | None:
+    if not _BUSY.search(line) or _NO_HEADING.search(line):
+        return None
+    # Some releases print no tab after a name of watts.
+    cells = re.sub(r"(?<=Watt)(?=[A-Z])", " ", _BUSY.sub("Busy%", line)).split()
+    return ("collected", *cells[1:]) if _NUMBER.fullmatch(cells[0]) else tuple(cells)
 
 
-def _runs(text: str) -> Iterator[_Run]:
-    """The rows under each heading. turbostat's messages and other programs' output are passed over."""
-    names, line, end = None, 1, 0
-    for match in _ROWS.finditer(text):
-        between, rows = text[end : match.start()], match[0].split("\n")
-        heading = _last_heading(between)
-        names, line, end = heading or names, line + between.count("\n"), match.end()
-        # A log that is still being written may end in the middle of a line.
-        if not rows[-1] or (names and len(_cells(rows[-1])) < min(len(names), _busy_column(names) + 2)):
-            rows.pop()
-        if names and rows:
-            yield _Run(names, heading is not None, line, rows)
-        line += len(rows)
+def _heading(line: str) -> tuple[str, ...] | None:
+    # A new run's preamble, where lines may begin with a number, ends the rows of the one before.
+    return _names(line) if "%" in line else ("",) if "turbostat v" in line else None
 
 
-def _summaries(
-    names: list[str], rows: list[str], opens: NDArray[np.bool_], repeats: bool
-) -> NDArray[np.bool_]:
-    """Which rows are summaries, in a log without a CPU column. `opens` marks the first under each heading."""
-    if places := [i for i, name in enumerate(names) if name in _TOPOLOGY]:
-        return np.array([row.split()[places[0] : places[0] + 1] == ["-"] for row in rows])
-    # With --Summary the heading is not repeated, and no row lacks the package's columns.
-    if repeats and "PkgWatt" not in names:
-        return opens
-    whole = np.logical_and.reduceat([len(row.split()) == len(names) for row in rows], np.flatnonzero(opens))
-    summaries: NDArray[np.bool_] = opens | whole[opens.cumsum() - 1]
-    return summaries
+def is_turbostat(head: str) -> bool:
+    return any(map(_names, _PREFIX.sub("", head).split("\n")))
 
 
-def _readings(rows: Sequence[str], names: list[str]) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
-    """Each row's CPU and Busy%. Raises ValueError."""
-    columns = names.index("CPU") if "CPU" in names else 0, _busy_column(names)
-    cells = np.loadtxt(rows, f"{LABEL},f8", comments=None, usecols=columns, ndmin=1)
-    return cpus_of(cells["f0"]) if "CPU" in names else np.full(len(rows), ALL), cells["f1"]
+def _lists_cpus(rows: Columns, opens: NDArray[np.bool_]) -> bool:
+    """Whether rows without a place are a summary and its CPUs under each heading, or all summaries."""
+    if opens.all() or opens.sum() == 1:
+        return False
+    if not np.isnan(rows["time"]).any():
+        return bool(np.median(np.abs(np.diff(rows["time"]))[~opens[1:]]) < _AT_ONCE)
+    # A summary is the mean of its CPUs, to within rounding and a little of their spread.
+    blocks = [block for block in np.split(rows["busy"], np.flatnonzero(opens))[:200] if len(block) > 1]
+    return bool(np.mean([abs(one[0] - one[1:].mean()) < 0.02 + one[1:].std() / 10 for one in blocks]) > 0.5)
 
 
 class TurbostatLog:
     """A parsed log. Raises FormatError."""
 
     def __init__(self, text: str) -> None:
-        self._intervals: list[_Interval] = []
-        repeats = sum(map(text.count, _BUSY)) > 1
-        parts = [self._read(list(runs), repeats) for _, runs in groupby(_runs(text), lambda run: run.names)]
-        if not self._intervals:
-            raise FormatError("a turbostat heading without rows")
-        times = Times(np.array([interval.time() for interval in self._intervals]), dates=True)
-        if np.isnan(times.seconds).any():
-            note = (
-                f"the log has no times, so turbostat's default of {DEFAULT_INTERVAL:g} s a sample is assumed"
+        text = text.replace(":", " ") if _PREFIX.search(head_of(text)) else text
+        self._text = _ELAPSED.sub("", text) if " sec\n" in text else text
+        log = Log(self._text)
+        rows, self._damage = self._rows(log), log.damage
+        opens, cpus = np.diff(rows["heading"], prepend=-1) != 0, rows["cpu"]
+        if (unplaced := np.isnan(rows["place"])).any():
+            rows["place"][unplaced & (opens | (not _lists_cpus(rows, opens)))] = ALL
+        summaries = rows["place"] == ALL
+        samples = (summaries | opens).cumsum() - 1
+        times = Times(rows["time"][summaries | opens], dates=True)
+        if np.isnan(times.seconds).all():
+            note = f"the log has no times, so turbostat's default of {_DEFAULT_INTERVAL:g} s a row is assumed"
+            times = Times(
+                _DEFAULT_INTERVAL * np.arange(float(len(times.seconds))), dates=False, notes=(note,)
             )
-            times = Times(DEFAULT_INTERVAL * np.arange(float(len(times.seconds))), dates=False, notes=(note,))
-        self._seconds = times.seconds
-        samples, cpus, busy = map(np.concatenate, zip(*parts, strict=True))
-        self.trace: Trace = gather(times, samples, cpus, busy, None)
-
-    def _read(self, runs: list[_Run], repeats: bool) -> tuple[NDArray[np.generic], ...]:
-        """Add the intervals of runs with the same columns. Returns each reading's interval, CPU and Busy%."""
-        names, sizes = runs[0].names, np.array([len(run.rows) for run in runs])
-        written, starts = [row for run in runs for row in run.rows], sizes.cumsum() - sizes
-        rows = (
-            _PREFIX.sub("", "\n".join(written)).split("\n")
-            if any(":" in run.rows[0] for run in runs)
-            else written
+        readings, kept = Readings(log.damage), summaries | (cpus != ALL)
+        readings.add(rows["line"][kept], [samples[kept]], cpus[kept], rows["busy"][kept])
+        self._summaries = (
+            rows["line"][summaries],
+            rows["heading"][summaries],
+            times.seconds[samples[summaries]],
         )
-        lines = np.repeat([run.line for run in runs] - starts, sizes) + np.arange(len(rows))
-        opens = np.zeros(len(rows), bool)
-        opens[starts] = [run.under_heading for run in runs]
-        kept = np.arange(len(rows))
-        if "CPU" not in names:
-            summaries = _summaries(names, rows, opens, repeats)
-            kept = np.flatnonzero(summaries)
-            rows = [rows[i] for i in kept]
-        try:
-            cpus, busy = _readings(rows, names) if rows else (kept, np.empty(0))
-        except ValueError:
-            row = first_unreadable(rows, partial(_readings, names=names))
-            found = quoted(" ".join(rows[row].split()))
-            cause = f"expected a CPU and its {names[_busy_column(names)]}, found {found}"
-            raise FormatError(cause, int(lines[kept[row]])) from None
-        if "CPU" in names:
-            summaries = cpus == ALL
-        begins, before = summaries | opens, len(self._intervals)
-        self._intervals += [
-            _Interval(names, int(lines[i]), written[i], bool(summaries[i])) for i in np.flatnonzero(begins)
-        ]
-        return (before + begins.cumsum() - 1)[kept], cpus, busy
+        times = times._replace(seconds=times.seconds[list(map(int, readings.stamps))])
+        self.trace: Trace = readings.trace(times, None, "turbostat --interval 1")
+
+    @staticmethod
+    def _rows(log: Log) -> Columns:
+        parts = []
+        for names, rows in log.sections(_heading):
+            if "Busy%" in names:
+                place, clock = (next(filter(names.__contains__, some), "") for some in (_PLACES, _CLOCKS))
+                kinds = {place: cpu_of, clock: "f8", "Busy%": "f8"}
+                cells = log.parse(
+                    rows, names, kinds, lambda row: row if _ROW.match(row) else None, ragged=True
+                )
+                absent = np.full(len(cells["line"]), np.nan)
+                time, busy = (
+                    np.nan_to_num(cells.get(clock, absent), nan=np.nan, posinf=np.nan, neginf=np.nan),
+                    np.nan_to_num(cells["Busy%"], nan=np.inf),
+                )
+                parts.append(
+                    cells
+                    | {"busy": busy, "place": cells.get(place, absent)}
+                    | {"cpu": cells.get("CPU", np.full(len(busy), ALL))}
+                    | {"time": np.where(time > 1e11, time / 1e3, time)}
+                )
+        if not any(len(part["line"]) for part in parts):
+            log.damage.notes(0)
+            raise FormatError("a turbostat heading without rows")
+        names = ("line", "heading", "time", "place", "cpu", "busy")
+        return {name: np.concatenate([part[name] for part in parts]) for name in names}
 
     @property
     def summary(self) -> Table:
         """A row for each interval that has a summary: `time_s`, then the log's columns, such as PkgWatt."""
-        names = list(dict.fromkeys(name for interval in self._intervals for name in interval.names))
-        rows, lines = [], []
-        for interval, time in zip(self._intervals, self._seconds, strict=True):
-            if interval.is_summary:
-                numbers = interval.numbers()
-                rows.append([time, *(numbers.get(name, np.nan) for name in names)])
-                lines.append(interval.line)
-        columns = ("time_s", *("Busy%" if name in _BUSY else name for name in names))
-        return Table(columns, np.array(rows).reshape(len(rows), len(columns)), lines, {}, has_header=True)
+        texts, rows = self._text.split("\n"), []
+        for line, heading, time in zip(*self._summaries, strict=True):
+            cells = zip(_names(texts[heading - 1]) or (), texts[line - 1].split(), strict=False)
+            rows.append(
+                {"time_s": time} | {name: float(one) for name, one in cells if _NUMBER.fullmatch(one)}
+            )
+        names = tuple(dict.fromkeys(name for row in rows for name in row))
+        values = np.array([[row.get(name, np.nan) for name in names] for row in rows])
+        return Table(names, values, self._summaries[0].tolist(), {}, has_header=True, damage=self._damage)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     import numpy as np
@@ -36,3 +36,5 @@ class Trace:
     """Each row's line in the file, where rows are lines."""
     notes: tuple[str, ...] = ()
     """What was left out or assumed in reading. Commands show these to the user."""
+    meaning: Literal["busy", "idle or busy"] | None = None
+    """What the values are, where the file tells, or where its labels leave the two open."""

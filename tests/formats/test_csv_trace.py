@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from gpenergyd.formats.trace import read_trace
@@ -57,14 +58,77 @@ def test_one_column_alone_is_a_value_a_second(saved):
     ("text", "message"),
     [
         ("time,cpu\n1,5\n2,6\n1,7\n", "line 4: the same time as line 2"),
-        ("time,cpu\n1,5\n,6\n", "line 3: column 'time': the time is missing"),
-        ("time,cpu\n2024-01-31,5\n2024-02-31,6\n", "line 3: '2024-02-31' is not a time"),
+        ("time,cpu\n2024-02-30,5\n2024-02-31,6\n", "line 2: no time such as"),
+        ("time,used\n1,900 MiB\n2,1.2 GiB\n", r"line 2: column 'used' has units in its cells \(MiB, GiB"),
+        ("time,rate\n1,900\n2,950\n3,1.2 K\n", "line 4: column 'rate' has units"),
         ("time,cpu0,cpu1\n1,5,5 pct\n", "line 2: column 'cpu1': '5 pct' is not a number"),
         ("time\n1\n2\n", "no column of values"),
         ("Dear reader,\nhello.\n", "line 1: no rows of numbers under 'Dear reader,'. A trace is CSV"),
-        ('{"hello": 1}', "line 1: JSON, but neither"),
+        ("a,b\n1,2\nf(x, y, z)\ng(x, y, z)\n", "A trace is CSV, .*nmon"),
+        ('{"hello": 1}', "JSON of an unknown kind. A trace is CSV, .*vmstat"),
     ],
 )
 def test_a_bad_trace_names_its_line_and_cause(saved, text, message):
     with pytest.raises(InputError, match=message):
         read_trace(saved(text))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "dates"),
+    [
+        ("20240131", "20240201", ["2024-01-31", "2024-02-01"]),
+        ("202401312300", "202402010000", ["2024-01-31T23", "2024-02-01"]),
+        ("202312", "202401", ["2023-12", "2024-01"]),
+        ("2023-12", "2024-01", ["2023-12", "2024-01"]),
+        ("Dec 2023", "Jan 2024", ["2023-12", "2024-01"]),
+        ("2023-Q4", "Q1 2024", ["2023-10", "2024-01"]),
+        ("45322", "45323", ["2024-01-31", "2024-02-01"]),
+    ],
+)
+def test_days_months_and_quarters_are_dates(saved, first, second, dates):
+    trace = read_trace(saved(f"date,load\n{first},1\n{second},2\n"))
+    assert (trace.times.tolist(), trace.dates) == (
+        np.array(dates, "datetime64[s]").astype(int).tolist(),
+        True,
+    )
+
+
+def test_the_firsts_of_two_years_months_are_not_days_of_january(saved):
+    rows = "".join(f"01/{month:02}/{year},1\n" for year in (2022, 2023) for month in range(1, 13))
+    assert np.diff(read_trace(saved("date,load\n" + rows)).times).min() == 28 * 86400
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["oldest first", "newest first"])
+@pytest.mark.parametrize("minutes", [60, 15])
+def test_the_hour_that_summer_time_repeats_is_kept(saved, minutes, order):
+    clocks = [f"0{hour}:{minute:02}" for hour in (0, 1, 2, 2, 3) for minute in range(0, 60, minutes)]
+    rows = [f"2024-10-27 {clock},{at}\n" for at, clock in enumerate(clocks)]
+    trace = read_trace(saved("time,load\n" + "".join(rows[::order])))
+    assert (set(np.diff(trace.times)), trace.values.ravel().tolist()) == ({60 * minutes}, [*range(len(rows))])
+    assert "summer time" in trace.notes[0]
+
+
+def test_summer_time_ends_even_if_no_time_is_repeated_exactly(saved):
+    rows = (f"2024-10-27 {clock},1\n" for clock in ("02:40:01", "02:50:02", "02:00:01", "02:10:03"))
+    assert np.diff(read_trace(saved("time,load\n" + "".join(rows))).times).tolist() == [601, 599, 602]
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("Series;Time;Value\na;1;10\na;2;11\nb;1;80\nb;2;81\n", ("a", "b")),
+        ("time,owner,load\n1,a,10\n1,b,80\n2,a,11\n2,b,81\n", ("a", "b")),
+        ("time,owner,load\n1,a,10\n2,a,11\n1.5,b,80\n2.5,b,81\n", ("a", "b")),
+        ("time,host,load\n1,a,10\n1.5,b,80\n2,a,11\n2.5,b,81\n", ("a", "b")),
+        ("time,cpu,busy\n1,2,10\n1,10,80\n2,2,11\n2,10,81\n", ("cpu2", "cpu10")),
+    ],
+)
+def test_series_may_be_given_as_rows(saved, text, names):
+    trace = read_trace(saved(text))
+    assert trace.names == names
+    assert [column[~np.isnan(column)].tolist() for column in trace.values.T] == [[10, 11], [80, 81]]
+
+
+def test_remarks_do_not_split_a_series(saved):
+    trace = read_trace(saved("time,load,state\n1,10,ok\n2,80,high\n3,11,ok\n4,81,high\n"))
+    assert (trace.names, trace.values.ravel().tolist()) == (("load",), [10, 80, 11, 81])

@@ -6,6 +6,13 @@ from gpenergyd.model.errors import InputError
 SAVINGS = """{"version":1,"data":{"meter":"rapl","by_meter":{"rapl":{"cpus":4,"readings":[[1,2,30]]}}}}"""
 
 
+def test_a_damaged_sample_is_left_out_with_a_note(tmp_path):
+    (tmp_path / "power").write_text("Busy%,PkgWatt\n5,10\n500,10\n25,30\n")
+    samples = read_power(tmp_path / "power", 8, (notes := []).append)
+    assert samples.demand == pytest.approx([0.4, float("nan"), 2], nan_ok=True)
+    assert "line 3 (Busy% of 500 is above 101)" in notes[0]
+
+
 def read(tmp_path, text):
     (tmp_path / "power").write_text(text)
     return read_power(tmp_path / "power", cpus=8)
@@ -31,7 +38,7 @@ def test_each_source_gives_the_same_sample(tmp_path, text, residency):
     [
         ("time_s,Busy%\n0,1\n", "run turbostat as root"),
         ("a,b\n0,1\n", "expected turbostat's columns"),
-        ("Busy%,PkgWatt\n5,10\n500,10\n", "line 3: Busy% of 500 is above"),
+        ("Busy%,PkgWatt\n500,10\n", "line 2: Busy% of 500 is above"),
         ("system,cores,watts\namd,1,300\narm,1,90\n", "2 machines"),
         ('{"version":1,"data":{}}', "no meter samples"),
     ],

@@ -1,6 +1,5 @@
 import json
 
-import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
@@ -37,11 +36,17 @@ def test_a_real_servers_answers_read_right(samples, name, names, cpus, percent):
     [
         ([({**COUNTER, "mode": "idle"}, [500, 507, 2, 11])], [10, 30], [30, 10]),
         ([({"cpu": "0", "mode": "idle"}, [500, 507, 516])], [10, 20], [30, 10]),
-        ([({"cpu": "0", "mode": "idle"}, [0.7, "NaN", 0.9])], [0, 20], [30, 10]),
+        ([({**COUNTER, "mode": "idle"}, [5, 9, 9, 23, 23, 41, 41])], [30, 50], [30, 10]),
         ([({"cpu": "0"}, [0.3, 0.1])], [0, 10], [30, 10]),
         ([({"mode": "idle"}, [7]), ({"mode": "user"}, [2]), ({"mode": "system"}, [1])], [0], [30]),
     ],
-    ids=["a reboot", "counters without a name", "idle rates", "busy shares", "modes summed over CPUs"],
+    ids=[
+        "a reboot",
+        "counters without a name",
+        "scrapes that repeat",
+        "busy shares",
+        "modes summed over CPUs",
+    ],
 )
 def test_usual_queries_give_busy_percent(saved, series, times, percent):
     trace = read_trace(saved(answer(*series)))
@@ -49,27 +54,32 @@ def test_usual_queries_give_busy_percent(saved, series, times, percent):
     assert_allclose(trace.values[:, 0], percent)
 
 
-@pytest.mark.parametrize(("least", "most"), [(0.01, 0.2), (0.3, 0.7), (0.8, 0.99)])
-@pytest.mark.parametrize("seconds", [1, 2, 45])
-def test_idle_rates_read_as_idle_whatever_the_load(saved, least, most, seconds):
-    idle = np.random.default_rng(0).uniform(least, most, 100)
-    rates = np.diff((5e5 + seconds * idle.cumsum()).round(2)) / seconds
-    trace = read_trace(saved(answer(({"cpu": "0", "mode": "idle"}, rates))))
-    assert_allclose(trace.values[:, 0], 100 * (1 - rates))
+@pytest.mark.parametrize(
+    ("labels", "values"),
+    [
+        ({"mode": "idle"}, [0.7, 0.9]),
+        ({"mode": "idle"}, [70, 90]),
+        ({"__name__": "cpu_usage_idle"}, [70, 90]),
+    ],
+)
+def test_values_that_are_labelled_idle_are_left_open(saved, labels, values):
+    trace = read_trace(saved(answer(({"cpu": "0", **labels}, values))))
+    assert (trace.meaning, trace.values.ravel().tolist()) == ("idle or busy", [70, 90])
 
 
-@pytest.mark.parametrize(("least", "most"), [(0.3, 0.7), (0.8, 0.99)])
-def test_one_minus_the_idle_rate_reads_as_busy(saved, least, most):
-    busy = 1 - np.random.default_rng(0).uniform(45 * least, 45 * most, 50).round(2) / 45
-    trace = read_trace(saved(answer(({"cpu": "0", "mode": "idle"}, [*busy, "NaN"]))))
-    assert_allclose(trace.values[:, 0], 100 * busy)
+def test_counters_of_instances_may_be_scraped_at_different_times(saved):
+    result = [
+        {"metric": {**COUNTER, "mode": "idle", "instance": name}, "values": [[at, 50], [at + 10, 50 + idle]]}
+        for name, at, idle in [("a", 0, 7), ("b", 3, 9)]
+    ]
+    assert_allclose(read_trace(saved(json.dumps(result))).values.diagonal(), [30, 10])
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         (answer(), "matched nothing"),
-        (answer(({"cpu": "0", "mode": "idle"}, [70, 60])), "meaning is unclear"),
+        (answer(({"mode": "idle"}, [70, 60])), "meaning is unclear"),
         (answer(({**COUNTER, "mode": "idle"}, [500, 500, 520, 520])), "meaning is unclear"),
         (answer(({"cpu": "0", "mode": "user"}, [0.5])), "mode user alone"),
         (answer(({"__name__": "http_requests_total"}, [1, 2])), "query its rate"),

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpenergyd.formats import sadf
 from gpenergyd.formats.trace import read_trace
 from gpenergyd.model.errors import InputError
 
@@ -78,7 +77,7 @@ def test_a_cpu_of_zeros_was_offline_and_not_busy(saved):
     expected = [[100, np.nan], [5, 6]]
     assert_array_equal(read_trace(saved(report(f"00:00:00  {HEADING}", *rows))).values, expected)
     table = ["# hostname;interval;timestamp;CPU;%user;%iowait;%idle"]
-    table += ["host;1;" + row.removeprefix("00:00:0").replace("  ", ";") for row in rows]
+    table += ["host;1;179876160" + row.removeprefix("00:00:0").replace("  ", ";") for row in rows]
     assert_array_equal(read_trace(saved("\n".join(table))).values, expected)
 
 
@@ -88,13 +87,29 @@ def test_a_jobs_remark_does_not_end_a_section(saved, samples):
     assert read_trace(saved(text)).values.tolist() == BUSY
 
 
-def test_a_report_cut_in_mid_number_loses_only_its_last_sample(saved, samples):
-    text = (samples / "sar-de_DE.txt").read_text()
-    trace = read_trace(saved(text[: text.index("96,00") + 1]))
+def test_a_short_row_of_an_idle_cpu_is_read(saved):
+    heading = "00:00:00  CPU  %usr  %nice  %sys  %iowait  %steal  %idle"
+    trace = read_trace(saved(report(heading, "00:00:01  all  0.00  0.00  0.00  0.00  100.00")))
+    assert (trace.values.tolist(), trace.notes) == ([[0]], ())
+
+
+def test_idle_time_far_over_100_percent_costs_its_sample(saved):
+    trace = read_trace(saved(series("00:00:00", "00:00:01") + "00:00:02  all  0.00  0.40  118.30\n"))
     assert (trace.values.tolist(), trace.notes) == (
-        BUSY[:1],
-        ("the last sample is incomplete and is left out",),
+        [[10]],
+        ("left out as damaged: line 5 (not a CPU and its percentages)",),
     )
+
+
+def test_times_may_be_unix_seconds(saved):
+    assert read_trace(saved(series(NEW_YEAR, NEW_YEAR + 1))).times.tolist() == [NEW_YEAR + 1]
+
+
+def test_sadf_in_local_time_runs_on_when_summer_time_ends(saved):
+    clocks = ["02:40:00 CEST", "02:50:00 CEST", "02:00:00 CET", "02:10:00 CET"]
+    rows = "".join(f"host;600;2024-10-27 {clock};-1;90.00\n" for clock in clocks)
+    trace = read_trace(saved("# hostname;interval;timestamp;CPU;%idle\n" + rows))
+    assert np.diff(trace.times).tolist() == [600] * 3
 
 
 def test_sadf_survives_a_spreadsheet(saved, samples):
@@ -103,44 +118,18 @@ def test_sadf_survives_a_spreadsheet(saved, samples):
     assert read_trace(saved(quoted)).values.tolist() == BUSY
 
 
-def test_sadf_read_in_pieces_keeps_its_samples_and_line_numbers(saved, samples, monkeypatch):
-    monkeypatch.setattr(sadf, "_PIECE_CHARACTERS", 100)
-    text = (samples / "sadf-de_DE.csv").read_text()
-    assert read_trace(saved(text)).values.tolist() == BUSY
-    with pytest.raises(InputError, match="line 19: column '%idle': '6o,00'"):
-        read_trace(saved(text.replace("60,00", "6o,00")))
-
-
 @pytest.mark.parametrize(
     ("name", "old", "new", "message"),
     [
-        ("sar-de_DE.txt", "96,00", "9x,00", "line 9: .*9x"),
-        ("sar-de_DE.txt", "     96,00", "", "line 9: expected 7 columns of numbers"),
-        ("sar-de_DE.txt", "00:00:00          1", "00:00:00          l", "line 9: expected a CPU number"),
-        ("sar-de_DE.txt", "00:00:03", "00:70:03", "line 3.: 00:70 is not a time of day"),
-        ("sar-de_DE.txt", "%idle", "%other", "without samples of CPU utilization; make one with: sar -u"),
-        ("sadf-de_DE.csv", "%idle", "%idle[...]", "line 1: sadf -h"),
+        ("sar-de_DE.txt", "%idle", "%other", "no samples of CPU utilization; make them with: sar -u"),
+        ("sadf-de_DE.csv", "%idle", "%idle[...]", "sadf -h"),
         ("sadf-de_DE.csv", "host;1;2027-01-01 04:20:28", "db;1;2027-01-01 04:20:28", "a file for each host"),
         ("sadf.json", '"idle": 70.00', '"idle": 70,00', "line 17: JSON is malformed"),
-        ("sadf.json", "]\n}}", "", r"line \d+: the JSON is cut short"),
     ],
 )
-def test_damage_is_reported_with_its_line(saved, samples, name, old, new, message):
+def test_what_cannot_be_read_is_refused_with_its_cause(saved, samples, name, old, new, message):
     with pytest.raises(InputError, match=message):
         read_trace(saved((samples / name).read_text().replace(old, new)))
-
-
-def test_a_long_report_keeps_every_sample_and_the_line_of_late_damage(saved):
-    rows = [
-        f"00:{at // 60:02}:{at % 60:02}  {cpu}  {at % 97 + cpu}.00  0.00  {100 - at % 97 - cpu}.00"
-        for at in range(1, 1000)
-        for cpu in range(2)
-    ]
-    trace = read_trace(saved(report(f"00:00:00  {HEADING}", *rows)))
-    assert_array_equal(trace.values, np.arange(1, 1000)[:, None] % 97 + [0, 1])
-    rows[1501] += "x"
-    with pytest.raises(InputError, match="line 1505: expected 4 columns"):
-        read_trace(saved(report(f"00:00:00  {HEADING}", *rows)))
 
 
 @pytest.mark.parametrize("separator", [";", ","], ids=["as printed", "saved by a spreadsheet"])
@@ -156,13 +145,20 @@ def test_sadf_keeps_times_apart_when_cpus_are_missing(saved, separator):
 
 
 def test_reports_of_two_hosts_are_not_mixed(saved):
-    with pytest.raises(InputError, match="line 5: a report of 'db' follows one of 'host'"):
+    with pytest.raises(InputError, match="holds both 'host' and 'db'"):
         read_trace(saved(series("00:00:00", "00:00:01") + series("00:00:00", "00:00:01", host="db")))
 
 
 def test_a_binary_file_without_sadf_says_what_to_install(samples, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(InputError, match="install the sysstat package"):
+        read_trace(samples / "sa01")
+
+
+def test_a_binary_file_that_sadf_passes_over_may_be_of_a_newer_sysstat(samples, monkeypatch, tmp_path):
+    (tmp_path / "sadf").symlink_to(shutil.which("true"))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(InputError, match=r"newer sysstat .* Where it was written, run: sadf -d"):
         read_trace(samples / "sa01")
 
 

@@ -43,7 +43,7 @@ def test_a_table_reads_the_same_however_it_was_saved(saved, way):
         ("1,2\n3,4\n", ("column 1", "column 2"), [[1, 2], [3, 4]]),
         ("y\n12,5\n13\n14,25\n", ("y",), [[12.5], [13], [14.25]]),
         ("y\nNaN\n13\n", ("y",), [[np.nan], [13]]),
-        ("x,y\n1,\n2,n/a\n3,5\n", ("x", "y"), [[1, np.nan], [2, np.nan], [3, 5]]),
+        ("x,y\n1,\n2,undefined\n3,5\n", ("x", "y"), [[1, np.nan], [2, np.nan], [3, 5]]),
         ("time,0,1\n5,6,7\n", ("time", "0", "1"), [[5, 6, 7]]),
         ("x;y\n1;1.234\n2;1.234.567\n", ("x", "y"), [[1, 1234], [2, 1234567]]),
         ("x;y\n1;85,835\n", ("x", "y"), [[1, 85.835]]),
@@ -56,15 +56,26 @@ def test_headers_and_missing_values_are_told_from_data(saved, text, names, value
 
 
 @pytest.mark.parametrize(
+    ("text", "note"),
+    [
+        ("x,y\n1,2\n\n3,about 4\n", "line 4 (column 'y': 'about 4' is not a number"),
+        ("x,y\n1,#DIV/0!\n3,4\n", "line 2 (column 'y': '#DIV/0!' is not a number"),
+        ("y\nabout 1.5\n3\n", "line 2 (column 'y': 'about 1.5' is not a number"),
+        ("x,y\n1,2\n3,inf\n", "line 3 (column 'y': 'inf' is not a number"),
+        ("x,y\n1,2\n3,1e999\n", "line 3 (column 'y': '1e999' is too large"),
+        ("x,y\n1,2\n3,4\n5\n", "line 4 (1 cells where the table has 2"),
+        ("x,y\n1,2\n3,4\n5,6,7\n", "line 4 (3 cells where the table has 2"),
+    ],
+)
+def test_a_damaged_row_keeps_its_place_and_gets_a_note(saved, text, note):
+    table = read_table(saved(text))
+    assert np.isnan(table.values).all(axis=1).sum() == 1
+    assert note in table.remarks()[0]
+
+
+@pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("x,y\n1,2\n\n3,about 4\n", "line 4: column 'y': 'about 4' is not a number"),
-        ("x,y\n1,#DIV/0!\n3,4\n", "line 2: column 'y': '#DIV/0!' is not a number"),
-        ("y\nabout 1.5\n3\n", "line 2: column 'y': 'about 1.5' is not a number"),
-        ("x,y\n1,2\n3,inf\n", "line 3: column 'y': 'inf' is not a number"),
-        ("x,y\n1,2\n3,1e999\n", "line 3: column 'y': '1e999' is too large"),
-        ("x,y\n1,2\n3,4\n5\n", "line 4: 1 cells where the table has 2"),
-        ("x,y\n1,2\n3,4\n5,6,7\n", "line 4: 3 cells where the table has 2"),
         ('x,y\n1,"1,234"\n', "line 2: column 'y': '1,234' may be 1234 or 1.234"),
         ("x,x\n1,2\n", "more than one column is named 'x'"),
         ("x,y\n", "line 1: no rows of numbers"),
@@ -83,8 +94,7 @@ def test_a_bad_table_names_its_file_line_and_cause(saved, content, message):
 def test_a_late_oddity_is_found_in_a_long_table(saved):
     rows = "x,y\n" + "1,2\n" * 5000
     assert read_table(saved(rows + "3,４\n")).values[-1].tolist() == [3, 4]
-    with pytest.raises(InputError, match="line 5002"):
-        read_table(saved(rows + "3,x\n"))
+    assert "line 5002" in read_table(saved(rows + "3,x\n")).remarks()[0]
 
 
 def test_points_that_might_group_thousands_are_remarked_on(saved):
@@ -117,13 +127,13 @@ def test_too_many_values_lines_or_columns_are_refused(saved, monkeypatch, module
         read_table(saved("a,b,c,d\n1,2,3,4\n5,6,7,8\n"))
 
 
-def test_written_names_are_never_formulas_and_nan_is_empty(tmp_path):
+def test_written_names_are_never_formulas_or_escape_codes_and_nan_is_empty(tmp_path):
     days = np.array(["2024-01-31", "2024-02-01"], "datetime64[s]")
     write_table(
-        tmp_path / "out", ["time", "=cmd()", "a,b"], [days, np.array([0.1, np.nan]), np.array([1, 2])]
+        tmp_path / "out", ["time", "=cmd()", "a,b\x1b[2J"], [days, np.array([0.1, np.nan]), np.array([1, 2])]
     )
     assert (tmp_path / "out").read_text() == (
-        'time,\'=cmd(),"a,b"\n2024-01-31T00:00:00,0.1,1\n2024-02-01T00:00:00,,2\n'
+        'time,\'=cmd(),"a,b\\x1b[2J"\n2024-01-31T00:00:00,0.1,1\n2024-02-01T00:00:00,,2\n'
     )
 
 

@@ -1,8 +1,8 @@
+import numpy as np
 import pytest
 
 from gpenergyd.formats.trace import read_trace
 from gpenergyd.formats.turbostat import TurbostatLog
-from gpenergyd.model.errors import InputError
 
 PREAMBLE = "turbostat version 2022.10.04\n8 * 100.0 = 800.0 MHz max efficiency frequency\n"
 LOG = """\
@@ -21,7 +21,7 @@ Core\tCPU\tBusy%\tBzy_MHz\tPkgWatt
 def test_a_log_gives_each_cpu_and_the_watts(saved, text):
     trace, summary = read_trace(saved(text)), TurbostatLog(text).summary
     assert (trace.values.tolist(), trace.times.tolist()) == ([[10, 20], [30, 40]], [0, 5])
-    assert "5 s a sample is assumed" in trace.notes[0]
+    assert "5 s a row is assumed" in trace.notes[0]
     columns = dict(zip(summary.names, summary.values.T.tolist(), strict=True))
     assert (columns["Busy%"], columns["PkgWatt"]) == ([15, 35], [5.63, 7.25])
 
@@ -47,16 +47,21 @@ def test_a_log_cut_in_mid_line_loses_only_its_last_sample(saved):
     assert read_trace(saved(LOG[: LOG.index("30.00") + 1])).values.tolist() == [[10, 20]]
 
 
-def test_a_damaged_row_is_reported_with_its_line(saved):
-    with pytest.raises(InputError, match="line 7: expected a CPU and its Busy%"):
-        read_trace(saved(LOG.replace("40.00", "4o.00")))
-
-
 def test_a_message_among_the_rows_does_not_begin_a_sample(saved):
     text = LOG.replace("0\t0\t10.00", "turbostat: cpu0 jitter 1024\n1.004 sec\n0\t0\t10.00")
     assert read_trace(saved(text)).values.tolist() == [[10, 20], [30, 40]]
 
 
-def test_a_damaged_time_is_reported_with_its_line(saved):
-    with pytest.raises(InputError, match="line 3: expected Time_Of_Day_Seconds"):
-        read_trace(saved("CPU\tTime_Of_Day_Seconds\tBusy%\n-\t1700000000\t1.5\n-\t17OOOOOOO1\t2.5\n"))
+@pytest.mark.parametrize("clock", [False, True], ids=["without times", "with times"])
+@pytest.mark.parametrize(
+    ("above", "last", "every"),
+    [("# turbostat --Summary --show Busy%\n", "Bzy_MHz", 60), ("", "GFXWattRAMWatt", 60), ("", "Pkg_J", 20)],
+)
+def test_every_row_of_a_summary_log_is_a_sample(saved, above, last, every, clock):
+    busy = np.random.default_rng(0).uniform(40, 60, 60).round(2).tolist()
+    heading = "Time_Of_Day_Seconds\t" * clock + f"Busy%\t{last}\n"
+    rows = (
+        heading * (at % every == 0) + f"{1700000000 + 5 * at}\t" * clock + f"{percent}\t1.00\t2.00\n"
+        for at, percent in enumerate(busy)
+    )
+    assert read_trace(saved(above + "".join(rows))).values.ravel().tolist() == busy

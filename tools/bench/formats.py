@@ -87,6 +87,20 @@ def _turbostat(busy: Percent) -> Iterator[str]:
         yield "".join(f"{cpu}\t{cpu}\t100\t{percent}\t2000\n" for cpu, percent in enumerate(row))
 
 
+def _nmon(busy: Percent) -> Iterator[str]:
+    yield f"AAA,progname,nmon\nAAA,cpus,{CPUS}\nCPU001,CPU 1 host,User%,Sys%,Wait%,Idle%,Steal%\n"
+    for second, row in enumerate(busy.tolist()):
+        yield f"ZZZZ,T{second + 1:04},{_clock(second)},31-JAN-2024\n"
+        for cpu, percent in enumerate(row, 1):
+            yield f"CPU{cpu:03},T{second + 1:04},{percent},0.0,0.0,{100 - percent:.2f},0.0\n"
+
+
+def _series_as_rows(busy: Percent) -> Iterator[str]:
+    yield "time,cpu,busy\n"
+    for second, row in enumerate(busy.tolist()):
+        yield "".join(f"{START + second},{cpu},{percent}\n" for cpu, percent in enumerate(row))
+
+
 def _prometheus(busy: Percent) -> Iterator[str]:
     yield '{"status": "success", "data": {"resultType": "matrix", "result": ['
     for cpu, column in enumerate(busy.T.tolist()):
@@ -115,10 +129,12 @@ def _json(path: Path) -> object:
 CASES = (
     ("CSV", "csv", _csv, "numpy.loadtxt", _loadtxt),
     ("CSV, decimal commas", "csv", _spreadsheet, "numpy.loadtxt", _loadtxt_commas),
+    ("CSV, series as rows", "csv", _series_as_rows, "numpy.loadtxt", _loadtxt),
     ("sar text", "txt", _sar, "awk, summing a column", _awk),
     ("mpstat text", "txt", _mpstat, "awk, summing a column", _awk),
     ("sadf -d", "csv", _sadf, "awk, summing a column", _awk),
     ("turbostat", "txt", _turbostat, "awk, summing a column", _awk),
+    ("nmon", "txt", _nmon, "awk, summing a column", _awk),
     ("mpstat JSON", "json", _mpstat_json, "json.loads", _json),
     ("Prometheus JSON", "json", _prometheus, "json.loads", _json),
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,12 +14,14 @@ import click
 from gpenergyd.cli.analysis.cluster import executor, scheduler_option
 from gpenergyd.cli.analysis.plots import check_plot, plot_option
 from gpenergyd.cli.analysis.progress import progress
+from gpenergyd.cli.analysis.traces import load_trace, note, values_option
 from gpenergyd.cli.conventions import json_option, print_json
+from gpenergyd.cli.duration import duration
 from gpenergyd.model.errors import InputError
-from gpenergyd.model.text import printable
 from gpenergyd.model.trace import Trace, cpu_number
 
 if TYPE_CHECKING:
+    from gpenergyd.cli.analysis.steps import Series
     from gpenergyd.gp.seasonal.forecasting import SeriesForecast
 
 # Forecasts are held and printed whole, so these bound memory: the rows of one series, and of all.
@@ -32,33 +35,49 @@ def _is_percent(name: str) -> bool:
     return cpu_number(name) is not None or bool(_PERCENT.search(name))
 
 
-def _chosen(path: Path, trace: Trace, wanted: Sequence[str], horizon: int) -> dict[str, int]:
-    """The column of each series to forecast."""
-    columns = {name: column for column, name in enumerate(trace.names)}
+def _horizon(value: object) -> int | timedelta:
+    """A count of rows, or a length of time, which has a unit."""
+    text = str(value).strip()
+    if not text[-1:].isalpha():
+        return int(click.IntRange(1, MAX_HORIZON)(text))
+    return timedelta(seconds=min(duration(text), timedelta.max.days * 86400))
+
+
+def _chosen(path: Path, trace: Trace, wanted: Sequence[str]) -> dict[str, Series]:
+    from gpenergyd.cli.analysis.steps import on_own_steps
+
+    columns = dict(zip(trace.names, trace.values.T, strict=True))
     if unknown := [name for name in wanted if name not in columns]:
         some = ", ".join(trace.names[:5]) + ", ..." * (len(columns) > 5)
         raise InputError(f"{path} has no series {unknown[0]!r}; it has {some}")
-    chosen = {name: columns[name] for name in wanted} or columns
-    if len(chosen) * horizon > MAX_FORECASTS:
-        raise InputError(
-            f"{horizon:,} rows of {len(chosen):,} series are over the limit of {MAX_FORECASTS:,} forecasts; "
-            "lower --horizon, or choose some with --series"
-        )
-    return chosen
+    return {
+        name: on_own_steps(trace.times, columns[name], _is_percent(name), trace.dates)
+        for name in wanted or columns
+    }
 
 
 def _forecast_all(
-    trace: Trace, columns: dict[str, int], horizon: int, scheduler: str | None
+    series: dict[str, Series], horizon: int | timedelta, scheduler: str | None
 ) -> dict[str, SeriesForecast | str]:
-    from gpenergyd.gp.seasonal.forecasting import forecast_or_reason
+    from gpenergyd.cli.analysis.steps import forecast_rows
     from gpenergyd.gp.workers import Workers, one_blas_thread
 
-    processes = min(len(os.sched_getaffinity(0)), len(columns) // _SERIES_PER_PROCESS)
+    rows = [
+        horizon if isinstance(horizon, int) else one.rows_in(horizon.total_seconds())
+        for one in series.values()
+    ]
+    if max(rows) > MAX_HORIZON:
+        raise InputError(f"--horizon is {max(rows):,} rows of this trace, over the limit of {MAX_HORIZON:,}")
+    if sum(rows) > MAX_FORECASTS:
+        raise InputError(
+            f"{max(rows):,} rows of {len(rows):,} series are over the limit of {MAX_FORECASTS:,} forecasts; "
+            "lower --horizon, or choose some with --series"
+        )
+    processes = min(len(os.sched_getaffinity(0)), len(series) // _SERIES_PER_PROCESS)
     with executor(scheduler, processes) as pool, progress("Forecasting", "series") as show:
-        parts = ((trace.times, trace.values[:, at], _is_percent(name)) for name, at in columns.items())
-        series = Workers(parts, pool)
+        workers = Workers(series.values(), pool)
         with one_blas_thread():
-            return dict(zip(columns, series.map(forecast_or_reason, horizon, progress=show), strict=True))
+            return dict(zip(series, workers.starmap(forecast_rows, zip(rows), progress=show), strict=True))
 
 
 def _as_json(forecasts: dict[str, SeriesForecast]) -> dict[str, object]:
@@ -77,35 +96,41 @@ def _as_json(forecasts: dict[str, SeriesForecast]) -> dict[str, object]:
 @click.argument("path", metavar="TRACE", type=click.Path(path_type=Path))
 @click.option(
     "--horizon",
-    type=click.IntRange(1, MAX_HORIZON),
-    metavar="N",
+    type=_horizon,
+    metavar="N|DURATION",
     required=True,
-    help="How many rows to forecast, at the trace's own step.",
+    help="How far to forecast: a number of rows, or a time such as 6h or 1d.",
 )
 @click.option("--series", "wanted", multiple=True, metavar="NAME", help="Only this series. May be repeated.")
+@values_option
 @scheduler_option
 @plot_option
 @json_option
 def forecast(
-    path: Path, horizon: int, wanted: tuple[str, ...], scheduler: str | None, plot: Path | None, as_json: bool
+    path: Path,
+    horizon: int | timedelta,
+    wanted: tuple[str, ...],
+    values: str | None,
+    scheduler: str | None,
+    plot: Path | None,
+    as_json: bool,
 ) -> None:
     """Forecast every series of a trace, with bands.
 
     TRACE is any file that replay reads. Daily, weekly and other cycles are found in the data.
     """
     from gpenergyd.cli.analysis.forecast_views import draw_forecasts, print_forecasts
-    from gpenergyd.formats.trace import read_trace
 
     check_plot(plot, path)
-    trace = read_trace(path)
-    outcomes = _forecast_all(trace, _chosen(path, trace, wanted, horizon), horizon, scheduler)
+    trace = load_trace(path, values)
+    outcomes = _forecast_all(_chosen(path, trace, wanted), horizon, scheduler)
     forecasts = {name: outcome for name, outcome in outcomes.items() if not isinstance(outcome, str)}
     skipped = {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, str)}
     reasons = [f"no forecast of {name}: {reason}" for name, reason in skipped.items()]
     if not forecasts:
         raise InputError(f"{path}: {reasons[0]}")
-    for note in (*trace.notes, *reasons):
-        click.echo(f"note: {printable(note)}", err=True)
+    for text in (*trace.notes, *reasons):
+        note(text)
     if plot:
         draw_forecasts(plot, trace, forecasts)
     if as_json:

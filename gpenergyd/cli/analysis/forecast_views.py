@@ -11,6 +11,7 @@ import click
 import numpy as np
 
 from gpenergyd.cli.analysis.plots import figure
+from gpenergyd.cli.analysis.steps import LAST_DATE, MONTH
 from gpenergyd.gp.kernels import Array
 from gpenergyd.gp.seasonal.forecasting import SeriesForecast
 from gpenergyd.model.text import printable
@@ -20,9 +21,16 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MAX_PANELS = 48  # more would be too small to read
-_UNITS = {"weeks": 604800, "days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
+_UNITS = {
+    "years": 12 * MONTH,
+    "months": MONTH,
+    "weeks": 604800,
+    "days": 86400,
+    "hours": 3600,
+    "minutes": 60,
+    "seconds": 1,
+}
 _MAX_ROWS_DRAWN = 20_000  # past rows in a panel: already many for each pixel
-_LAST_DATE = 2e11  # Unix seconds: matplotlib has no dates past the year 9999
 
 
 def _dates(times: Array) -> Any:
@@ -43,15 +51,14 @@ def _describe(name: str, periods: Sequence[float]) -> str:
 
 
 def print_forecasts(trace: Trace, forecasts: Mapping[str, SeriesForecast]) -> None:
-    """Print a table for each series. They all have the same times."""
-    times = next(iter(forecasts.values())).times
-    if trace.dates:
-        labels = np.datetime_as_string(_dates(times), "ms" if np.any(times % 1) else "s").tolist()
-    else:
-        labels = [f"{time:.15g}" for time in times]
-    width, tables = max(4, *map(len, labels)), []
-    heading = f"{'time':{width}}" + "".join(f"{name:>12}" for name in ("mean", "sd", "95% from", "to"))
+    tables = []
     for name, one in forecasts.items():
+        if trace.dates:
+            labels = np.datetime_as_string(_dates(one.times), "ms" if np.any(one.times % 1) else "s").tolist()
+        else:
+            labels = [f"{time:.15g}" for time in one.times]
+        width = max(4, *map(len, labels))
+        heading = f"{'time':{width}}" + "".join(f"{title:>12}" for title in ("mean", "sd", "95% from", "to"))
         size = max(np.abs(one.mean).max(), one.sd.max())
         style = f"z12.{max(0, 3 - math.floor(math.log10(size)))}f" if 1e-3 < size < 1e9 else "z12.3e"
         rows = np.column_stack([one.mean, one.sd, one.low, one.high]).tolist()
@@ -75,7 +82,9 @@ def draw_forecasts(path: Path, trace: Trace, forecasts: Mapping[str, SeriesForec
     first = forecasts[names[0]].times
     # Enough of the past to judge the forecast by, and not so much that the forecast is a sliver.
     shown = min(max(6 * len(first), 150 // columns), _MAX_ROWS_DRAWN)
-    start = trace.times[-1] - shown * (first[0] - trace.times[-1])
+    start = trace.times[-1] - shown * (
+        first[1] - first[0] if len(first) > 1 else abs(first[0] - trace.times[-1])
+    )
     with figure(path, max(10, 4 * columns), 1.5 + rows * (2.2 if columns == 1 else 1.4)) as drawing:
         drawing.suptitle(title)
         for index, name in enumerate(names):
@@ -94,7 +103,7 @@ def _draw_panel(axes: Axes, trace: Trace, name: str, one: SeriesForecast, start:
     recent = trace.times >= start
     past, values = trace.times[recent], trace.values[recent, trace.names.index(name)]
     unit, seconds = _unit(one.times[-1] - start, 3)
-    dated = trace.dates and one.times[-1] < _LAST_DATE
+    dated = trace.dates and one.times[-1] < LAST_DATE
     x = _dates if dated else lambda times: (times - trace.times[-1]) / seconds
     axes.plot(
         x(past),

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpenergyd.cli.analysis.plots import figure
+from gpenergyd.cli.analysis.traces import note
 from gpenergyd.model.errors import InputError
 from gpenergyd.model.power import EnergyEstimate, Kwh, PowerSamples
 
@@ -22,7 +23,7 @@ def load_power_map(path: Path, cpus: int) -> PowerMap:
     from gpenergyd.formats.power import read_power
     from gpenergyd.replay.power_map import PowerMap
 
-    samples = read_power(path, cpus)
+    samples = read_power(path, cpus, note)
     try:
         return PowerMap(samples)
     except InputError as error:

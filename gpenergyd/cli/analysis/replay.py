@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from gpenergyd.cli.analysis.progress import progress
+from gpenergyd.cli.analysis.traces import load_trace, note, own_rows, unclear, values_option
 from gpenergyd.cli.conventions import console, json_option, print_json, set_option
 from gpenergyd.config import Config, config_files, load_config
 from gpenergyd.model.cpus import MAX_CPUS
 from gpenergyd.model.errors import InputError
-from gpenergyd.model.text import printable
+from gpenergyd.model.trace import cpu_number
 
 if TYPE_CHECKING:
     from gpenergyd.model.power import EnergyEstimate
@@ -41,18 +42,30 @@ class _Findings:
         return extras | ({"The daily rhythm": describe_rhythm(self.rhythm)} if self.rhythm else {})
 
 
-def _read_load(path: Path, options: TraceOptions) -> Load:
+def _read_load(path: Path, options: TraceOptions, values: str | None) -> Load:
+    import numpy as np
+
     from gpenergyd.formats.files import FormatError
-    from gpenergyd.formats.trace import read_trace
     from gpenergyd.replay.load import machine_load
 
+    trace = load_trace(path, values, 100 / (options.scale or 1))
     try:
-        load = machine_load(read_trace(path), options)
+        load = machine_load(trace, options)
     except FormatError as error:
         raise error.in_file(path) from None
-    for note in load.notes:
-        click.echo(f"note: {printable(note)}", err=True)
-    return load
+    per_cpu = [name for name in trace.names if cpu_number(name) is not None]
+    for name in [options.series] if options.series else per_cpu or trace.names:
+        if "idle" in name.lower() and not (values or trace.meaning):
+            raise unclear(path, f"column {name!r}")
+    for text in load.notes:
+        note(text)
+    if any(own_rows(load.times, ~np.isnan(column)).all() for column in load.utilization.T):
+        return load
+    known = ~np.isnan(load.utilization)
+    rows = known.any(axis=1)
+    if not known[rows].all(axis=0).any():
+        raise InputError(f"{path}: its CPUs were sampled at different times; give each sample one time")
+    return replace(load, times=load.times[rows], utilization=load.utilization[rows])
 
 
 def _run(load: Load, config: Config, power: Path | None, rhythm: bool, threads: int) -> _Findings:
@@ -143,6 +156,7 @@ def _positive(context: click.Context, option: click.Parameter, value: float | No
     help="Threads a core: 2 with hyper-threading.",
 )
 @click.option("--series", metavar="NAME", help="Replay this series of a file that holds many machines.")
+@values_option
 @click.option(
     "--scale", type=float, callback=_positive, metavar="FACTOR", help="Multiply values to get percent."
 )
@@ -173,6 +187,7 @@ def replay(
     cpus: int | None,
     threads: int,
     series: str | None,
+    values: str | None,
     scale: float | None,
     peak: float | None,
     config_file: Path | None,
@@ -185,24 +200,25 @@ def replay(
 ) -> None:
     """Show what the daemon would do with recorded load.
 
-    TRACE is a CSV file, the output of sar, mpstat, sadf or turbostat, a binary sa file, or the JSON of a
-    Prometheus range query, of at most 512 MiB. Nothing on this machine is changed.
+    TRACE is a CSV file, a binary sa file, the output of sar, mpstat, sadf, vmstat, nmon or turbostat, or
+    the JSON of Prometheus or CloudWatch, of at most 512 MiB. Nothing on this machine is changed.
     """
     from gpenergyd.formats.output import check_outputs, write_output
     from gpenergyd.replay.load import TraceOptions
     from gpenergyd.replay.report import render_report
 
-    if scale and peak:
-        raise InputError("give --scale or --peak, not both")
+    if peak and (scale or values == "idle"):
+        raise InputError(f"give {'--scale' if scale else '--values idle'} or --peak, not both")
     check_outputs([steps, report], [path, power, config_file])
     config = load_config(config_files(config_file) if config_file else (), assignments)
-    load = _read_load(path, TraceOptions(cpus, series, scale, peak))
+    load = _read_load(path, TraceOptions(cpus, series, scale, peak), values)
     findings = _run(load, config, power, rhythm, threads)
     if steps:
         _write_steps(steps, findings.replay)
     if report:
         options = {
             "--config": config_file,
+            "--values": values,
             "--scale": scale,
             "--peak": peak,
             "--threads": threads > 1 and threads,

@@ -122,4 +122,52 @@ def test_a_rising_percentage_stops_at_100_and_another_amount_does_not():
 def test_a_horizon_past_the_year_9999_is_still_drawn():
     Path("trace.csv").write_text("time,a\n" + "".join(f"200{year}-01-01,{year % 3}\n" for year in range(9)))
     forecast("--horizon", "9000", "--plot", "far.svg")
-    assert "weeks from the last row" in Path("far.svg").read_text()
+    assert "years from the last row" in Path("far.svg").read_text()
+
+
+def dated(dates, values):
+    Path("trace.csv").write_text("time,a\n" + "".join(map("{},{}\n".format, dates, values)))
+
+
+@pytest.mark.parametrize(
+    ("step", "days", "ahead"),
+    [
+        (1, 0, ["2024-01-01", "2024-02-01", "2024-03-01"]),
+        (3, 0, ["2024-01-01", "2024-04-01", "2024-07-01"]),
+        (1, 14, ["2024-01-15", "2024-02-15", "2024-03-15"]),
+        (1, -1, ["2023-12-31", "2024-01-31", "2024-02-29"]),
+    ],
+)
+def test_months_and_quarters_follow_the_calendar(step, days, ahead):
+    months = np.arange("2018-01", "2024-01", step, "datetime64[M]")
+    dated(months.astype("datetime64[D]") + days, noisy(50 + 20 * np.cos(np.pi * months.astype(int) / 6)))
+    found = series("--horizon", "3")["a"]
+    assert (
+        np.array(found["time"], int).astype("datetime64[s]").astype("datetime64[D]").astype(str).tolist()
+        == ahead
+    )
+    assert_allclose(found["mean"], 50 + 20 * np.cos(np.pi * step * np.arange(3) / 6), atol=3)
+
+
+def test_steps_of_four_weeks_are_not_months():
+    dated(np.datetime64("2024-01-01") + 28 * np.arange(6), [5, 6, 5, 7, 5, 6])
+    assert set(np.diff(series()["a"]["time"])) == {28 * 86400}
+
+
+@pytest.mark.parametrize(("horizon", "rows"), [("1d", 24), ("2h30m1s", 3), ("1s", 1)])
+def test_the_horizon_may_be_a_length_of_time(horizon, rows):
+    assert len(series("--horizon", horizon, "--series", "db")["db"]["time"]) == rows
+
+
+def test_series_that_were_sampled_at_different_times_keep_their_own_steps():
+    rows = (f"{60 * at},{at % 3},\n{60 * at + 7},,{at % 2}\n" for at in range(10))
+    Path("trace.csv").write_text("time,a,b\n" + "".join(rows))
+    assert [one["time"] for one in series("--horizon", "2m").values()] == [[600, 660], [607, 667]]
+
+
+def test_one_wild_cell_is_left_out_and_named():
+    save("a", np.where(HOURS == 3600 * 100, 1e6, noisy(0 * HOURS + 10)))
+    result = forecast("--json")
+    found = json.loads(result.stdout)["series"]["a"]
+    assert_allclose([found["mean"], found["sd"]], [[10] * 6, [1] * 6], atol=1)
+    assert "1e+06 in 'a' on line 102" in result.stderr

@@ -146,3 +146,38 @@ def test_progress_goes_to_standard_error_and_leaves_json_whole(monkeypatch):
     result = replay("--cpus", "2", "--json")
     assert "of 1,200 rows" in result.stderr
     assert json.loads(result.stdout)["rows"] == 1200
+
+
+@pytest.mark.parametrize(
+    ("values", "arguments", "demand"),
+    [([95, 75], "idle", [0.4, 2]), ([5, 25], "busy", [0.4, 2]), ([0.95, 0.75], "idle --scale 100", [0.4, 2])],
+)
+def test_a_column_named_idle_is_replayed_only_once_its_meaning_is_given(values, arguments, demand):
+    save("Idle", values)
+    with pytest.raises(InputError, match=r"column 'Idle' may be idle time .* --values idle or --values busy"):
+        replay("--cpus", "8")
+    assert_allclose(steps("--cpus", "8", "--values", *arguments.split())["demand"], demand)
+
+
+def test_idle_rates_need_their_meaning_and_idle_counters_do_not(folder):
+    def answer(name, values):
+        series = {"metric": {"cpu": "0", "mode": "idle", **name}, "values": list(enumerate(values))}
+        (folder / "trace.csv").write_text(json.dumps([series]))
+
+    answer({}, [0.75, 0.5])
+    with pytest.raises(InputError, match="--values idle or --values busy"):
+        replay()
+    assert [steps("--values", word)["demand"][0] for word in ("idle", "busy")] == [0.25, 0.75]
+    answer({"__name__": "node_cpu_seconds_total"}, [10, 10.75, 11.25])
+    assert steps()["demand"].tolist() == [0.25, 0.5]
+    with pytest.raises(InputError, match="leave out --values"):
+        replay("--values", "idle")
+
+
+def test_one_of_the_series_that_are_given_as_rows_is_replayed_at_its_own_times(folder):
+    (folder / "trace.csv").write_text("host,time,load\na,0,10\nb,7,80\na,30,20\nb,37,80\na,60,30\n")
+    with pytest.raises(InputError, match="--series NAME"):
+        replay("--cpus", "4")
+    with pytest.raises(InputError, match="sampled at different times"):
+        replay("--cpus", "2")
+    assert steps("--series", "a", "--cpus", "10")[["time", "demand"]].tolist() == [(0, 1), (30, 2), (60, 3)]

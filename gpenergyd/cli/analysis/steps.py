@@ -1,0 +1,65 @@
+"""The steps of a forecast: a series' own, which are the calendar's for monthly and quarterly data."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpenergyd.cli.analysis.traces import own_rows
+from gpenergyd.gp.kernels import Array
+from gpenergyd.gp.seasonal.forecasting import SeriesForecast, forecast_or_reason, trace_step
+
+MONTH = 730 * 3600
+"""A twelfth of 365 days. The model sees months of this one length."""
+LAST_DATE = 2e11  # Unix seconds: short of the year 9999, where dates end
+_DAY = 86400
+_SUMMER_TIME = 3600  # in UTC, a local midnight may fall this much earlier for half of the year
+
+
+def _starts(months: Array) -> Array:
+    """The Unix times at which months begin, counted from January 1970."""
+    return months.astype(int).astype("datetime64[M]").astype("datetime64[s]").astype(float)
+
+
+@dataclass(frozen=True)
+class _Calendar:
+    """Times on one day of the month, or on each month's last."""
+
+    day: int
+    """Days after the first. A shorter month has its last."""
+    clock: float
+
+    def times(self, months: Array) -> Array:
+        return np.minimum(_starts(months) + self.day * _DAY, _starts(months + 1) - _DAY) + self.clock
+
+
+@dataclass(frozen=True)
+class Series:
+    times: Array
+    """With a calendar, multiples of MONTH."""
+    values: Array
+    percent: bool
+    calendar: _Calendar | None = None
+
+    def rows_in(self, seconds: float) -> int:
+        return max(1, round(seconds / trace_step(self.times))) if len(self.times) > 1 else 1
+
+
+def on_own_steps(times: Array, values: Array, percent: bool, dates: bool) -> Series:
+    rows = own_rows(times, ~np.isnan(values))
+    times, values = times[rows], values[rows]
+    if dates and len(times) > 1 and np.abs(times).max() < LAST_DATE and np.diff(times).min() > 27 * _DAY:
+        months = (times + _SUMMER_TIME).astype("datetime64[s]").astype("datetime64[M]").astype(float)
+        days = (times + _SUMMER_TIME - _starts(months)) // _DAY
+        last = times[-1] - _starts(months[-1:])[0] - days[-1] * _DAY
+        for calendar in (_Calendar(30, last), _Calendar(int(days.max()), last)):
+            if np.abs(calendar.times(months) - times).max() <= _SUMMER_TIME:
+                return Series(MONTH * months, values, percent, calendar)
+    return Series(times, values, percent)
+
+
+def forecast_rows(series: Series, rows: int) -> SeriesForecast | str:
+    """The forecast, or why there is none."""
+    outcome = forecast_or_reason((series.times, series.values, series.percent), rows)
+    if isinstance(outcome, str) or not series.calendar:
+        return outcome
+    return replace(outcome, times=series.calendar.times(np.rint(outcome.times / MONTH)))

@@ -1,0 +1,72 @@
+"""What replay and forecast both do to a trace before they use it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from gpenergyd.model.errors import InputError
+from gpenergyd.model.text import printable
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from gpenergyd.model.trace import Trace
+
+_SPARSE = 1.5  # a series whose step is this many of the trace's is sampled at times of its own
+
+values_option = click.option(
+    "--values",
+    type=click.Choice(["idle", "busy"]),
+    help="What the values measure, where the file leaves it open. Idle is turned into busy.",
+)
+
+
+def note(text: str) -> None:
+    click.echo(f"note: {printable(text)}", err=True)
+
+
+def unclear(path: Path, what: str) -> InputError:
+    return InputError(
+        f"{path}: {what} may be idle time or, after a query such as 1 - rate(...), busy time. "
+        "Say which with --values idle or --values busy"
+    )
+
+
+def own_rows(times: NDArray[np.float64], known: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """A series' rows: all, or only those with a value if the others are the times of other series."""
+    import numpy as np
+
+    sparse = known.sum() > 1 and np.median(np.diff(times[known])) >= _SPARSE * np.median(np.diff(times))
+    return known if sparse else np.ones_like(known)
+
+
+def load_trace(path: Path, values: str | None, full: float = 100) -> Trace:
+    """The trace without stray values, and with idle turned into busy. The two add up to `full`."""
+    import numpy as np
+
+    from gpenergyd.formats.damage import strays
+    from gpenergyd.formats.trace import read_trace
+
+    trace = read_trace(path)
+    if trace.meaning == "busy":
+        if values == "idle":
+            raise InputError(f"{path} tells idle time from busy time itself; leave out --values")
+        return trace
+    if trace.meaning and not values:
+        raise unclear(path, "values that are labelled idle")
+    # A machine at rest can be fully busy for a moment, so no percentage is a stray.
+    stray = (trace.values < 0) | (trace.values > 100)
+    for column in np.flatnonzero(stray.any(axis=0)):
+        stray[:, column] &= strays(trace.values[:, column])
+    if stray.any():
+        row, column = np.argwhere(stray)[0]
+        place = "" if trace.lines is None else f" on line {trace.lines[row]}"
+        first = f"{trace.values[row, column]:g} in {trace.names[column]!r}{place}"
+        remark = f"values far from all others are left out: {stray.sum():,}, the first {first}"
+        trace = replace(trace, values=np.where(stray, np.nan, trace.values), notes=(*trace.notes, remark))
+    return replace(trace, values=full - trace.values) if values == "idle" else trace

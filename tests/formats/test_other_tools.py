@@ -1,0 +1,89 @@
+"""vmstat, nmon and CloudWatch."""
+
+import json
+
+import pytest
+
+from gpenergyd.formats.trace import read_trace
+from gpenergyd.model.errors import InputError
+
+NINE = 1710666000
+BANNER = "procs -----------memory---------- ---swap-- -----io---- -system-- ------cpu-----"
+NAMES = " r  b   swpd   free   buff  cache   si   so    bi    bo   in   cs us sy id wa st"
+ROW = " 1  0      0 910000  40000 700000    0    0     0     4  300  500 "
+CPU = [" 1  1 98  0  0", "15  5 70 10  0", "15  5 60  0 20"]
+NMON = """\
+AAA,progname,nmon
+AAA,cpus,2
+CPU001,CPU 1 birch,User%,Sys%,Wait%,Idle%,Steal%
+CPU002,CPU 2 birch,User%,Sys%,Wait%,Idle%,Steal%
+CPU_ALL,CPU Total birch,User%,Sys%,Wait%,Idle%,Steal%,Busy,CPUs
+BBBP,001,/proc/cpuinfo,"processor: 0"
+ZZZZ,T0001,09:00:00,17-MAR-2024
+CPU001,T0001,15.0,5.0,10.0,70.0,0.0
+CPU002,T0001,15.0,5.0,0.0,60.0,20.0
+CPU_ALL,T0001,15.0,5.0,5.0,65.0,10.0,,2
+MEM,T0001,1.0,2.0,3.0,4.0,5.0,6.0
+ZZZZ,T0002,09:00:10,17-MAR-2024
+CPU001,T0002,100.0,0.0,0.0,0.0,0.0
+CPU002,T0002,0.0,0.0,0.0,100.0,0.0
+CPU_ALL,T0002,50.0,0.0,0.0,50.0,0.0,,2
+"""
+
+
+@pytest.mark.parametrize(
+    ("heading", "row", "times"),
+    [
+        ("{}", "{}", [1, 2]),
+        ("{}  UTC", "{} 2024-03-17 09:00:{}0", [NINE + 10, NINE + 20]),
+        ("2024-03-17 09:00:00 {}", "2024-03-17 09:00:{1}0 {0}", [NINE + 10, NINE + 20]),
+    ],
+    ids=["plain", "-t", "stamped by a script"],
+)
+def test_vmstat_gives_the_machine_without_its_mean_since_boot(saved, heading, row, times):
+    head = [heading.format(BANNER), heading.format(NAMES)]
+    rows = [row.format(ROW + cpu, at) for at, cpu in enumerate(CPU)]
+    trace = read_trace(saved("\n".join([*head, *rows[:2], *head, rows[2], ""])))
+    assert (trace.times.tolist(), trace.values.tolist()) == (times, [[20], [25]])
+    assert not any("damaged" in note for note in trace.notes)
+
+
+@pytest.mark.parametrize("order", [list, sorted], ids=["as written", "sorted, as nmon advises"])
+def test_nmon_gives_each_cpu_from_0(saved, order):
+    trace = read_trace(saved("".join(order(NMON.splitlines(keepends=True)))))
+    assert (trace.names, trace.cpus, trace.notes) == (("cpu0", "cpu1"), 2, ())
+    assert (trace.times.tolist(), trace.values.tolist()) == ([NINE, NINE + 10], [[20, 25], [100, 0]])
+
+
+def test_joined_nmon_files_are_not_mixed(saved):
+    with pytest.raises(InputError, match="several recordings"):
+        read_trace(saved(NMON + NMON.replace("09:", "10:")))
+
+
+LATER, EARLIER = "2024-03-17T10:05:00+01:00", "2024-03-17T09:00:00Z"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {
+            "Label": "CPU",
+            "Datapoints": [
+                {"Timestamp": at, "Average": n, "Unit": "Percent"} for at, n in [(LATER, 7), (EARLIER, 4)]
+            ],
+        },
+        {"MetricDataResults": [{"Id": "m", "Label": "CPU", "Timestamps": [LATER, NINE], "Values": [7, 4]}]},
+    ],
+    ids=["get-metric-statistics", "get-metric-data"],
+)
+def test_cloudwatch_points_are_put_in_order(saved, reply):
+    trace = read_trace(saved(json.dumps(reply)))
+    assert (trace.names, trace.times.tolist()) == (("CPU",), [NINE, NINE + 300])
+    assert trace.values.tolist() == [[4], [7]]
+
+
+def test_each_cloudwatch_statistic_is_a_series_and_a_bad_point_is_noted(saved):
+    points = [{"Timestamp": at, "Maximum": 9, "Average": 4} for at in (EARLIER, LATER, "never")]
+    trace = read_trace(saved(json.dumps({"Datapoints": points})))
+    assert (trace.names, trace.values.tolist()) == (("Average", "Maximum"), [[4, 9]] * 2)
+    assert "damaged" in trace.notes[0]
