@@ -61,5 +61,5 @@ class Operator:
         return f"taskset -apc {first},{second + 1} $(systemctl show -P MainPID {unit}) >/dev/null"
 
     def suspend(self, usable):
-        self.disturbed |= set(self.cpus[1:])
+        self.disturbed |= set(self.cpus)  # Drivers make their interrupts anew, too.
         return SUSPEND

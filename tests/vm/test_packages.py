@@ -15,8 +15,11 @@ EDIT = "[migrator]\nmax_blocking = 0.07\n"
 
 def leftovers(service):
     """Every file that is named after the product."""
-    places = "/etc /run /usr /var/lib -path /run/systemd/system -prune -o -path /run/systemd/units -prune"
-    return service.run(f"find {places} -o '(' -name '*gpenergyd*' -o -name '*gpenergyctl*' ')' -prune -print")
+    skipped = " ".join(
+        f"-path /run/{folder} -prune -o" for folder in ("systemd/system", "systemd/units", "lab")
+    )
+    named = "'(' -name '*gpenergyd*' -o -name '*gpenergyctl*' ')'"
+    return service.run(f"find /etc /run /usr /var/lib {skipped} {named} -prune -print")
 
 
 def assert_manuals_and_completions(service):
