@@ -19,12 +19,13 @@ class Operator:
         """One of them may be in a cpuset."""
         self._kinds = self.random.sample(["isolated", "root"], 2)
 
-    def actions(self):
+    def actions(self, pins_last):
         """Every kind twice, in a random order, so that each switch is thrown both ways."""
         kinds = [self.cpuset, self.cpuset, self.partition, self.smt, self.hotplug, self.taskset] * 2
         kinds += [self.partition, self.suspend]
         self.random.shuffle(kinds)
-        return kinds
+        # A pin keeps its whole cpuset online, which would leave nothing to take offline.
+        return sorted(kinds, key=lambda kind: pins_last and kind == self.taskset)
 
     def cpuset(self, usable):
         first = self.random.randrange(0, len(self.cpus) - 2, 2)

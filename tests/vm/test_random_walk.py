@@ -123,9 +123,9 @@ def test_at_every_pause_and_at_the_end_the_machine_is_as_without_the_daemon(twin
         """From now on every service is in a cpuset, and that has the isolated CPUs too."""
         return "systemd-run -q -p AllowedCPUs=0-11 sleep infinity"
 
-    actions = operator.actions()
+    actions, while_offline = operator.actions(pins_last=not isolated), 0
     for some in [[], [container], *zip(actions[::2], actions[1::2], strict=True)]:
-        offlining = not isolated and operator.random.random() < 0.6
+        offlining = not isolated and operator.random.random() < 0.7
         twins.history.append(f"# offlining: {offlining}")
         run_with(managed, (OFFLINING if offlining else PARKING) | {"migrator.min_active": 1})
         managed.ask("resume")
@@ -133,6 +133,7 @@ def test_at_every_pause_and_at_the_end_the_machine_is_as_without_the_daemon(twin
             twins.wait_parked(offlining)
             # A CPU that we hold offline cannot be named in a pin, a partition or someone else's hotplug.
             ours = twins.alone.online() - managed.online()
+            while_offline += bool(ours)
             twins.do(action([cpu for cpu in range(10) if not offlining or cpu < min(ours, default=4)]))
             managed.wait_ticks(2)
         assert twins.wait_parked(offlining).isdisjoint(isolated), twins.history
@@ -144,3 +145,4 @@ def test_at_every_pause_and_at_the_end_the_machine_is_as_without_the_daemon(twin
     managed.stop()
     assert_alike()
     assert managed.show("NRestarts") == "0"
+    assert isolated or while_offline
