@@ -14,13 +14,14 @@ import pytest
 
 from gpenergyd.model.cpus import format_cpus, parse_cpus
 from tests.vm.conftest import LIVE, OFFLINING, PARKING, run_with
-from tests.vm.operators import LOADS, SUSPEND, Operator
+from tests.vm.operators import LOADS, PARTITION, SUSPEND, Operator
 from tools.guest.qemu import Hardware, booted, wait_for
 from tools.guest.service import Service
-from tools.guest.state import WORKQUEUE_MASK
+from tools.guest.state import KERNEL_THREADS, WORKQUEUE_MASK
 
 SEEDS = [int(seed) for seed in os.environ.get("GPENERGYD_WALK_SEEDS", "0,1").split(",")]
 CPUS, ISOLATED = range(12), "10-11"
+OFFLINING_TICKS = 8
 WITNESS = LOADS[-1]
 """The operator leaves it alone, so it shows whether cores are parked."""
 
@@ -44,6 +45,7 @@ def twins(kernel, seed):
 class Twins:
     def __init__(self, managed, alone, pool):
         self.managed, self.alone, self._pool, self.history = managed, alone, pool, []
+        self._kernel_threads_cut = False
         self.do(f"for name in load-apart {' '.join(LOADS)}; do cp /usr/bin/workload /var/tmp/$name; done")
         self.do(f"for name in {' '.join(LOADS)}; do systemd-run -qu $name /var/tmp/$name 2; done")
         self._witnesses = [int(each.run(f"pgrep -x {WITNESS}")) for each in (managed, alone)]
@@ -54,6 +56,9 @@ class Twins:
 
     def do(self, script):
         self.history.append(script)
+        if PARTITION in script and self.managed.guest.hardware.kernel == "6.1":
+            # It cuts their masks to the CPUs online just now, on either guest, until the next such change.
+            self._kernel_threads_cut = self.managed.online() != set(CPUS)
         if script == SUSPEND:
             self._both(lambda service: service.guest.suspend())
         results = self._both(lambda service: service.guest.attempt(script))
@@ -63,13 +68,15 @@ class Twins:
         """Returns the witness's mask."""
         [whole] = self.alone.masks(self._witnesses[1])
 
+        enough = self.managed.status()["ticks"] + OFFLINING_TICKS
+
         def is_parked():
             status = self.managed.status()
             active = {cpu["cpu"] for cpu in status["cpus"] if cpu["state"] == "active"}
             masks = self.managed.masks(self._witnesses[0])
             ours = self.alone.online() - self.managed.online()
-            # Pins and isolated CPUs may leave nothing to take offline, but then every parked CPU has a note.
-            settled = bool(ours) == offlining or (offlining and "offline_after" not in str(status["notes"]))
+            # Pins and cpusets may leave nothing to take offline.
+            settled = bool(ours) == offlining or (offlining and status["ticks"] > enough)
             return settled and len(masks) == 1 and min(masks) <= active and min(masks) < whole and min(masks)
 
         return wait_for(is_parked)
@@ -87,6 +94,8 @@ class Twins:
                 return ours[key] in (theirs[key], first[key])
             if key.endswith("requested"):  # The kernel lets only one of the two masks be right meanwhile.
                 return ours[key] == theirs[key] or int(states[1][f"{WORKQUEUE_MASK}_isolated"], 16)
+            if self._kernel_threads_cut and re.fullmatch(rf"\(({KERNEL_THREADS})\)", key):
+                return True
             return ours[key] == theirs[key]
 
         return {key: (ours[key], theirs[key]) for key in ours.keys() & theirs if not is_right(key)}

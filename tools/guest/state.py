@@ -10,7 +10,7 @@ grep -sHE '^(Name|VmSize|Cpus_allowed_list):' /proc/[0-9]*/task/*/status || true
 for socket in /run/irqbalance/*.sock; do test ! -S $socket || ask $socket setup || true; done
 """
 """The script whose output `parse_state` reads."""
-_KERNEL_THREADS = r"rcu_preempt|kcompactd\d|kswapd\d|psimon|khugepaged|ksmd|jbd2/.*"
+KERNEL_THREADS = r"rcu_preempt|kcompactd\d|kswapd\d|psimon|khugepaged|ksmd|jbd2/.*"
 """The kernel itself moves the others about."""
 
 State = dict[str, str]
@@ -21,7 +21,7 @@ def parse_state(lines: str) -> State:
     state["irqbalance's ban"] = "".join(re.findall(r"BANNED (\S+)", lines))
     # A kernel thread has no VmSize.
     threads = re.findall(r"task/(\d+)/status:Name:\t(.*)\n.*VmSize.*\n.*_list:\t(.*)", lines)
-    threads += re.findall(rf"task/(\d+)/status:Name:\t({_KERNEL_THREADS})\n.*_list:\t(.*)", lines)
+    threads += re.findall(rf"task/(\d+)/status:Name:\t({KERNEL_THREADS})\n.*_list:\t(.*)", lines)
     assert threads, lines
     return state | {f"thread {tid} ({name})": mask for tid, name, mask in threads}
 
