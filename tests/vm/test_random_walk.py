@@ -90,12 +90,13 @@ class Twins:
         def is_right(key):
             if "effective" in key:  # A matter of chance at boot, and again when its CPU goes offline.
                 return ours[key] == first[key] or disturbed & parse_cpus(",".join(first[key]))
-            if "smp_affinity" in key:  # A driver may set it up anew on resume, without the offline CPUs.
+            if self._kernel_threads_cut and re.fullmatch(rf"\(({KERNEL_THREADS})\)", key):
+                return True
+            # The kernel sets these up anew: an interrupt on resume, kcompactd whenever a CPU comes online.
+            if "smp_affinity" in key or "kcompactd" in key:
                 return ours[key] in (theirs[key], first[key])
             if key.endswith("requested"):  # The kernel lets only one of the two masks be right meanwhile.
                 return ours[key] == theirs[key] or int(states[1][f"{WORKQUEUE_MASK}_isolated"], 16)
-            if self._kernel_threads_cut and re.fullmatch(rf"\(({KERNEL_THREADS})\)", key):
-                return True
             return ours[key] == theirs[key]
 
         return {key: (ours[key], theirs[key]) for key in ours.keys() & theirs if not is_right(key)}
