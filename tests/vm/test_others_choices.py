@@ -37,9 +37,9 @@ def test_work_in_a_cpuset_keeps_cpus_of_its_own_and_gets_the_cpuset_back(parking
     confined = parking.load("workload 6", "AllowedCPUs=2-7")
     assert parking.wait_parked(confined) < cpuset
 
-    parking.run(f"kill -USR1 {confined.pid}")
-    parking.wait_released(confined.pid, mask=cpuset)
-    parking.run(f"kill -USR2 {confined.pid}")
+    parking.ask("pause")
+    assert parking.masks(confined.pid) == {cpuset}
+    parking.ask("resume")
     parking.wait_parked(confined)
 
     def look():
