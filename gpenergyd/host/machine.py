@@ -280,7 +280,7 @@ class Host:
         wanted = self._hotplug.offlinable(self._offline)
         if not wanted or self._hotplug.switching:
             return False
-        if self._steering and not self._interrupts.has_caught_up:
+        if self._steering and self._config.migrator.steer_irqs and not self._interrupts.has_cleared(wanted):
             return False  # Or the kernel would move the CPU's interrupts, with no record of where they were.
         if self._scan.constraints.no_hotplug or wanted & self._workload().keep_online:
             return False  # The next plan will have heard of it.

@@ -436,6 +436,27 @@ def test_every_irq_gets_its_turn_while_the_plan_keeps_changing(machine):
     assert {machine.irq_cpus(irq) for irq in range(30, 180)} == {"0-1", "0-3"}
 
 
+def test_cpus_are_cleared_once_every_irq_had_a_turn_though_other_cpus_keep_changing(machine):
+    for irq in range(30, 180):
+        machine.add_irq(irq, "0-7")
+    cleared = []
+    for active in ["0-1", "0-3"] * 3:
+        machine.steer(active, ticks=1)
+        cleared.append(machine.interrupts.has_cleared(parse_cpus("6-7")))
+    assert cleared == [False] * 3 + [True] * 3
+    machine.steer("0-1", ticks=1)
+    assert not machine.interrupts.has_cleared(parse_cpus("2-3"))
+
+
+def test_pin_within_a_node_that_was_offline_when_the_irq_appeared_stands(tmp_path):
+    machine = SteeredMachine(tmp_path, cores=2, packages=2)
+    hold_offline(machine, "0-1", range(4, 8))
+    machine.add_irq(30, "0-3", node=1).fire(30, 50_000).steer("0-1", ticks=5)
+    machine.ledger.forget(*map(Offlined, range(4, 8)))
+    machine.add_irq(30, "5", node=1).interrupts.release()
+    assert machine.irq_cpus(30) == "5"
+
+
 def test_machine_without_interrupt_files_is_left_in_peace(tmp_path):
     interrupts = Interrupts(tmp_path, ledger := Ledger(tmp_path / "ledger", "boot"))
     for now in range(3):

@@ -152,6 +152,12 @@ def test_cpu_of_a_protected_irq_is_not_banned(machine):
     assert balancer.round() == "2-4,6-7"
 
 
+def test_cpu_of_a_protected_irq_with_a_wide_mask_stays_online(machine):
+    MockIrqbalance(machine.write("proc/irq/24/effective_affinity_list", "6"))
+    machine.steer("0-1", ProtectConfig(irqs=(24,)))
+    assert 6 in machine.interrupts.needs_online(parse_cpus("0-1"))
+
+
 @pytest.mark.parametrize("replanned", [False, True])
 def test_someone_elses_later_ban_stands(machine, replanned):
     balancer = MockIrqbalance(machine)

@@ -85,10 +85,11 @@ class _Goal:
         """The mask to restore if the kernel or the driver chose this one; nothing if a person did."""
         # The kernel starts an interrupt on the default CPUs that are online, within its device's node.
         local = self.default & self.nodes.get(self.irqs.node(irq), NO_CPUS)
-        present = mask & self.cpus
+        present, missed = mask & self.cpus, self.missed.get(irq, NO_CPUS)
         for chosen in (local, self.default):
             lacking = (chosen & self.cpus) - mask
-            if present and present <= chosen and lacking <= self.missed.get(irq, NO_CPUS):
+            # Only a person or a driver would put it on none but CPUs that were offline.
+            if present and present <= chosen and lacking <= (missed if present - missed else NO_CPUS):
                 return mask | lacking
         return mask if mask == self.irqs.hint(irq) else NO_CPUS
 
@@ -110,6 +111,9 @@ class Interrupts:
         self._online_order: dict[int, int] = {}
         self._goal: _Goal | None = None
         self._due: dict[Target, None] = {}
+        self._cleared: dict[Target, CpuSet] = {}
+        """For each target, the CPUs that were parked at its last turn."""
+        self._spared: frozenset[int] = frozenset()
         self._missed: dict[int, CpuSet] = {}
         self._inodes: dict[int, int | None] = {}
         self._lately_offline = NO_CPUS
@@ -146,6 +150,7 @@ class Interrupts:
             self._steering.move(targets, self._goal.choose)
             for target in targets:
                 del self._due[target]
+                self._cleared[target] = self._goal.parked
 
     def withdraw(self, now: float) -> bool:
         """Undo what the ledger holds, without blocking. Tells whether more is left for the next tick."""
@@ -153,10 +158,9 @@ class Interrupts:
         self._irqbalance.release()
         return bool(self._ledger.entries(Steered))
 
-    @property
-    def has_caught_up(self) -> bool:
-        """Whether `steer` has dealt with every interrupt."""
-        return self._goal is not None and not self._due
+    def has_cleared(self, cpus: CpuSet) -> bool:
+        """Whether `steer` has dealt with every interrupt since these CPUs were parked."""
+        return self._goal is not None and all(cpus <= self._cleared.get(each, NO_CPUS) for each in self._due)
 
     @property
     def is_waiting(self) -> bool:
@@ -183,7 +187,7 @@ class Interrupts:
             if not cpus.isdisjoint(active):
                 # The mask would survive, but the interrupt would move for good.
                 steered = self._ledger.get(Steered, Irq(self._root, irq).key)
-                left_alone = irq in self._missed and not self._balanced and not steered
+                left_alone = irq in (self._spared if self._balanced else self._missed) and not steered
                 cpus = self._irqs.effective(irq) - active if left_alone else NO_CPUS
             if not cpus <= needed and not self._irqs.is_managed(irq):
                 needed |= cpus
@@ -223,6 +227,7 @@ class Interrupts:
     def _review(self, active: CpuSet, cpus: CpuSet, protect: ProtectConfig, high: frozenset[int]) -> _Goal:
         numbers = self._missed.keys()
         spared = frozenset(irq for irq in numbers if irq in high or self._irqs.matches(irq, protect.irqs))
+        self._spared = spared
         usable = active - read_set_aside(self._root) - parse_cpus(protect.cpus)
         if self._balanced:
             # It moves every interrupt off a banned CPU, so one that serves a spared interrupt is not banned.
