@@ -135,7 +135,8 @@ def test_at_every_pause_and_at_the_end_the_machine_is_as_without_the_daemon(twin
 
     actions, while_offline = operator.actions(pins_last=not isolated), 0
     for some in [[], [container], *zip(actions[::2], actions[1::2], strict=True)]:
-        offlining = not isolated and operator.random.random() < 0.7
+        # On Linux 6.1, the return of a CPU wipes any pin that was made in its cpuset meanwhile.
+        offlining = not isolated and operator.random.random() < 0.7 and operator.taskset not in some
         twins.history.append(f"# offlining: {offlining}")
         run_with(managed, (OFFLINING if offlining else PARKING) | {"migrator.min_active": 1})
         managed.ask("resume")

@@ -29,6 +29,8 @@ KERNEL_ARGUMENTS = (
     "root=/dev/vda rw console=ttyS0 quiet mitigations=off panic=-1 fsck.mode=skip intel_iommu=off "
     # On a busy host the kernel's watchdog would take the TSC for broken, and fall back on a slow clock.
     "tsc=reliable "
+    # Its check that the timer ticks fails on a busy host too, and with interrupt remapping that is a panic.
+    "no_timer_check "
     # The agent logs every question to /dev/log, which would keep journald busy.
     "systemd.mask=systemd-journald-dev-log.socket"
 )
