@@ -111,7 +111,9 @@ class Backoff:
                 continue
             # A thread waits for a parked CPU only while every active one is busy.
             explicable = _SLACK * load.least * service.sampled
-            if delay.is_felt(service.waiting, limit * service.wakeups, explicable, sample.interval):
+            # The machine's total leaps by a second now and then. A real delay shows in some busy service too.
+            wary = not name and bool(sample.services)
+            if delay.is_felt(service.waiting, limit * service.wakeups, explicable, sample.interval, wary):
                 added, cpus = service.waiting - delay.baseline, len(active.usable)
                 # When n threads share s CPUs, each waits n/s − 1 times as long as it runs. That tells n, and
                 # from it the s at which they would wait no more than is allowed.

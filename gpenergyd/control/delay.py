@@ -43,17 +43,17 @@ class Delay:
         high = ranked[-2:][0]
         self._ceiling = min(_HEADROOM * self.baseline + 3 * (high - ranked[0]), _MAX_SPREAD * self.baseline)
 
-    def is_felt(self, waiting: float, allowed: float, explicable: float, seconds: float) -> bool:
+    def is_felt(self, waiting: float, allowed: float, explicable: float, seconds: float, wary: bool) -> bool:
         """Take in a tick with cores parked, and tell whether parking is shown to add more than `allowed`.
 
         A rise beyond `explicable` has another cause. This is a CUSUM test: a large excess is proof in one
-        tick, and a small one in several.
+        tick, unless `wary`, and a small one in several.
         """
         self._lower_baseline(waiting)
         excess = waiting - self._ceiling - allowed if waiting - self.baseline <= explicable else -math.inf
         noise = max(0.0, self._ceiling - _HEADROOM * self.baseline)
         proof, excess = _PROOF_SECONDS + _PROOF_NOISES * noise, excess * seconds
-        if excess < _STALL_SECONDS:
+        if wary or excess < _STALL_SECONDS:
             excess = min(excess, 0.6 * proof)
         self._excess = max(0.0, self._excess + excess)
         felt = self._excess >= proof

@@ -152,6 +152,13 @@ def test_threads_with_short_turns_may_share_cores_and_those_with_long_ones_may_n
     assert cores_needed(FanOut(moments, 4100, turn), 0.0002, sibling=0.5) == cores
 
 
+def test_leap_in_the_machines_waiting_that_no_service_shares_counts_only_if_it_comes_again():
+    rig, calm = Rig(16), {"wakeups": 2000, "services": {"web": Service(0.3, 0.001, 500, 4, 4)}}
+    before = rig.settle(0.3, waiting=0.01, **calm).active
+    plans = [rig.step(0.3, waiting=waiting, **calm) for waiting in (1.0, 0.01, 1.0, 1.0)]
+    assert [len(plan.active) > len(before) for plan in plans] == [False, False, False, True]
+
+
 def test_time_with_every_core_active_does_not_count_as_calm():
     rig = Rig(8)
     fan_out(rig, 8, 15)
