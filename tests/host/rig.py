@@ -45,6 +45,12 @@ def wait_for(condition, seconds=120):
     return result
 
 
+def close_sockets(host):
+    """Left to the garbage collector, they would warn in some later test that takes warnings for errors."""
+    for each in filter(None, (host.tasks.inheritance.forks, host._uevents)):
+        each.close()
+
+
 class Worker:
     def __init__(self, family, *arguments, under=("sh", "-c", '"$@"; true', "sh")):
         # Under a shell, because a daemon leaves its own children alone.
@@ -91,7 +97,7 @@ class Rig:
         self.machine.write("proc/irq/default_smp_affinity", format_mask(ALL)).add_irq(24, format_cpus(ALL))
         self.machine.write("proc/loadavg", "0.00 0.00 0.00 1/99 99")
         self.root, self.ledger_path, self.family = self.machine.root, folder / "ledger", Family()
-        self._workers = []
+        self._workers, self._hosts = [], []
         self.host = None
         self.sync()
 
@@ -104,6 +110,7 @@ class Rig:
 
     def start(self, *settings, tree_only=False):
         self.host = Host(self.root, self.family, self.ledger(), configured(*settings), tree_only)
+        self._hosts.append(self.host)
         self.settle()
         return self.host
 
@@ -171,6 +178,8 @@ class Rig:
         self.family.members.discard(pid)
 
     def close(self):
+        for host in self._hosts:
+            close_sockets(host)
         os.sched_setaffinity(0, ALL)
         for pid in list(self.family.members):
             self.end(pid)

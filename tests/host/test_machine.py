@@ -14,7 +14,7 @@ from gpenergyd.host.ledger import Ledger, Offlined
 from gpenergyd.host.machine import Host
 from gpenergyd.host.sensors.sampler import Clocks
 from gpenergyd.model.cpus import parse_cpus
-from tests.host.rig import ALL, LAST, OFFLINE, PARKED, REST, WHOLE, Family, configured, mask
+from tests.host.rig import ALL, LAST, OFFLINE, PARKED, REST, WHOLE, Family, close_sockets, configured, mask
 from tests.host.sysroot import CPU, build_machine
 
 SWITCH = f"{CPU}/cpu{max(ALL)}/online"
@@ -60,6 +60,7 @@ def test_masks_are_rewritten_once_however_many_cpus_return(tmp_path, monkeypatch
             select.select([host._hotplug], [], [])
             host.handlers()[host._hotplug.fileno()]()
         host.work()
+    close_sockets(host)
     assert rewrites == [frozenset()]
 
 
