@@ -111,13 +111,13 @@ class Daemon:
         return min(self._next_tick, self._host.due, self._notifier.due, sleep.due, inquiry.due)
 
     def tick(self) -> None:
-        sample = self._host.sample()
+        sample, sampled_cpus = self._host.sample(), self._host.topology.cpus
         self._host.review()
         if self._savings:
             self._savings.follow(self._host.meter)
             self._controller.experiment = self._savings.experiment
         plan = self._controller.reconfigure(self._host.topology, self._config)
-        if sample:
+        if sample and sampled_cpus == self._host.topology.cpus:
             plan = self._controller.step(sample)
             self._report.sampled(sample, plan)
             for keeper in self._keepers:

@@ -123,6 +123,12 @@ def test_job_that_comes_every_four_minutes_is_foreseen_and_cores_are_parked_betw
     assert np.mean(np.array(world.active)[~job & (seconds > 960)] <= 3) > 0.9
 
 
+def test_sample_is_dropped_if_the_review_after_it_finds_other_cpus(tmp_path):
+    world = World([0.3] * 3, lambda: 0.0, bursts=False)
+    world.review = lambda: setattr(world, "topology", Topology.uniform(CPUS // 2))
+    assert len(world.run(tmp_path).plan.active) == CPUS // 2
+
+
 def test_burst_has_every_cpu_before_the_next_tick(play):
     world = play([0.3] * 40 + [12.0] * 3, bursts=True)
     assert min(time for time, count in world.changes if time >= 40 and count == CPUS) < 40.2
