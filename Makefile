@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 SOURCES := pyproject.toml setup.py $(wildcard csrc/*)
 
-# Read by the scripts in tools/packaging. docs/install.md describes them.
+# Read by the scripts in tools/packaging. docs/operators/install.md describes them.
 export PREFIX DESTDIR WHEELS SERVICE_PYTHON
 
 .PHONY: help demo test lint test-vm test-dist install uninstall wheels deb clean

@@ -32,7 +32,7 @@ class Noise:
 
 
 NOISES = {"server": Noise(0.025, 15.0), "idle server": Noise(0.07, 12.0), "laptop": Noise(0.32, 20.0)}
-"""Each is the worst of its kind among public turbostat logs: see docs/benchmarks/savings.md."""
+"""Each is the worst of its kind among public turbostat logs: see docs/internals/benchmarks/savings.md."""
 
 
 @dataclass(frozen=True)

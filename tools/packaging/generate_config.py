@@ -1,4 +1,4 @@
-"""Writes etc/gpenergyd.toml and the reference in docs/configuration.md from the settings in the code.
+"""Writes etc/gpenergyd.toml and the reference in docs/operators/configuration.md from the settings in the code.
 
 python -m tools.packaging.generate_config
 """
@@ -34,7 +34,7 @@ def reference() -> str:
 
 
 def generated() -> dict[Path, str]:
-    page = CHECKOUT / "docs/configuration.md"
+    page = CHECKOUT / "docs/operators/configuration.md"
     return {
         CHECKOUT / "etc/gpenergyd.toml": PREAMBLE + to_toml(Config(), template=True),
         page: f"{page.read_text().partition(MARK)[0]}{MARK}\n\n{reference()}",

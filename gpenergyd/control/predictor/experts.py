@@ -19,7 +19,7 @@ _LEARN_FROM = 512  # Ticks. More forecast no better.
 _WALK = Matern(0.5, 1000.0, 1.0)  # Nearly a random walk. The more noise beside it, the more it averages.
 _LAST_VALUE, _AVERAGE, _MOMENTUM, _LEARNED, _PERIODIC = range(5)
 
-# docs/predictor.md shows what each of these earns on public traces.
+# docs/internals/predictor.md shows what each of these earns on public traces.
 _KEEP = np.array([0.998, 0.5])[:, None, None]  # Of the long-term and short-term loss: 500 ticks, and two.
 _RIDGE = 0.06  # The penalty of an expert doing as well as the last value, as a share of the latter's loss.
 _DISTANCE_PENALTY = 0.5  # For each squared CPU from the last value. Small past errors say nothing of a leap.

@@ -10,7 +10,7 @@ from gpenergyd.model.forecast import Forecast
 WARM_UP = 12
 """Ticks on the whole machine, to see some errors and any pool before a core is parked."""
 
-# The feedback. These were fitted in replay, on the traces that docs/benchmarks/replay.md names.
+# The feedback. These were fitted in replay, on the traces that docs/internals/benchmarks/replay.md names.
 _KEEP = 1 - 1 / 3000
 """The share of the blocking budget, and of what was spent of it, that is kept from one tick to the next."""
 _AIM = 0.83

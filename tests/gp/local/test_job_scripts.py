@@ -1,4 +1,4 @@
-"""The batch jobs of docs/gp-clusters.md. Their scripts are generated, and nothing is submitted."""
+"""The batch jobs of docs/library/clusters.md. Their scripts are generated, and nothing is submitted."""
 
 import ast
 import re
@@ -11,7 +11,7 @@ import dask_jobqueue
 import pytest
 from distributed.cli.dask_worker import main as dask_worker
 
-PAGE = Path(__file__).parents[3] / "docs/gp-clusters.md"
+PAGE = Path(__file__).parents[3] / "docs/library/clusters.md"
 SCHEDULER = "tcp://127.0.0.1:8786"
 
 
