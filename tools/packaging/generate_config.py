@@ -1,4 +1,4 @@
-"""Writes etc/gpenergyd.toml and the reference in docs/operators/configuration.md from the settings in the code.
+"""Writes etc/gpenergyd.toml and the reference of settings in the manual, from the code.
 
 python -m tools.packaging.generate_config
 """
