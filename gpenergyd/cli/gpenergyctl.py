@@ -12,6 +12,7 @@ _MODULES = {
     "status": "service.status",
     "top": "top",
     "why": "service.why",
+    "history": "service.history",
     "pause": "service.pause",
     "resume": "service.pause",
     "hold": "service.pause",

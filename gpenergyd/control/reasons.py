@@ -88,7 +88,7 @@ def sentence(
         clause = f"because {demand}, with a margin for its recent swings, leaves no core to spare"
     if observing:
         count = f"{active} of {cpus} CPUs" if active < cpus else "every CPU"
-        return f"Only observing, because {observing}: {count} would be active {clause}."
+        return f"Only observing, because {observing}. If managing, it would keep {count} active {clause}."
     if active == cpus:
         return f"Every CPU is active {clause}."
     return f"{active} of {cpus} CPUs {'is' if active == 1 else 'are'} active {clause}."

@@ -61,4 +61,4 @@ def _check_not_stopped(connection: socket.socket) -> None:
 
 
 def fetch_status(runtime_dir: Path, history: bool = False) -> Status:
-    return ask(runtime_dir, Request("history" if history else "status"), Status)
+    return ask(runtime_dir, Request("top" if history else "status"), Status)

@@ -8,19 +8,21 @@ from typing import get_args
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.exposition import generate_latest
 
+from gpenergyd.model.history import Counters
 from gpenergyd.model.status import CpuState, Mode, Status
 
 _STATES: tuple[CpuState, ...] = get_args(CpuState)
 
 
-def exposition(status: Status, tick_time: float) -> bytes:
+def exposition(status: Status, counters: Counters, tick_time: float) -> bytes:
     """The text format. `tick_time` is when the status was made, in Unix seconds."""
-    return generate_latest(_Snapshot(status, tick_time))
+    return generate_latest(_Snapshot(status, counters, tick_time))
 
 
 @dataclass(frozen=True)
 class _Snapshot:
     status: Status
+    counters: Counters
     tick_time: float
 
     def collect(self) -> Iterator[Metric]:

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import select
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -13,6 +14,8 @@ from gpenergyd.config import Config
 from gpenergyd.control.controller import Controller
 from gpenergyd.daemon.command import DAEMON_VARIABLE, Command
 from gpenergyd.daemon.events import Events
+from gpenergyd.daemon.given_back import given_back
+from gpenergyd.daemon.history import HistoryKeeper
 from gpenergyd.daemon.kept_file import finish_writing
 from gpenergyd.daemon.launchers import LauncherKeeper
 from gpenergyd.daemon.loop import Daemon, Keeper
@@ -23,6 +26,7 @@ from gpenergyd.daemon.savings import SavingsKeeper
 from gpenergyd.daemon.server import Server
 from gpenergyd.daemon.systemd import Notifier
 from gpenergyd.host.kernel.procfs import GONE, Procfs
+from gpenergyd.host.ledger import Ledger
 from gpenergyd.host.machine import Host
 from gpenergyd.host.restore import restore
 from gpenergyd.host.sensors.bursts import BurstWatch
@@ -30,6 +34,7 @@ from gpenergyd.host.sensors.sleep import SleepSensor
 from gpenergyd.host.sensors.wakers import Wakers
 from gpenergyd.host.threads.command_tree import CommandTree
 from gpenergyd.model.errors import NotGivenBackError, UserError
+from gpenergyd.model.savings import SavingsRecord
 from gpenergyd.store import RUNTIME_DIR, STATE_DIR
 
 log = logging.getLogger(__name__)
@@ -76,6 +81,8 @@ def run_beside(launch: Launch, command: Command) -> None:
         events.watch(command.pidfd, daemon.stop)
         command.start(launch.runtime_dir)
         daemon.run()
+        if select.select([command.pidfd], [], [], 0)[0]:
+            logging.disable(logging.INFO)  # The command has ended, so its shell is showing a prompt again.
 
 
 def _watch_signals(daemon: Daemon, events: Events) -> None:
@@ -107,8 +114,10 @@ def _daemon(launch: Launch, events: Events, procfs: Procfs, tree_only: bool) -> 
             savings = stack.enter_context(closing(SavingsKeeper(state_dir, host.meter)))
             keepers += [seasons, savings]
             rhythm = seasons.rhythm
+        record = savings.record if savings else SavingsRecord()
+        history = stack.enter_context(closing(HistoryKeeper(state_dir, record)))
         # Registered after the keepers, so that the machine is back before anything waits for a disk.
-        stack.callback(_release, host, events)
+        stack.callback(_release, host, ledger, events)
         notifier = Notifier(launch.notify)
         stack.callback(notifier.stopping)
         daemon = Daemon(
@@ -118,6 +127,7 @@ def _daemon(launch: Launch, events: Events, procfs: Procfs, tree_only: bool) -> 
             controller=Controller(host.topology, config, rhythm=rhythm),
             keepers=keepers,
             savings=savings,
+            history=history,
             bursts=stack.enter_context(closing(BurstWatch(ROOT))),
             sleep=SleepSensor(ROOT),
             wakers=Wakers(ROOT, procfs),
@@ -132,8 +142,10 @@ def _daemon(launch: Launch, events: Events, procfs: Procfs, tree_only: bool) -> 
         yield daemon
 
 
-def _release(host: Host, events: Events) -> None:
+def _release(host: Host, ledger: Ledger, events: Events) -> None:
     for descriptor in host.handlers():
         events.unwatch(descriptor)
+    changed = given_back(ledger, host.tasks.repinned_threads)
     if problems := host.release():
         raise NotGivenBackError(problems)
+    log.info("stopped, %s", f"and gave back {changed}" if changed else "with nothing to give back")

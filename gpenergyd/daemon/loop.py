@@ -9,6 +9,7 @@ from typing import Protocol
 from gpenergyd.config import Config
 from gpenergyd.control.controller import Controller
 from gpenergyd.daemon.events import Events
+from gpenergyd.daemon.history import HistoryKeeper
 from gpenergyd.daemon.inquiry import Inquiry
 from gpenergyd.daemon.metrics import Metrics
 from gpenergyd.daemon.pauses import Holds, Pauses
@@ -50,6 +51,7 @@ class Daemon:
         controller: Controller,
         keepers: Sequence[Keeper],
         savings: SavingsKeeper | None = None,
+        history: HistoryKeeper,
         bursts: BurstWatch,
         sleep: SleepSensor,
         wakers: Wakers,
@@ -60,9 +62,9 @@ class Daemon:
     ) -> None:
         self._config, self._load_config = config, load_config
         self._host, self._controller, self._keepers, self._bursts = host, controller, keepers, bursts
-        self._savings = savings
+        self._savings, self._history = savings, history
         self._pauses, self._holds, self._events, self._notifier = pauses, holds, events, notifier
-        self._sleep = SleepWatch(sleep, lambda: host.topology, events.now)
+        self._sleep = SleepWatch(sleep, lambda: host.topology, events.now, history.slept)
         self._inquiry = Inquiry(wakers, lambda: host.tasks.table.in_scope.values(), config, events.now)
         self._metrics = Metrics(config.metrics)
         self._report = Report(controller.plan, "managing" if controller.plan.enforce else "observing")
@@ -84,6 +86,7 @@ class Daemon:
             now = self._events.now()
             if now >= self._bursts.due and (demand := self._bursts.look(now, self._host.hotplug_threads)):
                 self._report.bursts += 1
+                self._history.burst()
                 self._follow(self._controller.burst(now, demand))
                 stirred = True
             if stirred or now >= due:
@@ -146,10 +149,11 @@ class Daemon:
 
     def serve(self, client: Client, request: Request) -> None:
         match request.command:
-            case "status" | "history":
-                history = request.command == "history"
+            case "status" | "top":
                 self._inquiry.note_interest()
-                return self._sleep.when_fresh(lambda: client.answer(self._status(history)))
+                return self._sleep.when_fresh(lambda: client.answer(self._status(request.command == "top")))
+            case "history":
+                return client.answer(self._history.history())
             case "why":
                 return self._inquiry.ask(client.answer)
             case "config":
@@ -190,14 +194,15 @@ class Daemon:
         self._bursts.watch(plan.active - plan.reserved if plan.resting else NO_CPUS, self._events.now())
         mode: Mode = "paused" if paused else "held" if held else "managing" if plan.enforce else "observing"
         self._report.planned(plan, mode)
+        self._history.follow(plan, mode, len(self._host.offline))
         self._sleep.follow(plan.resting, self._metrics.on)
         self._inquiry.follow(plan, mode, self._config)
         self._notifier.show(plan.reason)
         if self._metrics.on:
-            self._metrics.publish(self._status())
+            self._metrics.publish(self._status(), self._history.counters)
 
-    def _status(self, history: bool = False) -> Status:
+    def _status(self, ticks: bool = False) -> Status:
         blame, max_blocking = self._inquiry.blame, self._config.migrator.max_blocking
         return self._report.status(
-            self._host, self._sleep, blame, max_blocking, history, self._metrics.troubles
+            self._host, self._sleep, blame, max_blocking, ticks, self._metrics.troubles
         )

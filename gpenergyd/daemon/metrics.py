@@ -15,6 +15,7 @@ from pathlib import Path
 from socketserver import BaseServer
 
 from gpenergyd.config import MetricsConfig
+from gpenergyd.model.history import Counters
 from gpenergyd.model.status import Status
 from gpenergyd.store import write_atomically
 
@@ -33,7 +34,7 @@ class Metrics:
 
     def __init__(self, config: MetricsConfig) -> None:
         self._config = config
-        self._latest: tuple[Status, float]
+        self._latest: tuple[Status, Counters, float]
         self._outlets: list[_Textfile | _Port] = []
 
     @property
@@ -45,8 +46,8 @@ class Metrics:
         """Why outlets are down, as clauses."""
         return [outlet.trouble for outlet in self._outlets if outlet.trouble]
 
-    def publish(self, status: Status) -> None:
-        self._latest = status, time.time()
+    def publish(self, status: Status, counters: Counters) -> None:
+        self._latest = status, counters, time.time()
         if not self._outlets:
             self._open()
         for outlet in self._outlets:

@@ -4,22 +4,25 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Raw, Struct
 
 SOCKET_NAME = "control.sock"
 MAX_PAUSE_SECONDS = 10 * 365 * 86400
 
+_Question = Literal["status", "top", "history", "why", "config", "savings"]
+"""What anyone may ask. "top" is the status with its latest ticks."""
+
 
 class Request(Struct):
-    command: Literal["status", "history", "why", "config", "savings", "pause", "resume", "hold", "reload"]
+    command: Literal[_Question, "pause", "resume", "hold", "reload"]
     seconds: Annotated[float, Meta(gt=0, le=MAX_PAUSE_SECONDS)] | None = None
     """How long a pause lasts."""
 
     @property
     def changes_anything(self) -> bool:
-        return self.command not in ("status", "history", "why", "config", "savings")
+        return self.command not in get_args(_Question)
 
 
 class Reply(Struct):

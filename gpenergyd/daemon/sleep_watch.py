@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from gpenergyd.daemon.job import Job, Steps
 from gpenergyd.host.sensors.sleep import Sleep, SleepReading, SleepSensor
@@ -32,7 +32,10 @@ class SleepWatch:
         sensor: SleepSensor,
         topology: Callable[[], Topology],
         clock: Callable[[], float] = time.monotonic,
+        measured: Callable[[float, Mapping[int, Sleep], CpuSet], None] = lambda *_: None,
     ) -> None:
+        """`measured` hears of each result: the seconds that it adds, its figures, and the parked CPUs."""
+        self._measured = measured
         self._sensor, self._topology, self._clock = sensor, topology, clock
         self._readings: list[tuple[float, SleepReading]] = []
         self._waiting: list[Callable[[], None]] = []
@@ -95,7 +98,7 @@ class SleepWatch:
         after = yield from self._sensor.read(topology.cpus)
         # If the plan has changed meanwhile, `follow` has dropped this list and the reading goes with it.
         readings.append((now, after))
-        self._read_at = now
+        seconds, self._read_at = now - self._read_at, now
         while len(readings) > 2 and readings[1][0] <= now - _WINDOW_SECONDS:
             del readings[0]
         if len(readings) < 2:
@@ -107,6 +110,7 @@ class SleepWatch:
             yield None
         if readings is self._readings:
             self.cpus, self._measured_at = cpus, now
+            self._measured(seconds, cpus, self._parked)
             self.awake = tuple(core for core in topology.cores if self._is_awake(core))
 
     def _is_awake(self, core: Core) -> bool:

@@ -257,7 +257,7 @@ def test_garbage_is_refused(daemon, garbage):
 def test_silent_and_slow_clients_stop_neither_ticks_nor_others(daemon):
     connections = [daemon.connect() for _ in range(2 * MAX_CLIENTS)]
     connections[-1].sendall(b'{"comm')
-    connections[-2].sendall(b'{"command": "history"}\n')
+    connections[-2].sendall(b'{"command": "top"}\n')
     ticks = daemon.status().ticks
     wait_for(lambda: daemon.status().ticks > ticks + 2)
     assert len(os.listdir(f"/proc/{daemon.pid}/fd")) < MAX_CLIENTS + 30

@@ -8,10 +8,12 @@ import pytest
 
 from gpenergyd.config import Config
 from gpenergyd.control.controller import Controller
+from gpenergyd.daemon.history import HistoryKeeper
 from gpenergyd.daemon.loop import Daemon
 from gpenergyd.daemon.pauses import Pauses
 from gpenergyd.daemon.systemd import Notifier
 from gpenergyd.host.sensors.sleep import SleepSensor
+from gpenergyd.model.savings import SavingsRecord
 from gpenergyd.model.topology import Topology
 from gpenergyd.replay.machine import run_controller, simulate
 from tests.host.test_sampler import Counted
@@ -35,12 +37,14 @@ class World:
 
     def build(self, folder, events):
         Counted(folder).count({0: [0]})
+        self.history = HistoryKeeper(folder / "state", SavingsRecord(), self.now, self.now)
         self.daemon = Daemon(
             config=Config(),
             load_config=Config,
             host=self,
             controller=Controller(self.topology, Config()),
             keepers=[],
+            history=self.history,
             bursts=self.watch,
             sleep=SleepSensor(folder),
             wakers=None,

@@ -20,10 +20,12 @@ from gpenergyd.daemon import metrics as outlets
 from gpenergyd.daemon.exposition import exposition
 from gpenergyd.daemon.metrics import Metrics
 from gpenergyd.daemon.metrics_port import MAX_CLIENTS
+from gpenergyd.model.history import Counters, Totals
 from tests.cli.statuses import make_status
 
 ETC = Path(__file__).parents[2] / "etc"
 RULES = ETC / "prometheus/gpenergyd.rules.yml"
+COUNTERS = Counters(Totals(100, 0, 0, 80, 10, 800, 400, 300, 270, 400, 100, 3), (160, 80, 240), (0, 8, 0))
 needs_prometheus = pytest.mark.skipif(
     not (shutil.which("prometheus") and shutil.which("promtool")), reason="Prometheus is not on PATH"
 )
@@ -57,7 +59,7 @@ def served():
     """Metrics on a loopback port, and that port."""
     port = free_port()
     with closing(Metrics(MetricsConfig(port=port))) as metrics:
-        metrics.publish(make_status())
+        metrics.publish(make_status(), COUNTERS)
         yield metrics, port
 
 
@@ -77,7 +79,7 @@ def test_port_serves_the_latest_status(served):
     assert found["gpenergyd_cpu_wakeups_per_second", "1", "1", "0"] == 2
     assert found["gpenergyd_cpu_deep_sleep_ratio", "1", "1", "0"] == 0.99
     assert ("gpenergyd_cpu_deep_sleep_ratio", "2", "2", "0") not in found
-    metrics.publish(make_status(watts=None, mode="paused", bursts=4))
+    metrics.publish(make_status(watts=None, mode="paused", bursts=4), COUNTERS)
     found = values(get(port)[1])
     assert (found[("gpenergyd_bursts_total",)], found["gpenergyd_mode", "managing"]) == (4, 0)
     assert ("gpenergyd_power_watts",) not in found
@@ -99,7 +101,7 @@ def test_silent_and_garbled_clients_keep_no_scraper_out(served, capfd):
 def test_textfile_is_readable_by_all_and_goes_with_the_daemon(tmp_path):
     file = tmp_path / "gpenergyd.prom"
     with closing(Metrics(MetricsConfig(textfile_dir=str(tmp_path)))) as metrics:
-        metrics.publish(make_status())
+        metrics.publish(make_status(), COUNTERS)
         eventually(lambda: file.exists() and file.stat().st_mode & 0o777 == 0o644)
         assert values(file.read_text())[("gpenergyd_ticks_total",)] == 120
     eventually(lambda: not any(tmp_path.iterdir()))
@@ -109,9 +111,9 @@ def test_stalled_disk_does_not_hold_up_publishing(tmp_path, monkeypatch):
     stalled, freed = threading.Event(), threading.Event()
     with closing(Metrics(MetricsConfig(textfile_dir=str(tmp_path)))) as metrics:
         monkeypatch.setattr(outlets, "write_atomically", lambda *_, **__: (stalled.set(), freed.wait()))
-        metrics.publish(make_status())
+        metrics.publish(make_status(), COUNTERS)
         assert stalled.wait(60)
-        metrics.publish(make_status())
+        metrics.publish(make_status(), COUNTERS)
         freed.set()
 
 
@@ -120,12 +122,12 @@ def test_port_that_is_taken_is_reported_once_and_served_when_it_is_free(caplog):
         port = taken.getsockname()[1]
         metrics = Metrics(MetricsConfig(port=port))
         for _ in range(3):
-            metrics.publish(make_status())
+            metrics.publish(make_status(), COUNTERS)
     with closing(metrics):
         [trouble] = metrics.troubles
         assert f"127.0.0.1 port {port}: Address already in use" in trouble
         assert caplog.messages == [trouble]
-        metrics.publish(make_status())
+        metrics.publish(make_status(), COUNTERS)
         assert (metrics.troubles, get(port)[0]) == ([], 200)
 
 
@@ -138,9 +140,9 @@ def test_any_refusal_to_listen_is_reported_and_tried_again(monkeypatch, code):
     with closing(Metrics(MetricsConfig(port=port))) as metrics:
         with monkeypatch.context() as patch:
             patch.setattr(socket, "create_server", refuse)
-            metrics.publish(make_status())
+            metrics.publish(make_status(), COUNTERS)
         assert os.strerror(code) in metrics.troubles[0]
-        metrics.publish(make_status())
+        metrics.publish(make_status(), COUNTERS)
         assert get(port)[0] == 200
 
 
@@ -148,7 +150,7 @@ def test_missing_folder_leaves_the_port_up_and_is_written_once_it_is_there(tmp_p
     monkeypatch.setattr(outlets, "TEXTFILE_SECONDS", 0.01)
     folder, port = tmp_path / "later", free_port()
     with closing(Metrics(MetricsConfig(textfile_dir=str(folder), port=port))) as metrics:
-        metrics.publish(make_status())
+        metrics.publish(make_status(), COUNTERS)
         assert f"in {folder}: No such file" in eventually(lambda: metrics.troubles)[0]
         assert get(port)[0] == 200
         folder.mkdir()
@@ -158,7 +160,7 @@ def test_missing_folder_leaves_the_port_up_and_is_written_once_it_is_there(tmp_p
 
 def test_folder_with_an_impossible_name_is_reported_until_it_is_switched_off(tmp_path):
     with closing(Metrics(MetricsConfig(textfile_dir=f"{tmp_path}/\0"))) as metrics:
-        metrics.publish(make_status())
+        metrics.publish(make_status(), COUNTERS)
         assert "embedded null" in eventually(lambda: metrics.troubles)[0]
         metrics.reconfigure(MetricsConfig())
         assert (metrics.on, metrics.troubles) == (False, [])
@@ -167,7 +169,7 @@ def test_folder_with_an_impossible_name_is_reported_until_it_is_switched_off(tmp
 def test_reload_moves_the_port_to_another_address(served):
     metrics, port = served
     metrics.reconfigure(MetricsConfig(port=port, address="127.0.0.2"))
-    metrics.publish(make_status())
+    metrics.publish(make_status(), COUNTERS)
     with socket.create_server(("127.0.0.1", port)), socket.create_connection(("127.0.0.2", port)):
         assert metrics.troubles == []
 
@@ -177,7 +179,7 @@ def test_link_in_place_of_the_textfile_does_not_open_up_its_target(tmp_path, mon
     private.touch(0o600)
     monkeypatch.setattr(outlets, "write_atomically", lambda path, *_, **__: path.symlink_to(private))
     with closing(Metrics(MetricsConfig(textfile_dir=str(tmp_path)))) as metrics:
-        metrics.publish(make_status())
+        metrics.publish(make_status(), COUNTERS)
         eventually(lambda: metrics.troubles)
     assert private.stat().st_mode & 0o777 == 0o600
 
@@ -193,7 +195,9 @@ def test_link_in_place_of_the_textfile_does_not_open_up_its_target(tmp_path, mon
     ids=["metrics", "rules", "alerts fire"],
 )
 def test_promtool_approves(arguments):
-    run = subprocess.run(["promtool", *arguments], input=exposition(make_status(), 0), capture_output=True)
+    run = subprocess.run(
+        ["promtool", *arguments], input=exposition(make_status(), COUNTERS, 0), capture_output=True
+    )
     assert run.returncode == 0, run.stderr.decode()
 
 

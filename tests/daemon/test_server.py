@@ -19,7 +19,7 @@ def exchange(command, uid):
         return json.loads(theirs.makefile().readline())
 
 
-@pytest.mark.parametrize("command", ["status", "history", "why", "config"])
+@pytest.mark.parametrize("command", ["status", "top", "history", "why", "config"])
 def test_anyone_may_read(command):
     assert exchange(command, os.geteuid() + 1)["result"] == command
 
