@@ -12,6 +12,7 @@ import numpy as np
 from gpenergyd.gp import likelihood
 from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.model import Model, spread
+from gpenergyd.gp.newton import Expansion
 from gpenergyd.gp.workers import one_blas_thread
 
 MAX_POINTS = 20_000  # a 3.2 GB matrix
@@ -77,6 +78,7 @@ class ExactGP(Model):
     def _fit(self, X: Array, y: Array) -> None:
         check_size(len(X))
         learns = self.optimize and len(X) > 1
+        self.n_iter_ = 0
         with _threads(len(X)):
             self.kernel_, self.noise_ = self._learn(X, y) if learns else self._start(X, y)
             self._posterior = posterior = Posterior(self.kernel_, self.noise_, X.copy(), y)
@@ -87,7 +89,11 @@ class ExactGP(Model):
         start = likelihood.best_start(
             partial(likelihood.deviance, X=X, y=y), *self._start(X, y), X, spread(y)
         )
-        objective = partial(likelihood.expand, X=X, y=y)
+
+        def objective(kernel: Kernel, noise: float) -> Expansion:
+            self.n_iter_ += 1
+            return likelihood.expand(kernel, noise, X, y)
+
         return likelihood.learn(objective, *start, count=len(y), spread=spread(y), max_iter=self.max_iter)
 
     def _predict(self, X: Array, with_variance: bool) -> tuple[Array, Array | None]:

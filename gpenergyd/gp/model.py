@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import inspect
 import math
+import sys
+import warnings
 from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY, dataclass, field
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Literal, Self, overload
 
 import numpy as np
@@ -25,6 +27,23 @@ class NotFittedError(ValueError, AttributeError):
     """A model was used before `fit`."""
 
 
+class DataConversionWarning(UserWarning):
+    """The input had to be reshaped."""
+
+
+class _NotNumbersError(ValueError, TypeError):
+    """An array holds something other than real numbers."""
+
+
+def _shared_with_sklearn(kind: type[Exception]) -> Any:
+    """The class or, where scikit-learn is loaded, one that is also scikit-learn's of that name."""
+    if "sklearn" not in sys.modules:
+        return kind
+    from gpenergyd.gp import sklearn_errors
+
+    return getattr(sklearn_errors, kind.__name__)
+
+
 def checked_floats(name: str, values: ArrayLike) -> Array:
     """`values` as a float array. Raises ValueError, with `name`, unless all are finite numbers."""
     try:
@@ -32,13 +51,15 @@ def checked_floats(name: str, values: ArrayLike) -> Array:
         if array is not values and isinstance(values, np.ndarray) and np.ma.is_masked(values):
             raise TypeError("some are masked")
         if array.dtype != np.float64:
+            if hasattr(values, "toarray"):
+                raise TypeError("it is sparse, so call its toarray()")
             if array.dtype.kind == "c":
-                raise TypeError("they must be real, not complex")
+                raise TypeError("they must be real, not complex. Complex data not supported")
             if array.dtype.kind in "mM":
                 raise TypeError("a length would have no unit; use (t - t[0]) / np.timedelta64(1, 's')")
             array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be an array of numbers: {error}") from None
+        raise _NotNumbersError(f"{name} must be an array of numbers: {error}") from None
     if np.count_nonzero(np.isfinite(array)) < array.size:
         row = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0, 0]
         raise ValueError(f"{name} holds NaN or infinity, first in row {row}")
@@ -50,6 +71,26 @@ def checked_count(name: str, value: Any, least: int = 1) -> int:
     if not isinstance(value, Integral) or not least <= int(value) < 2**31:
         raise ValueError(f"{name} must be a whole number, at least {least} and below 2**31, not {value!r}")
     return int(value)
+
+
+def _checked_targets(y: ArrayLike | None, count: int) -> Array:
+    if y is None:
+        raise ValueError("a regressor requires y to be passed, but the target y is None")
+    targets = checked_floats("y", y)
+    if targets.shape[1:] not in ((), (1,)):
+        raise ValueError(f"y must hold one value a point, not shape {targets.shape}")
+    if targets.size != count:
+        raise ValueError(f"X and y differ in length: {count} points and {targets.size} values")
+    if targets.ndim == 2:
+        message = "A column-vector y was passed when a 1d array was expected: pass y.ravel()"
+        warnings.warn(message, _shared_with_sklearn(DataConversionWarning), stacklevel=3)
+    return targets.reshape(-1)
+
+
+def _column_names(X: object) -> list[str] | None:
+    """The names of a data frame's columns, unless they are only numbered."""
+    names = list(getattr(X, "columns", ()))
+    return list(map(str, names)) if any(isinstance(name, str | tuple) for name in names) else None
 
 
 def spread(y: Array) -> float:
@@ -88,6 +129,8 @@ class Model(ABC):
     noise_: float = field(init=False)
     mean_: float = field(init=False)
     n_features_in_: int = field(init=False)
+    feature_names_in_: NDArray[np.object_] = field(init=False)
+    """The names of X's columns, if it had any."""
 
     @abstractmethod
     def _fit(self, X: Array, y: Array) -> None:
@@ -104,30 +147,39 @@ class Model(ABC):
     def _start(self, X: Array, y: Array) -> tuple[Kernel, float]:
         """The kernel and noise that were given, or defaults that suit the data."""
         kernel = self._default_kernel(X, y) if self.kernel is None else self.kernel
+        if self.center or self.optimize:
+            kernel = kernel.centred_on(X)
         return kernel, 0.3 * spread(y) if self.noise is None else float(self.noise)
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn from points X, of shape (n,) or (n, d), and their targets y."""
-        self.__dict__.pop("n_features_in_", None)  # A fit that fails leaves no half-fitted model.
+        for name in ("n_features_in_", "feature_names_in_"):
+            self.__dict__.pop(name, None)  # A fit that fails leaves no half-fitted model.
         if not (self.kernel is None or isinstance(self.kernel, Kernel)):
             raise ValueError(f"kernel must be a Kernel, such as SquaredExponential(), not {self.kernel!r}")
-        if not (self.noise is None or 0 < self.noise < math.inf):
-            raise ValueError(f"noise must be a positive, finite standard deviation, not {self.noise!r}")
-        points, targets = as_points(checked_floats("X", X)), checked_floats("y", y)
-        if targets.shape[1:] not in ((), (1,)):
-            raise ValueError(f"y must hold one value a point, not shape {targets.shape}")
-        if len(points) != targets.size:
-            raise ValueError(f"X and y differ in length: {len(points)} points and {targets.size} values")
+        noise = np.asarray(self.noise)[()] if isinstance(self.noise, np.ndarray) else self.noise
+        if not (noise is None or (isinstance(noise, Real) and 0 < float(noise) < math.inf)):
+            raise ValueError(
+                f"noise must be a positive, finite standard deviation, one number for all points, "
+                f"not {noise!r:.40}"
+            )
+        points = as_points(checked_floats("X", X))
         if not points.size:
-            raise ValueError("X is empty: there is nothing to learn from")
+            missing = "feature" if len(points) else "point"
+            raise ValueError(
+                f"X is empty: it has 0 {missing}(s) (shape={points.shape}) while a minimum of 1 is required."
+            )
+        targets = _checked_targets(y, len(points))
         # Averaging offsets from the first value makes a constant series centre to exactly zero.
-        first = float(targets.flat[0]) if self.center else 0.0
-        centred = targets.reshape(-1) - first
+        first = float(targets[0]) if self.center else 0.0
+        centred = targets - first
         shift = float(np.add.reduce(centred)) / len(centred) if self.center else 0.0
         centred -= shift
         self.mean_ = first + shift
         self._fit(points, centred)
         self.n_features_in_ = points.shape[1]
+        if names := _column_names(X):
+            self.feature_names_in_ = np.array(names, dtype=object)
         return self
 
     @overload
@@ -136,35 +188,52 @@ class Model(ABC):
     def predict(self, X: ArrayLike, return_std: Literal[True]) -> tuple[Array, Array]: ...
     def predict(self, X: ArrayLike, return_std: bool = False) -> Array | tuple[Array, Array]:
         """The mean at X and, if asked, the standard deviation of a new observation there."""
-        if "n_features_in_" not in self.__dict__:
-            raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
+        mean, variance = self._predict(self._checked_queries(X), return_std)
+        if return_std and variance is not None:
+            return mean + self.mean_, np.sqrt(variance)
+        return mean + self.mean_
+
+    def _checked_queries(self, X: ArrayLike) -> Array:
+        """X as points, if it has the columns that the model was fitted on."""
+        name = type(self).__name__
+        if not self.__sklearn_is_fitted__():
+            raise _shared_with_sklearn(NotFittedError)(f"this {name} is not fitted yet: call fit first")
+        if (given := _column_names(X)) and given != (
+            known := list(getattr(self, "feature_names_in_", given))
+        ):
+            raise ValueError(f"X has the columns {given}, but {name} was fitted on {known}, in that order")
         points = as_points(checked_floats("X", X))
         if not points.size:
             raise ValueError("X is empty: there is nothing to predict")
         if points.shape[1] != self.n_features_in_:
             raise ValueError(
-                f"X has {points.shape[1]} dimensions, but the model was fitted on {self.n_features_in_}"
+                f"X has {points.shape[1]} features, but {name} is expecting {self.n_features_in_} features "
+                f"as input: it was fitted on {self.n_features_in_}. Reshape your data to a row for each point"
             )
-        mean, variance = self._predict(points, return_std)
-        if return_std and variance is not None:
-            return mean + self.mean_, np.sqrt(variance)
-        return mean + self.mean_
+        return points
 
     def score(self, X: ArrayLike, y: ArrayLike) -> float:
         """R², the share of y's variance that the predictions explain."""
-        mean, targets = self.predict(X), checked_floats("y", y).reshape(-1)
-        if len(mean) != len(targets):
-            raise ValueError(f"X and y differ in length: {len(mean)} points and {len(targets)} values")
+        mean = self.predict(X)
+        targets = _checked_targets(y, len(mean))
         error, variance = float(np.mean((targets - mean) ** 2)), float(targets.var())
         return 1 - error / variance if variance else float(error == 0)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The constructor's arguments."""
-        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+        """The constructor's arguments and, if `deep`, the kernel's, such as `kernel__length`."""
+        params = {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+        if deep and isinstance(self.kernel, Kernel):
+            params |= {f"kernel__{name}": value for name, value in self.kernel.parameters.items()}
+        return params
 
     def set_params(self, **params: Any) -> Self:
-        """Change constructor arguments. They take effect at the next `fit`."""
-        known = self.get_params()
+        """Change what `get_params` lists. It takes effect at the next `fit`."""
+        nested = [name for name in params if name.startswith("kernel__")]
+        if changes := {name.removeprefix("kernel__"): params.pop(name) for name in nested}:
+            if not isinstance(kernel := params.get("kernel", self.kernel), Kernel):
+                raise ValueError(f"{nested[0]} needs a kernel, such as SquaredExponential(), not {kernel!r}")
+            params["kernel"] = kernel.with_parameters(**changes)
+        known = self.get_params(deep=False)
         if unknown := sorted(params.keys() - known.keys()):
             raise ValueError(
                 f"{type(self).__name__} has no parameter {unknown[0]}; it has {', '.join(known)}"
@@ -178,12 +247,19 @@ class Model(ABC):
 
     def __repr__(self) -> str:
         defaults = inspect.signature(type(self)).parameters
-        given = (f"{k}={v!r}" for k, v in self.get_params().items() if repr(v) != repr(defaults[k].default))
+        given = (
+            f"{k}={v!r}"
+            for k, v in self.get_params(deep=False).items()
+            if repr(v) != repr(defaults[k].default)
+        )
         return f"{type(self).__name__}({', '.join(given)})"
 
     def __sklearn_clone__(self) -> Self:
         # scikit-learn's own clone copies each argument, and an executor cannot be copied.
-        return type(self)(**self.get_params())
+        return type(self)(**self.get_params(deep=False))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "n_features_in_" in self.__dict__
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import RegressorTags, Tags, TargetTags  # Only scikit-learn calls this.

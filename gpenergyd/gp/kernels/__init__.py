@@ -25,10 +25,14 @@ def _decay(exponent: Array) -> Array:
     return np.exp(np.maximum(exponent, _MIN_EXPONENT, out=exponent), out=exponent)
 
 
+def _check_dimensions(X: Array, values: Any, what: str = "lengths") -> None:
+    if not isinstance(values, float) and len(values) not in (1, X.shape[1]):
+        raise ValueError(f"the kernel has {len(values)} {what}, but X has {X.shape[1]} dimensions")
+
+
 def _differences(X: Array, Z: Array, length: Any) -> Array:
     """x − z for each pair, of shape (d, n, m). Subtracting before scaling keeps the digits of dates."""
-    if not isinstance(length, float) and len(length) not in (1, X.shape[1]):
-        raise ValueError(f"the kernel has {len(length)} lengths, but X has {X.shape[1]} dimensions")
+    _check_dimensions(X, length)
     return np.ascontiguousarray(X.T)[:, :, None] - np.ascontiguousarray(Z.T)[:, None, :]
 
 
@@ -202,16 +206,41 @@ class Periodic(_OfSquares):
 
 
 class Linear(Kernel):
-    """scale² · (1 + Σ x·z / length²): a plane, of height `scale` at the origin and slope scale/length."""
+    """scale² · (1 + Σ x·z / length²): a plane, of height `scale` at `origin` and slope scale/length.
+
+    x and z are measured from `origin`. Left out, it is zero, and a model moves it to the middle of its data.
+    """
 
     length: Any
     scale: float
+    origin: Any = None
 
-    def __init__(self, length: ArrayLike = 1.0, scale: float = 1.0) -> None:
+    def __init__(self, length: ArrayLike = 1.0, scale: float = 1.0, origin: ArrayLike | None = None) -> None:
         super().__init__(length=length, scale=scale)
+        self.origin = None if origin is None else np.array(origin, dtype=np.float64, ndmin=1)
+        if origin is not None and not (self.origin.ndim == 1 and np.isfinite(self.origin).all()):
+            raise ValueError(f"origin must be a finite number, or one a dimension, not {origin!r}")
+
+    def centred_on(self, X: Array) -> Self:
+        return self._replace({"origin": X.mean(axis=0)}) if self.origin is None else self
+
+    def _in_lengths(self, X: Array) -> Array:
+        origin = 0.0 if self.origin is None else self.origin
+        _check_dimensions(X, self.length)
+        _check_dimensions(X, origin, "coordinates of its origin")
+        scaled: Array = (X - origin) / self.length
+        return scaled
 
     def matrix(self, X: Array, Z: Array) -> Array:
-        if np.size(self.length) not in (1, X.shape[1]):
-            raise ValueError(f"the kernel has {len(self.length)} lengths, but X has {X.shape[1]} dimensions")
-        covariance: Array = self.scale**2 * (1 + (X / self.length**2) @ Z.T)
-        return covariance
+        return self.scale**2 * (1 + self._in_lengths(X) @ self._in_lengths(Z).T)
+
+    def diagonal(self, X: ArrayLike) -> Array:
+        variances: Array = self.scale**2 * (1 + np.square(self._in_lengths(as_points(X))).sum(axis=1))
+        return variances
+
+    def matrix_and_gradient(self, X: Array, Z: Array) -> tuple[Array, Array]:
+        left, right, covariance = self._in_lengths(X), self._in_lengths(Z), self.matrix(X, Z)
+        products = (
+            np.einsum("ik,jk->kij", left, right) if np.size(self.length) > 1 else (left @ right.T)[None]
+        )
+        return covariance, np.concatenate([-2 * self.scale**2 * products, 2 * covariance[None]])

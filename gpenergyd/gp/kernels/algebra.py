@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import math
+import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -133,6 +135,27 @@ class Kernel(ABC):
         factors = {"scale": amplitude, "length": distance}
         return self._replace({name: getattr(self, name) * factors.get(name, 1.0) for name in self.learned})
 
+    def centred_on(self, X: Array) -> Self:
+        """The kernel with its origin, if it has one that is not yet set, at the mean of (n, d) points."""
+        return self
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """The constructor's arguments."""
+        taken = inspect.signature(type(self)).parameters
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in taken.values())
+        return {k: v for k, v in self.__dict__.items() if k in taken or (takes_any and k in self.learned)}
+
+    def with_parameters(self, **changes: Any) -> Self:
+        """The same kernel with other values for some of its `parameters`."""
+        known = self.parameters
+        self._check_names(changes)
+        return self if all(known[k] is v for k, v in changes.items()) else type(self)(**known | changes)
+
+    def _check_names(self, names: Iterable[str], others: Iterable[str] = ()) -> None:
+        if unknown := sorted(set(names).difference(self.parameters, others)):
+            raise ValueError(f"{self!r} has no parameter {unknown[0]}; it has {', '.join(self.parameters)}")
+
     def _replace(self, changes: dict[str, Any]) -> Self:
         twin = object.__new__(type(self))
         twin.__dict__.update(self.__dict__, **changes)
@@ -160,7 +183,11 @@ class Kernel(ABC):
         return hash(repr(self))
 
     def __repr__(self) -> str:
-        shown = (f"{name}={_show(value)}" for name, value in self.__dict__.items() if name != "learned")
+        shown = (
+            f"{name}={_show(value)}"
+            for name, value in self.__dict__.items()
+            if name != "learned" and value is not None
+        )
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
@@ -204,6 +231,33 @@ class _Composite(Kernel):
     @property
     def theta(self) -> Array:
         return np.concatenate([part.theta for part in self.parts])
+
+    def centred_on(self, X: Array) -> Self:
+        return self._replace({"parts": tuple(part.centred_on(X) for part in self.parts)})
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """The parts, as k1, k2 and so on, and their parameters, such as k1__length."""
+        parts = {f"k{number}": part for number, part in enumerate(self.parts, 1)}
+        return parts | {f"{k}__{name}": v for k in parts for name, v in parts[k].parameters.items()}
+
+    def with_parameters(self, **changes: Any) -> Self:
+        """A plain name, such as length, stands for that parameter in every part that has it."""
+        parts, used = [], set[str]()
+        for number, old in enumerate(self.parts, 1):
+            key = f"k{number}"
+            if not isinstance(part := changes.get(key, old), Kernel):
+                raise ValueError(f"{key} must be a Kernel, not {part!r}")
+            plain = (
+                changes.keys() & {name.split("__")[-1] for name in part.parameters} - self.parameters.keys()
+            )
+            own = [name for name in changes if name.startswith(f"{key}__")]
+            used.update(plain, own)
+            parts.append(
+                part.with_parameters(**{k.removeprefix(f"{key}__"): changes[k] for k in [*plain, *own]})
+            )
+        self._check_names(changes, used)
+        return self if all(map(operator.is_, parts, self.parts)) else type(self)(*parts)
 
     def with_theta(self, theta: ArrayLike) -> Self:
         rest, parts = np.asarray(theta), []

@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from itertools import count, pairwise
+from itertools import pairwise
 from operator import add
 from typing import TypeVar
 
@@ -73,6 +73,7 @@ class LocalModel(Model):
         if not 0 < fraction <= 1:
             raise ValueError(f"learn_fraction must be above 0 and at most 1, not {fraction!r}")
         self.kernel_, self.noise_ = self._start(X, y)
+        self.n_iter_ = 0
         if self.optimize and len(X) > 1:
             points = max(round(fraction * len(X)), min(len(X), composite_likelihood.BLOCK_POINTS))
             self._maximise(
@@ -81,11 +82,12 @@ class LocalModel(Model):
 
     def _maximise(self, blocks: list[composite_likelihood.Subset], X: Array, y: Array) -> None:
         tasks = min(_TASKS, math.ceil(len(blocks) / _BLOCKS_PER_TASK))
-        workers, steps = Workers(batches(blocks, tasks), if_running(self.executor)), count(1)
+        workers = Workers(batches(blocks, tasks), if_running(self.executor))
 
         def objective(kernel: Kernel, noise: float) -> Expansion:
             total = reduce(add, workers.map(composite_likelihood.summed_expansion, kernel, noise))
-            self._report("learning", min(next(steps), self.max_iter), self.max_iter)
+            self.n_iter_ += 1
+            self._report("learning", min(self.n_iter_, self.max_iter), self.max_iter)
             return total
 
         cost = partial(composite_likelihood.summed_deviance, blocks[:: math.ceil(len(blocks) / 12)])
