@@ -6,6 +6,7 @@
 #include "cg.h"
 #include "likelihoods.h"
 #include "product.h"
+#include "scattered.h"
 #include "smoother.h"
 #include "toeplitz.h"
 #include "vector.h"
@@ -244,7 +245,53 @@ static PyObject *py_durbin(PyObject *self, PyObject *args)
     return PyFloat_FromDouble(log_determinant);
 }
 
+static int as_points(struct array *array, const struct kernel *kernel, struct points *points)
+{
+    if (!fit(array->view.ndim == 3 && array->view.shape[0] == kernel->count && array->view.shape[1]))
+        return 0;
+    *points = (struct points){array->view.shape[1], array->view.shape[2], array->data};
+    return 1;
+}
+
+static PyObject *py_add_covariances(PyObject *self, PyObject *args)
+{
+    ARRAY(X);
+    ARRAY(Z);
+    ARRAY(out);
+    struct kernel kernel;
+    struct points left, right;
+    int upper;
+    if (!PyArg_ParseTuple(args, "O&O&O&pO&", terms, &kernel, input, &X, input, &Z, &upper, output, &out) ||
+        !as_points(&X, &kernel, &left) || !as_points(&Z, &kernel, &right) ||
+        !fit(left.dimensions == right.dimensions && out.count == left.count * right.count))
+        return NULL;
+    WITHOUT_GIL(add_covariances(&kernel, left, right, upper, out.data))
+    Py_RETURN_NONE;
+}
+
+static PyObject *py_add_derivatives(PyObject *self, PyObject *args)
+{
+    ARRAY(X);
+    ARRAY(inverse);
+    ARRAY(weights);
+    ARRAY(products);
+    ARRAY(traces);
+    struct kernel kernel;
+    struct points points;
+    if (!PyArg_ParseTuple(args, "O&O&O&O&O&O&", terms, &kernel, input, &X, input, &inverse, input, &weights,
+                          output, &products, output, &traces) ||
+        !as_points(&X, &kernel, &points) ||
+        !fit(weights.count == points.count && inverse.count == points.count * points.count &&
+             traces.count == kernel.count * (points.dimensions + 2) &&
+             products.count == traces.count * points.count))
+        return NULL;
+    WITHOUT_GIL(add_derivatives(&kernel, points, inverse.data, weights.data, products.data, traces.data))
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef methods[] = {
+    {"add_covariances", py_add_covariances, METH_VARARGS, NULL},
+    {"add_derivatives", py_add_derivatives, METH_VARARGS, NULL},
     {"durbin", py_durbin, METH_VARARGS, NULL},
     {"gauss_boxes", py_gauss_boxes, METH_VARARGS, NULL},
     {"gauss_transform", py_gauss_transform, METH_VARARGS, NULL},

@@ -63,3 +63,11 @@ def maximize(
 
 def durbin(column: _Array, first: _Array, scratch: _Array, /) -> float:
     """Write the first column of a Toeplitz matrix's inverse, and return its log determinant or NaN."""
+
+def add_covariances(terms: _Terms, X: _Array, Z: _Array, upper: bool, out: _Array, /) -> None:
+    """out += k(X, Z), or its upper triangle. Points have shape (terms, dimensions, count), in any order."""
+
+def add_derivatives(
+    terms: _Terms, X: _Array, inverse: _Array, weights: _Array, products: _Array, traces: _Array, /
+) -> None:
+    """The sums that a likelihood's gradient needs, without its matrices. See csrc/scattered.h."""
