@@ -4,7 +4,7 @@
 
 #include "vector.h"
 
-/* Runs a statement on each vector from `first` to `end`. Only the last, with `lanes` < LANES, pays for a test. */
+/* Runs a statement on each vector from `first` to `end`. Only the last can have `lanes` < LANES. */
 #define EACH_VECTOR(j, lanes, first, end, ...)     \
     do {                                           \
         long j = first;                            \
@@ -40,8 +40,10 @@ INLINE void evaluate(const struct term *term, struct points left, long i, struct
 {
     double variance = term->variance, rate = (term->order ? 2 * term->order - 1 : 1) / pow(term->length, 2);
     for (long axis = 0; axis < left.dimensions; axis++)
-        EACH_VECTOR(j, lanes, 0, count, vec r = separation(left, i, right, first + j, axis, lanes);
-                    AT(values + j) = axis ? AT(values + j) + r * r : r * r);
+        EACH_VECTOR(j, lanes, 0, count, {
+            vec r = separation(left, i, right, first + j, axis, lanes);
+            AT(values + j) = axis ? AT(values + j) + r * r : r * r;
+        });
     if (!term->order) {
         for (long j = 0; j < count; j += LANES) {
             AT(values + j) = variance * decay(-0.5 * rate * AT(values + j));
@@ -77,7 +79,8 @@ INLINE void add_covariances_body(const struct kernel *kernel, struct points left
             long count = right.count - first < STRIP ? right.count - first : STRIP;
             double *row = out + i * right.count + first;
             for (int t = 0; t < kernel->count; t++) {
-                evaluate(&kernel->terms[t], of_term(left, t), i, of_term(right, t), first, count, values, NULL);
+                evaluate(&kernel->terms[t], of_term(left, t), i, of_term(right, t), first, count, values,
+                         NULL);
                 EACH_VECTOR(j, lanes, 0, count,
                             store_some(row + j, lanes, load_some(row + j, lanes) + AT(values + j)));
             }
@@ -94,10 +97,12 @@ INLINE void contract(const double *entries, long i, long first, long count, cons
 {
     vec along = splat(0), inner = splat(0);
     double weight = weights[i];
-    EACH_VECTOR(j, lanes, 0, count, vec entry = AT(entries + j);
-                along += entry * load_some(weights + first + j, lanes);
-                inner += entry * load_some(inverse_row + first + j, lanes);
-                store_some(product + first + j, lanes, load_some(product + first + j, lanes) + entry * weight));
+    EACH_VECTOR(j, lanes, first, first + count, {
+        vec entry = AT(entries + j - first);
+        along += entry * load_some(weights + j, lanes);
+        inner += entry * load_some(inverse_row + j, lanes);
+        store_some(product + j, lanes, load_some(product + j, lanes) + entry * weight);
+    });
     product[i] += lane_sum(along);
     *trace += 2 * lane_sum(inner);
 }
@@ -117,9 +122,10 @@ INLINE void add_term_derivatives(const struct term *term, struct points points, 
             contract(values, i, first, count, row, weights, products + (d + 1) * n, traces + d + 1);
             for (long k = 0; k < d + (d == 2); k++) {
                 long a = k < d ? k : 0, b = k < d ? k : 1;
-                EACH_VECTOR(j, lanes, 0, count,
-                            AT(entries + j) = AT(slopes + j) * separation(points, i, points, first + j, a, lanes) *
-                                              separation(points, i, points, first + j, b, lanes));
+                EACH_VECTOR(j, lanes, 0, count, {
+                    AT(entries + j) = AT(slopes + j) * separation(points, i, points, first + j, a, lanes) *
+                                      separation(points, i, points, first + j, b, lanes);
+                });
                 contract(entries, i, first, count, row, weights, products + k * n, traces + k);
             }
         }

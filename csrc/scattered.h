@@ -9,7 +9,7 @@ struct points {
     const double *coordinates; /* by term, then dimension, then point */
 };
 
-/* Adds the covariances to `out`, which has a row for each point of `left`: if `upper`, from the diagonal on. */
+/* Adds the covariances to `out`, which has a row a point of `left`: if `upper`, from the diagonal on. */
 void add_covariances(const struct kernel *kernel, struct points left, struct points right, int upper,
                      double *out);
 

@@ -10,6 +10,7 @@ from gpenergyd.gp import fusion
 from gpenergyd.gp.exact import Posterior
 from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.local.base import LocalModel, in_row_order
+from gpenergyd.gp.local.compiled import compiled
 from gpenergyd.gp.local.composite_likelihood import Subset
 from gpenergyd.gp.local.partition import Regions
 from gpenergyd.gp.model import Indices, checked_count
@@ -19,7 +20,7 @@ _POOL_FACTOR = 2  # a region's points over a bag's: bags then differ, yet each i
 
 def _predict_task(task: tuple[tuple[Kernel, float], Subset, Array]) -> tuple[Array, Array]:
     (kernel, noise), block, X = task
-    mean, latent = Posterior(kernel, noise, *block).predict(X)
+    mean, latent = Posterior(compiled(kernel, X.shape[1]), noise, *block).predict(X)
     return mean, latent + noise**2
 
 

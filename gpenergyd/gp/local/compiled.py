@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.linalg import block_diag
+from scipy.linalg import block_diag, lapack
 
-from gpenergyd.gp import _native
+from gpenergyd.gp import _native, likelihood
 from gpenergyd.gp.kernels import Array, Kernel, Matern, SquaredExponential
 from gpenergyd.gp.kernels.tilted import TiltedMatern
+from gpenergyd.gp.newton import Expansion
 
 
 def _axes(term: Any, dimensions: int) -> Array:
@@ -25,8 +27,8 @@ def _axes(term: Any, dimensions: int) -> Array:
 def _jacobian(term: Any, dimensions: int) -> Array:
     """A row for each log parameter: its derivative, as a combination of the matrices of csrc/scattered.h."""
     if isinstance(term, TiltedMatern):
-        mixed = term.tilt + 1 / term.tilt
-        return np.array([[1, 1, mixed, 0], [1, 1, -mixed, 0], [0, 0, 0, 4], [1, -1, 0, 0]]) / 2
+        mixed = (term.tilt + 1 / term.tilt) / 2
+        return np.array([[0.5, 0.5, mixed, 0], [0.5, 0.5, -mixed, 0], [0, 0, 0, 2], [0.5, -0.5, 0, 0]])
     rows = np.eye(dimensions + 2)
     lengths = rows[:dimensions] if np.size(term.length) > 1 else rows[:dimensions].sum(axis=0)
     return np.vstack([lengths, 2 * rows[-1]])
@@ -42,7 +44,12 @@ class Compiled(Kernel):
         terms: Any = kernel.terms
         self._terms = tuple((int(getattr(term, "nu", -0.5) + 0.5), 1.0, term.scale) for term in terms)
         self._axes = np.array([_axes(term, dimensions) for term in terms])
-        self._jacobian = block_diag(*(_jacobian(term, dimensions) for term in terms))
+        self._plain = kernel
+
+    @cached_property
+    def _jacobian(self) -> Array:
+        jacobian: Array = block_diag(*(_jacobian(term, len(self._axes[0])) for term in self._plain.terms))
+        return jacobian
 
     def _coordinates(self, X: Array, origin: Array) -> Array:
         # Measuring from one of the points keeps the digits of large coordinates.
@@ -51,7 +58,8 @@ class Compiled(Kernel):
     def matrix(self, X: Array, Z: Array) -> Array:
         out = np.zeros((len(X), len(Z)))
         if out.size:
-            _native.add_covariances(self._terms, *(self._coordinates(P, Z[0]) for P in (X, Z)), False, out)
+            left, right = self._coordinates(X, Z[0]), self._coordinates(Z, Z[0])
+            _native.add_covariances(self._terms, left, right, False, out)
         return out
 
     def diagonal(self, X: Any) -> Array:
@@ -62,6 +70,18 @@ class Compiled(Kernel):
         out, points = np.zeros((len(X), len(X))), self._coordinates(X, X[0])
         _native.add_covariances(self._terms, points, points, True, out)
         return out
+
+    def expand(self, noise: float, X: Array, y: Array) -> Expansion:
+        """The same as `likelihood.expand`."""
+        factor = likelihood.cholesky(self.triangle(X), noise)
+        weights = likelihood.solve(factor, y)
+        inverse = lapack.dpotri(factor, lower=True)[0].T
+        traces, products = self.contractions(X, inverse, weights)
+        traces = np.append(traces, 2 * noise**2 * inverse.trace())
+        products = np.vstack([products, 2 * noise**2 * weights])
+        white = likelihood.whiten(factor, products.T)
+        value = likelihood.factored_deviance(factor, y, weights)
+        return Expansion(value, traces - products @ weights, white.T @ white)
 
     def contractions(self, X: Array, inverse: Array, weights: Array) -> tuple[Array, Array]:
         """tr(inverse·∂K) and ∂K·weights, by each log parameter. Reads the upper triangle of `inverse`."""

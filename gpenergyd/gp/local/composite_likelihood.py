@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 
 import numpy as np
 
 from gpenergyd.gp import likelihood
 from gpenergyd.gp.kernels import Array, Kernel
+from gpenergyd.gp.local.compiled import Compiled, compiled
 from gpenergyd.gp.local.partition import blocks
 from gpenergyd.gp.model import Indices, extent
 from gpenergyd.gp.newton import Expansion
@@ -50,11 +51,14 @@ def learning_blocks(X: Array, points: int, rng: np.random.Generator) -> list[Ind
 
 
 def summed_deviance(batch: Sequence[Subset], kernel: Kernel, noise: float) -> float:
+    kernel = compiled(kernel, batch[0][0].shape[1])
     return sum(likelihood.deviance(kernel, noise, X, y) for X, y in batch)
 
 
 def summed_expansion(batch: Sequence[Subset], kernel: Kernel, noise: float) -> Expansion:
-    return reduce(add, (likelihood.expand(kernel, noise, X, y) for X, y in batch))
+    kernel = compiled(kernel, batch[0][0].shape[1])
+    expand = kernel.expand if isinstance(kernel, Compiled) else partial(likelihood.expand, kernel)
+    return reduce(add, (expand(noise, X, y) for X, y in batch))
 
 
 def refine(block: Subset, kernel: Kernel, noise: float, spread: float, max_iter: int) -> tuple[Kernel, float]:

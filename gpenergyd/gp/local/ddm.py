@@ -11,6 +11,7 @@ import numpy as np
 from gpenergyd.gp.kernels import Array
 from gpenergyd.gp.local import cell
 from gpenergyd.gp.local.base import LocalModel, in_row_order
+from gpenergyd.gp.local.compiled import compiled
 from gpenergyd.gp.local.mesh import BalancedMesh, Interface, Mesh
 from gpenergyd.gp.local.partition import Neighbours, by_label
 from gpenergyd.gp.model import Indices, checked_count
@@ -82,16 +83,19 @@ class DDM(LocalModel):
         interfaces = list(self.mesh_.interfaces())
         self._owners = _owners(groups, interfaces)
         self._neighbours = Neighbours(X, self._units(X))
-        sides, checks = self._edges(interfaces, X.shape[1])
-        self.check_points_ = checks.reshape(-1, X.shape[1])
+        d = X.shape[1]
+        sides, checks = self._edges(interfaces, d)
+        self.check_points_ = checks.reshape(-1, d)
 
         blocks = [(X[rows], y[rows]) for rows in groups.values()]
         self.parameters_ = self._own_parameters(blocks, y, self.shared)
         # A slot is one side of one edge: 2·edge + side.
         slots = defaultdict(lambda: np.empty(0, dtype=np.intp), by_label(sides.ravel()) if len(sides) else {})
         self._cells = [
-            cell.Cell(*parameters, *block, checks[slots[index] // 2].reshape(-1, X.shape[1]), self.published)
-            for index, (parameters, block) in enumerate(zip(self.parameters_, blocks, strict=True))
+            cell.Cell(
+                compiled(kernel, d), noise, *block, checks[slots[index] // 2].reshape(-1, d), self.published
+            )
+            for index, ((kernel, noise), block) in enumerate(zip(self.parameters_, blocks, strict=True))
         ]
         estimates = self._each("fitting", cell.boundary_estimate, self._cells)
         agreed = self._boundary_values(estimates, [slots[index] for index in range(len(blocks))])

@@ -10,6 +10,7 @@ from gpenergyd.gp import fusion
 from gpenergyd.gp.exact import Posterior
 from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.local.base import LocalModel, batches, in_row_order
+from gpenergyd.gp.local.compiled import compiled
 from gpenergyd.gp.local.partition import Neighbours, bisect, by_label, leaves
 from gpenergyd.gp.model import Indices, checked_count
 
@@ -68,11 +69,12 @@ class LPR(LocalModel):
         self._sites = Neighbours(self.sites_, units)
         blocks = [(X[rows], y[rows]) for rows in self._neighbours.nearest(self.sites_, size)]
         self.parameters_ = self._own_parameters(blocks, y, self.shared)
+        self._parameters = [(compiled(kernel, X.shape[1]), noise) for kernel, noise in self.parameters_]
 
     def _task(self, centres: Indices, queries: list[Array]) -> _Experts:
         members = self._neighbours.nearest(self._X[centres], self._size)
         used, renumbered = np.unique(members, return_inverse=True)
-        parameters = [self.parameters_[site] for site in self._sites.nearest(self._X[centres])[:, 0]]
+        parameters = [self._parameters[site] for site in self._sites.nearest(self._X[centres])[:, 0]]
         return _Experts(self._X[used], self._y[used], renumbered.reshape(members.shape), parameters, queries)
 
     def _mix(self, X: Array) -> tuple[Array, Array]:

@@ -17,6 +17,7 @@ from gpenergyd.gp import likelihood
 from gpenergyd.gp.exact import covariance
 from gpenergyd.gp.kernels import Array, Kernel, as_points
 from gpenergyd.gp.local.base import LocalModel, batches, in_row_order
+from gpenergyd.gp.local.compiled import compiled
 from gpenergyd.gp.local.composite_likelihood import Subset
 from gpenergyd.gp.local.partition import Regions, blocks
 from gpenergyd.gp.model import Indices, checked_count, checked_floats
@@ -34,15 +35,16 @@ def _inverse(factor: Array) -> Array:
 
 
 def _times(triangle: Array, columns: Array) -> Array:
-    return blas.dtrmm(1.0, triangle, columns, lower=True) if len(triangle) else columns
+    """The product, which may overwrite `columns`."""
+    return blas.dtrmm(1.0, triangle, columns, lower=True, overwrite_b=True) if len(triangle) else columns
 
 
 class _Prior:
     def __init__(self, kernel: Kernel, noise: float, inducing: Array) -> None:
-        self.kernel, self.noise = kernel, noise
+        self.kernel, self.noise = compiled(kernel, inducing.shape[1]), noise
         self.inducing, self._whitener = inducing, np.empty((0, 0))
         if len(inducing):
-            prior = covariance(kernel, inducing).T
+            prior = covariance(self.kernel, inducing).T
             factor, order, rank, _ = lapack.dpstrf(prior, _REDUNDANT * prior.max(), lower=True)
             self.inducing, self._whitener = inducing[order[:rank] - 1], _inverse(factor[:rank, :rank])
 
@@ -53,7 +55,8 @@ class _Prior:
     def factorise(self, X: Array) -> tuple[Array, Array]:
         """V, and the factor of the remainder's covariance with noise."""
         remainder, features = covariance(self.kernel, X), self.features(X)
-        remainder -= features.T @ features
+        if len(features):
+            blas.dsyrk(-1.0, features, 1.0, remainder.T, trans=True, lower=True, overwrite_c=True)
         return features, likelihood.cholesky(remainder, self.noise)
 
 
@@ -66,12 +69,15 @@ class _InducingPosterior:
 
 
 def _sufficient_statistics(batch: Sequence[Subset], prior: _Prior) -> Array:
-    """Σ [Vᵀ y]ᵀ·Λ⁻¹·[Vᵀ y] over blocks, where Λ is a block's remainder with noise."""
-    total = np.zeros((len(prior.inducing) + 1,) * 2)
+    """The upper triangle of Σ [Vᵀ y]ᵀ·Λ⁻¹·[Vᵀ y] over blocks, where Λ is a block's remainder with noise."""
+    size = len(prior.inducing) + 1
+    total = np.zeros((size, size))
     for X, y in batch:
         features, factor = prior.factorise(X)
-        white = _times(_inverse(factor), np.vstack([features, y]).T)
-        total += white.T @ white
+        white = np.empty((size, len(X)), order="F")
+        white[:-1], white[-1] = features, y
+        white = blas.dtrsm(1.0, factor, white, side=1, lower=True, trans_a=True, overwrite_b=True)
+        blas.dsyrk(1.0, white, 1.0, total.T, lower=True, overwrite_c=True)
     return total
 
 
@@ -80,16 +86,16 @@ def _predict_block(
 ) -> tuple[Array, Array]:
     X, y, targets = task
     features, factor = prior.factorise(X)
-    whitener = _inverse(factor)
-    white_features, white_y = _times(whitener, features.T), whitener @ y
     moments = []
-    for part in np.array_split(targets, len(targets) // 128 + 1):
+    for part in np.array_split(targets, len(targets) // 256 + 1):
         own = prior.features(part)
-        remainder = _times(whitener, (prior.kernel.matrix(part, X) - own.T @ features).T)
-        loading = own - white_features.T @ remainder
-        latent = prior.kernel.diagonal(part) - _squares(own) - _squares(remainder)
+        remainder = (prior.kernel.matrix(part, X) - own.T @ features).T
+        weights = likelihood.solve(factor, remainder)
+        loading = own - features @ weights
+        latent = prior.kernel.diagonal(part) - _squares(own) - np.einsum("ij,ij->j", weights, remainder)
+        mean = y @ weights + posterior.mean @ loading
         variance = np.maximum(latent, 0) + _squares(_times(posterior.root, loading)) + prior.noise**2
-        moments.append((white_y @ remainder + posterior.mean @ loading, variance))
+        moments.append((mean, variance))
     mean, variance = np.concatenate(moments, axis=1)
     return mean, variance
 
