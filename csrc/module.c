@@ -229,7 +229,7 @@ static PyObject *py_maximize(PyObject *self, PyObject *args)
     search.starts = starts.data, search.start_count = starts.count / size;
     WITHOUT_GIL(status = step > 0 ? maximize_whittle(first.data, second.data, n, step, &search)
                                   : maximize_exact(first.data, second.data, n, &search))
-    return status ? raise_for(status) : Py_BuildValue("dd", search.noise, search.cost);
+    return status ? raise_for(status) : Py_BuildValue("ddd", search.noise, search.cost, search.misfit);
 }
 
 static PyObject *py_durbin(PyObject *self, PyObject *args)

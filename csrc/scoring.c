@@ -11,7 +11,7 @@
 #define LEAST_GAIN 0.02 /* in nats: far inside the parameters' own uncertainty */
 
 struct point {
-    double theta[MAX_PARAMETERS], cost, noise_variance;
+    double theta[MAX_PARAMETERS], cost, noise_variance, misfit;
     double *residuals, *variances;
 };
 
@@ -236,6 +236,26 @@ static long cheapest(const double *costs, long count)
     return best;
 }
 
+/* The right kernel leaves white residuals, with equal power at every scale of a Haar transform. Returns the
+ * nats that a power for each scale would gain, less one a scale: twice what chance gives. */
+static double misfit(const struct scoring *s)
+{
+    double *sums = s->slopes, nats = 0, per_noise = 1 / s->here.noise_variance;
+    for (long i = 0; i < s->likelihood->count; i++)
+        sums[i] = s->here.residuals[i] * sqrt(per_noise / s->here.variances[i]);
+    for (long pairs = s->likelihood->count / 2; pairs >= 4; pairs /= 2) {
+        double power = 0;
+        for (long i = 0; i < pairs; i++) {
+            double left = sums[2 * i], right = sums[2 * i + 1];
+            power += (left - right) * (left - right);
+            sums[i] = (left + right) * M_SQRT1_2;
+        }
+        power /= 2 * pairs;
+        nats += pairs * (power - 1 - log(power)) / 2 - 1;
+    }
+    return nats;
+}
+
 static struct point best_descent(struct scoring *s, double *costs)
 {
     struct point best = {.cost = INFINITY};
@@ -254,7 +274,8 @@ static struct point best_descent(struct scoring *s, double *costs)
         if (descent)
             load_start(s, &s->here, start);
         descend(s);
-        best = s->here.cost < best.cost ? s->here : best;
+        if (s->here.cost < best.cost)
+            best = s->here, best.misfit = misfit(s);
     }
     return best;
 }
@@ -275,6 +296,6 @@ enum status maximize(const struct likelihood *likelihood, struct search *search)
     struct point best = best_descent(&s, s.slopes + 2 * s.size * padded);
     free(memory);
     memcpy(search->starts, best.theta, s.size * sizeof *best.theta);
-    search->noise = sqrt(best.noise_variance), search->cost = best.cost;
+    search->noise = sqrt(best.noise_variance), search->cost = best.cost, search->misfit = best.misfit;
     return best.cost < INFINITY ? OK : NOT_CONVERGED;
 }

@@ -22,7 +22,7 @@ struct search {
     double *starts;             /* the first is overwritten with the best point found */
     long start_count, descents; /* descents are made from the starts of least cost */
     int max_steps;
-    double noise, cost; /* at the best point */
+    double noise, cost, misfit; /* at the best point */
 };
 
 enum status maximize(const struct likelihood *likelihood, struct search *search);

@@ -53,12 +53,12 @@ def maximize(
     descents: int,
     max_steps: int,
     /,
-) -> tuple[float, float]:
+) -> tuple[float, float, float]:
     """Maximise Whittle's likelihood or, if `step` is 0, the exact one.
 
     `first` and `second` are a Spectrum's `overlap` and `power` for Whittle's, and else times and values.
     A row of `bounds` or `starts` holds each term's ln length and ln(scale/noise). The best point replaces
-    the first start, and its noise and cost are returned.
+    the first start, and its noise, cost and misfit are returned.
     """
 
 def durbin(column: _Array, first: _Array, scratch: _Array, /) -> float:

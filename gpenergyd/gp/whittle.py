@@ -15,7 +15,7 @@ from gpenergyd.gp.kernels import Array, Kernel
 
 MIN_SAMPLES = 4  # more than the three values to estimate: a mean, a scale and a length
 _TAPERED = 0.05  # the share of the span that is tapered at each end: little, so that few samples lose weight
-MAX_CELLS_PER_SAMPLE = 4  # bounds the FFT; times that need a finer grid count as off the grid
+_MAX_CELLS_PER_SAMPLE = 4  # bounds the FFT; times that need a finer grid count as off the grid
 
 
 class Spectrum(NamedTuple):
@@ -44,7 +44,7 @@ def learn(
         return kernel, noise
     search = Search(terms, 1.0, rows.shape[1])
     starts = [search.given()] if warm else search.starts()
-    point, noise, _ = search.whittle(spectrum, starts, len(starts) // 2 + 1, max_iter)
+    point, noise, *_ = search.whittle(spectrum, starts, len(starts) // 2 + 1, max_iter)
     return kernel_at(kernel, point, noise), noise
 
 
@@ -70,7 +70,7 @@ def pooled_spectrum(rows: Array) -> Spectrum | None:
 def spectrum_at(times: Array, values: Array, spacing: float) -> Spectrum:
     """The spectrum of centred values at sorted times that are typically `spacing` apart."""
     span = float(times[-1] - times[0])
-    steps = round(min(span / spacing, MAX_CELLS_PER_SAMPLE * len(times)))
+    steps = round(min(span / spacing, _MAX_CELLS_PER_SAMPLE * len(times)))
     positions = (times - times[0]) * (steps / span)
     cells = np.rint(positions)
     if np.abs(positions - cells).max() < 0.1:

@@ -47,5 +47,5 @@ def test_the_spectrum_at_any_times_gives_the_true_length_and_variance(times):
     spectra = [whittle.spectrum_at(t, y - y.mean(), 1.0) for y in draw(kernel, 0.5, t, rng, series=100)]
     mean = spectra[0]._replace(power=np.mean([spectrum.power for spectrum in spectra], axis=0))
     search = Search(as_terms(kernel, 1.0), 1.0, 400.0)
-    point, noise, _ = search.whittle(mean, search.starts(), 2, 30)
+    point, noise, *_ = search.whittle(mean, search.starts(), 2, 30)
     assert [*np.exp(point), noise] == pytest.approx([6, 2, 0.5], rel=0.1)

@@ -14,16 +14,16 @@ from gpenergyd.gp.fast.search import Optimum, Point, Search, kernel_at
 from gpenergyd.gp.fast.terms import as_terms
 from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.model import median_step
-from gpenergyd.gp.whittle import MAX_CELLS_PER_SAMPLE, MIN_SAMPLES, spectrum_at
+from gpenergyd.gp.whittle import MIN_SAMPLES, spectrum_at
 
 _SPECTRUM_SAMPLES = 512  # few, because the periodogram only has to give a start
 _SUBSET_SIZES = (2048, 32768)  # the bounds on the subset of a long series that is learned from
 _SEGMENTS = 8  # contiguous parts of that subset, spread out so that no one episode decides
 _NOISE_TOLERANCE = 0.06  # between the subset's noise and the whole series': four standard errors
-_SECOND_DESCENTS = 4  # how many starts are descended from when the first optimum may be only local
-_NEIGHBOURS = ((-1.3, 0.0), (-0.6, 0.3), (1.3, -0.5))  # steps in ln length and ln ratio to other time scales
-_NEIGHBOUR_NATS = 0.08  # per sample: descent from a less likely neighbour seldom finds a better optimum
-_FAINT_RATIO = math.log(0.35)  # of a scale to the noise, below which a term explains about a tenth or less
+_MISFIT_TOLERANCE = 0.005  # in nats a sample: with more, the subset's wide gaps have swayed its optimum
+_DESCENTS = 3  # how many starts are descended from when the first optimum may be only local
+_FEW_SAMPLES = 200  # with fewer, residuals can look white although the optimum is a poor one
+_LEAST_NOISE = 1e-4  # of the spread, for a start: the search's own bound on a ratio
 _MODEST_RATIO = math.log(2)  # of a scale to the noise, for a second start that assumes more noise
 _CONSTANT_SHRINK = 1e-4  # multiplies the starting scale and noise when the series never varies
 
@@ -41,55 +41,62 @@ def learn(times: Array, values: Array, kernel: Kernel, noise: float, max_iter: i
         chosen = slice(None)
     spacing = median_step(times[chosen], default=terms[0][1])
     search = Search(terms, spacing, float(times[-1] - times[0]) or spacing)
-    # A sum has many optima, and the given values may say which is meant.
-    starts = [search.clamp_start(search.given())] if len(terms) > 1 else []
+    starts = [search.given()]
     for part in _spectrum_slices(len(times)):
         starts += _whittle_starts(search, times[part], y[part])
-    multimodal = len(terms) > 1 or _is_clustered(times[-_SPECTRUM_SAMPLES:], spacing)
-    best = _multi_start(search, times[chosen], y[chosen], starts, max_iter, multimodal)
+    best = _best_optimum(search, times[chosen], y[chosen], starts, max_iter)
     if not isinstance(chosen, slice):
         best = _check_on_whole(search, times, y, best, max_iter)
     return kernel_at(kernel, best.point, best.noise * unit), best.noise * unit
 
 
-def _multi_start(
-    search: Search, t: Array, y: Array, starts: list[Point], max_iter: int, multimodal: bool
-) -> Optimum:
-    """Descend from the likeliest start and, if the best optimum may lie elsewhere, from others."""
+def _best_optimum(search: Search, t: Array, y: Array, starts: list[Point], max_iter: int) -> Optimum:
+    """Descend from the likeliest start and, if that may have missed something, from others."""
     best = search.exact(t, y, starts, 1, max_iter)
-    if multimodal or _is_nearly_noise(best.point, search.spacing):
-        best = search.exact(t, y, [best.point, *search.starts()], _SECOND_DESCENTS, max_iter)
-    if [order for order, _, _ in search.terms] == [0]:
-        return _try_neighbours(search, t, y, best, max_iter)
+    if len(search.terms) > 1:  # The terms can share the work in many ways, each with its own optimum.
+        best = search.exact(t, y, [best.point, *search.starts()], _DESCENTS + 1, max_iter)
+    for term in range(len(search.terms)):
+        if best.misfit > 0 or len(t) < _FEW_SAMPLES:
+            other = search.exact(t, y, _likely_lengths(search, t, y, best, term), _DESCENTS, max_iter)
+            best = other if other.cost < best.cost else best
     return best
 
 
-def _try_neighbours(search: Search, t: Array, y: Array, best: Optimum, max_iter: int) -> Optimum:
-    """Try a shorter and a longer length: a squared exponential has one time scale, real series several."""
-    starts = [search.clamp_start(np.add(best.point, step).tolist()) for step in _NEIGHBOURS]
-    other = search.exact(t, y, starts, 1, 0)
-    if other.cost < best.cost + _NEIGHBOUR_NATS * len(t):
-        other = search.exact(t, y, [other.point], 1, max_iter)
-    return other if other.cost < best.cost else best
+def _likely_lengths(search: Search, t: Array, y: Array, best: Optimum, term: int) -> list[Point]:
+    """The peaks of the likelihood as one term's length is halved from the span down to the spacing.
+
+    A series has an optimum for each of its time scales, at which all the shorter ones count as noise. So the
+    term is given what `best` calls noise, but for the part that no smooth curve could follow.
+    """
+    spread, point = math.sqrt(y @ y / len(y)), np.array(best.point)
+    noise = max(min(_roughness(t, y), best.noise), _LEAST_NOISE * spread)
+    scale = min(best.noise * math.hypot(math.exp(point[2 * term + 1]), 1), spread)
+    point[1::2] += math.log(best.noise / noise)
+    point[2 * term + 1] = math.log(scale / noise)
+    profile = []
+    for length in np.arange(math.log(search.span), math.log(search.spacing / 2), -math.log(2)):
+        point[2 * term] = length
+        profile.append(search.exact(t, y, [point.tolist()], 1, 1))
+    costs = [math.inf, *(found.cost for found in profile), math.inf]
+    return [found.point for i, found in enumerate(profile) if costs[i] >= found.cost <= costs[i + 2]]
 
 
-def _is_clustered(times: Array, spacing: float) -> bool:
-    """Whether gaps make the spectrum's grid too coarse to show what happens inside a cluster."""
-    return bool(times[-1] - times[0] > MAX_CELLS_PER_SAMPLE * len(times) * spacing)
+def _roughness(t: Array, y: Array) -> float:
+    """The noise that explains how far each sample lies from the line through its two neighbours."""
+    widths = t[2:] - t[:-2]
+    share = np.divide(t[2:] - t[1:-1], widths, out=np.full(len(widths), 0.5), where=widths > 0)
+    misses = share * y[:-2] + (1 - share) * y[2:] - y[1:-1]
+    return math.sqrt(np.mean(misses**2 / (1 + share**2 + (1 - share) ** 2)))
 
 
 def _check_on_whole(search: Search, t: Array, y: Array, sampled: Optimum, max_iter: int) -> Optimum:
-    """Keep the subset's optimum if the whole series has the same noise, and else learn from the whole."""
+    """Keep the subset's optimum if it suits the whole series, and else learn from the whole."""
     overall = search.exact(t, y, [sampled.point], 1, 0)
-    if abs(overall.noise / sampled.noise - 1) < _NOISE_TOLERANCE:
-        return overall
-    return _multi_start(search, t, y, [search.clamp_start(sampled.point), *search.starts()], max_iter, False)
-
-
-def _is_nearly_noise(point: Point, spacing: float) -> bool:
-    """Whether every term is faint or white. A short spectrum can miss what all the samples would show."""
-    terms = zip(point[::2], point[1::2], strict=True)
-    return all(ratio < _FAINT_RATIO or length < math.log(spacing / 2) for length, ratio in terms)
+    if abs(overall.noise / sampled.noise - 1) > _NOISE_TOLERANCE:
+        return _best_optimum(search, t, y, [search.clamp_start(sampled.point), *search.starts()], max_iter)
+    if overall.misfit > _MISFIT_TOLERANCE * len(t):
+        return search.exact(t, y, [sampled.point, search.given()], 1, max_iter)
+    return overall
 
 
 def _subset(count: int) -> slice | NDArray[np.intp]:

@@ -28,6 +28,8 @@ class Optimum(NamedTuple):
     noise: float
     cost: float
     """Minus the log likelihood, up to a constant."""
+    misfit: float
+    """The nats of structure left in the exact likelihood's residuals. White ones mostly give less than 0."""
 
 
 class Search(NamedTuple):
@@ -84,12 +86,12 @@ class Search(NamedTuple):
         upper = [math.log(_MAX_LENGTH * self.span), _MAX_RATIO] * len(self.terms)
         points = np.array(starts)
         try:
-            noise, cost = _native.maximize(
+            noise, cost, misfit = _native.maximize(
                 first, second, step, self.terms, np.array([lower, upper]), points, descents, max_iter
             )
         except ArithmeticError:
             raise ConvergenceError("the likelihood is not finite at any start: check the size of y") from None
-        return Optimum(points[0].tolist(), noise, cost)
+        return Optimum(points[0].tolist(), noise, cost, misfit)
 
 
 def kernel_at(kernel: Kernel, point: Point, noise: float) -> Kernel:

@@ -109,3 +109,27 @@ def test_degenerate_series_get_bands_that_cover_them(kernel, t, y):
     mean, sd = gp.FastGP(kernel).fit(t, y).predict(t, return_std=True)
     assert np.mean(abs(y - mean) < 3 * sd) > 0.95
     assert sd.max() <= 2 * np.ptp(y + 0.0)
+
+
+@pytest.mark.parametrize("times", ["even", "uneven", "unix"])
+@pytest.mark.parametrize("count", [60, 500, 5000])
+@pytest.mark.parametrize(
+    "start", [(), (SquaredExponential(10, 2), 0.1), (SquaredExponential() + SquaredExponential(),)], ids=repr
+)
+def test_a_cycle_on_a_trend_is_not_taken_for_noise(start, count, times):
+    rng = np.random.default_rng(count)
+    t = TIMES[times](count, rng)
+    y = 50 * (t - t[0]) / count + np.sin(2 * np.pi * t / 24) + 0.1 * rng.normal(size=count)
+    assert gp.FastGP(*start).fit(t, y).noise_ == pytest.approx(0.1, rel=0.3)
+
+
+@pytest.mark.parametrize("count", [30, 300])
+@pytest.mark.parametrize("kernel", [SquaredExponential(), Matern(2.5)], ids=repr)
+def test_never_ends_less_likely_than_it_started(kernel, count):
+    rng = np.random.default_rng(count)
+    t = TIMES["uneven"](count, rng)
+    y = 10 * np.sin(5 * t / count) + np.sin(t / 3) + 0.3 * np.sin(t) + 0.05 * rng.normal(size=count)
+    for length in (1.5, 4, count / 3):
+        start = gp.ExactGP(kernel.rescaled(7, length), 0.1).fit(t, y)
+        model = gp.FastGP(start.kernel_, start.noise_).fit(t, y)
+        assert log_likelihood(model.kernel_, model.noise_, t, y) > start.log_likelihood_ - 0.5
