@@ -6,6 +6,7 @@ Whittle's alone misjudges low noise, which hides under the taper's leakage, and 
 from __future__ import annotations
 
 import math
+from operator import attrgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,11 +22,13 @@ _SUBSET_SIZES = (2048, 32768)  # the bounds on the subset of a long series that 
 _SEGMENTS = 8  # contiguous parts of that subset, spread out so that no one episode decides
 _NOISE_TOLERANCE = 0.06  # between the subset's noise and the whole series': four standard errors
 _MISFIT_TOLERANCE = 0.005  # in nats a sample: with more, the subset's wide gaps have swayed its optimum
-_DESCENTS = 3  # how many starts are descended from when the first optimum may be only local
+_DESCENTS = 4  # how many starts a sum of terms descends from
+_RIVAL_NATS, _RIVAL_FLOOR = 0.15, 5.0  # a sample, and in all: a descent from a peak seldom gains more
 _FEW_SAMPLES = 200  # with fewer, residuals can look white although the optimum is a poor one
 _LEAST_NOISE = 1e-4  # of the spread, for a start: the search's own bound on a ratio
 _MODEST_RATIO = math.log(2)  # of a scale to the noise, for a second start that assumes more noise
 _CONSTANT_SHRINK = 1e-4  # multiplies the starting scale and noise when the series never varies
+_cost = attrgetter("cost")
 
 
 def learn(times: Array, values: Array, kernel: Kernel, noise: float, max_iter: int) -> tuple[Kernel, float]:
@@ -54,15 +57,16 @@ def _best_optimum(search: Search, t: Array, y: Array, starts: list[Point], max_i
     """Descend from the likeliest start and, if that may have missed something, from others."""
     best = search.exact(t, y, starts, 1, max_iter)
     if len(search.terms) > 1:  # The terms can share the work in many ways, each with its own optimum.
-        best = search.exact(t, y, [best.point, *search.starts()], _DESCENTS + 1, max_iter)
+        best = search.exact(t, y, [best.point, *search.starts()], _DESCENTS, max_iter)
     for term in range(len(search.terms)):
         if best.misfit > 0 or len(t) < _FEW_SAMPLES:
-            other = search.exact(t, y, _likely_lengths(search, t, y, best, term), _DESCENTS, max_iter)
-            best = other if other.cost < best.cost else best
+            for peak in _peaks(search, t, y, best, term):
+                if peak.cost < best.cost + _RIVAL_NATS * len(t) + _RIVAL_FLOOR:
+                    best = min(best, search.exact(t, y, [peak.point], 1, max_iter), key=_cost)
     return best
 
 
-def _likely_lengths(search: Search, t: Array, y: Array, best: Optimum, term: int) -> list[Point]:
+def _peaks(search: Search, t: Array, y: Array, best: Optimum, term: int) -> list[Optimum]:
     """The peaks of the likelihood as one term's length is halved from the span down to the spacing.
 
     A series has an optimum for each of its time scales, at which all the shorter ones count as noise. So the
@@ -78,7 +82,7 @@ def _likely_lengths(search: Search, t: Array, y: Array, best: Optimum, term: int
         point[2 * term] = length
         profile.append(search.exact(t, y, [point.tolist()], 1, 1))
     costs = [math.inf, *(found.cost for found in profile), math.inf]
-    return [found.point for i, found in enumerate(profile) if costs[i] >= found.cost <= costs[i + 2]]
+    return sorted((at for i, at in enumerate(profile) if costs[i] >= at.cost <= costs[i + 2]), key=_cost)
 
 
 def _roughness(t: Array, y: Array) -> float:
