@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "filter.h"
+#include "interrupt.h"
 #include "product.h"
 
 #define MAX_STEPS 200
@@ -52,6 +53,8 @@ static enum status iterate(const struct system *s, const double *b, double unit,
         s->residual[i] = b[i] / unit, s->direction[i] = 0;
     double size = inner(s->residual, s->residual, n), last_energy = 1;
     for (int step = 0; step < MAX_STEPS && inner(s->residual, s->residual, n) > GOAL * GOAL * size; step++) {
+        if (interrupted(n * (100 + 10 * s->model.size)))
+            return NOT_CONVERGED;
         const double *guess = precondition_residual(s);
         double energy = inner(s->residual, guess, n), kept = energy / last_energy;
         for (long i = 0; i < n; i++)

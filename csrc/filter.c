@@ -3,9 +3,11 @@
 #include <string.h>
 
 #include "algebra.h"
+#include "interrupt.h"
 
 /* A variance is the difference of two numbers near the prior's, and below this share of it rounding shows. */
 #define LEAST_SHARE 1e-11
+#define STRETCH 4096 /* events between two chances to interrupt */
 #define SMALL_BELIEF (LANES * (LANES - 1))
 
 /* Calls function(size, ...), with a constant size where the state fits in registers. */
@@ -176,7 +178,18 @@ INLINE void filter_variances_body(const struct model *model, struct root *root, 
 INLINE enum status filter_forward_body(const struct model *model, struct belief *belief,
                                        const struct events *events)
 {
-    return BY_SIZE(model, forward, belief, *events);
+    enum status status = OK;
+    for (long i = 0; i < events->count && !status; i += STRETCH) {
+        struct events part = *events;
+        part.count = part.count - i < STRETCH ? part.count - i : STRETCH;
+        part.times += i, part.values += i, part.means += i, part.variances += i;
+        part.records = part.records ? part.records + i * record_size(model) : NULL;
+        /* Even one state waits for a division and an exponential. */
+        status = interrupted(part.count * (100 + model->size * model->size))
+                     ? NOT_CONVERGED
+                     : BY_SIZE(model, forward, belief, part);
+    }
+    return status;
 }
 
 INLINE void filter_again_body(const struct model *model, const struct events *events)

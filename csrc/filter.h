@@ -36,7 +36,7 @@ static inline long record_size(const struct model *model) { return 3L * model->s
 /* The state before any sample has been seen. */
 void reset_belief(const struct model *model, struct belief *belief, double time);
 
-/* Returns SINGULAR if rounding swamps a sample's variance. */
+/* Returns SINGULAR if rounding swamps a sample's variance, and NOT_CONVERGED if interrupted. */
 enum status filter_forward(const struct model *model, struct belief *belief, const struct events *events);
 
 /* Filters other values at the times that were recorded. Only the means change. */

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "interrupt.h"
 #include "vector.h"
 
 #define RING 16  /* boxes held at once: a power of two above 2 * MAX_REACH + 1 */
@@ -276,7 +277,10 @@ INLINE void gauss_transform_body(const struct gauss_plan *plan, const double *so
     struct neighbours near = {.sources = sources, .weights = weights, .count = n};
     /* One translation costs about as much as this many exponentials. */
     long break_even = plan->degree * plan->degree * (plan->reach + 1) / 24;
-    for (long j = 0, end; j < m; j = end) {
+    for (long j = 0, end, reported = 0; j < m; j = end) {
+        long points = j + near.next - reported;
+        if (points > 4096 && (reported += points, interrupted(4 * plan->degree * points)))
+            return;
         double index = floor(targets[j] * (1 / plan->width));
         end = box_end(targets, j, m, index, plan->width);
         advance(plan, &near, index);

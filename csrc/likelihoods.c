@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "filter.h"
+#include "interrupt.h"
 
 #define BAND_GROWTH 6 /* a band is this many times narrower than its frequency */
 #define MAX_BANDS 160
@@ -43,7 +44,7 @@ static void fill_bands(struct bands *bands, const double *overlap, const double 
     fill_sines(n, sines);
     for (long lag = 1; lag < n; lag++)
         factors[lag] = overlap[lag] / sines[lag], below[lag] = sines[lag];
-    for (long b = 0, begin = 1, end; b < bands->count; b++, begin = end) {
+    for (long b = 0, begin = 1, end; b < bands->count && !interrupted(20 * n); b++, begin = end) {
         end = band_end(begin, n);
         double *response = bands->response + b * bands->lags, sum = 0, share = 1.0 / (end - begin);
         for (long k = begin; k < end; k++)
@@ -83,6 +84,8 @@ INLINE enum status band_powers_body(void *data, const struct kernel *kernel, dou
                                     double *variances)
 {
     const struct bands *bands = data;
+    if (interrupted(bands->count * bands->lags))
+        return NOT_CONVERGED;
     long lags = covariance_on_grid(kernel, bands->step, bands->lags, bands->covariance);
     for (long b = 0; b < bands->count; b += LANES) {
         vec sums[LANES] = {0};
@@ -131,7 +134,7 @@ static enum status innovations(void *data, const struct kernel *kernel, double *
     reset_belief(&model, belief, events.times[0]);
     events.means = residuals, events.variances = variances;
     enum status status = filter_forward(&model, belief, &events);
-    for (long i = 0; i < events.count; i++)
+    for (long i = 0; i < events.count && !status; i++)
         residuals[i] = events.values[i] - residuals[i];
     free(belief);
     return status;

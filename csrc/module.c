@@ -4,6 +4,7 @@
 #include <Python.h>
 
 #include "cg.h"
+#include "interrupt.h"
 #include "likelihoods.h"
 #include "product.h"
 #include "scattered.h"
@@ -84,9 +85,32 @@ static PyObject *raise_for(enum status status)
 
 static PyObject *none_unless(enum status status) { return status ? raise_for(status) : Py_NewRef(Py_None); }
 
-#define WITHOUT_GIL(statement)        \
-    Py_BEGIN_ALLOW_THREADS statement; \
-    Py_END_ALLOW_THREADS
+/* Tens of milliseconds: prompt for a person, and seldom enough that waiting for the GIL costs little. */
+#define WORK_BETWEEN_SIGNALS 200000000
+
+static _Thread_local struct {
+    long work;
+    int raised; /* by a signal's handler */
+} this_call;
+
+int interrupted(long work)
+{
+    if (!this_call.raised && (this_call.work += work) > WORK_BETWEEN_SIGNALS) {
+        PyGILState_STATE state = PyGILState_Ensure();
+        this_call.raised = PyErr_CheckSignals();
+        this_call.work = 0;
+        PyGILState_Release(state);
+    }
+    return this_call.raised;
+}
+
+/* Returns from the function if a signal's handler raised an exception meanwhile. */
+#define WITHOUT_GIL(statement)             \
+    this_call.work = this_call.raised = 0; \
+    Py_BEGIN_ALLOW_THREADS statement;      \
+    Py_END_ALLOW_THREADS;                  \
+    if (this_call.raised)                  \
+        return NULL;
 
 INLINE int ascending_body(const double *x, long count)
 {
@@ -144,6 +168,17 @@ static PyObject *py_gauss_transform(PyObject *self, PyObject *args)
     return none_unless(status);
 }
 
+static enum status multiply(const struct kernel *kernel, struct array *x, struct array *weights,
+                            struct array *targets, double *out)
+{
+    struct product product;
+    enum status status = plan_product(&product, kernel, targets->count);
+    if (!status)
+        multiply_kernel(&product, x->data, weights->data, x->count, targets->data, targets->count, out);
+    free_product(&product);
+    return status;
+}
+
 static PyObject *py_multiply(PyObject *self, PyObject *args)
 {
     ARRAY(x);
@@ -151,17 +186,12 @@ static PyObject *py_multiply(PyObject *self, PyObject *args)
     ARRAY(targets);
     ARRAY(out);
     struct kernel kernel;
-    struct product product;
+    enum status status;
     if (!PyArg_ParseTuple(args, "O&O&O&O&O&", terms, &kernel, input, &x, input, &weights, input, &targets,
                           output, &out) ||
         !fit(x.count == weights.count && targets.count == out.count))
         return NULL;
-    enum status status = plan_product(&product, &kernel, targets.count);
-    if (!status) {
-        WITHOUT_GIL(
-            multiply_kernel(&product, x.data, weights.data, x.count, targets.data, targets.count, out.data))
-    }
-    free_product(&product);
+    WITHOUT_GIL(status = multiply(&kernel, &x, &weights, &targets, out.data))
     return none_unless(status);
 }
 

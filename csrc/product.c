@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "interrupt.h"
 #include "states.h"
 
 #define PRECISION 1e-11 /* in noise variances */
@@ -33,7 +34,9 @@ static void sweep_matern(const struct term *term, int direction, const double *s
     double prior[MAX_ORDER], move[MAX_ORDER], state[MAX_ORDER] = {0};
     double rate = matern_weights(term, prior), time = -direction * INFINITY, last_elapsed = -1;
     long i = direction > 0 ? 0 : n - 1, j = direction > 0 ? 0 : m - 1;
-    while (0 <= j && j < m) {
+    for (long event = 1; 0 <= j && j < m; event++) {
+        if (event % 4096 == 0 && interrupted(4096 * 100))
+            return;
         int is_source = 0 <= i && i < n && (sources[i] <= targets[j]) == (direction > 0);
         double now = is_source ? sources[i] : targets[j], elapsed = fabs(now - time);
         if (elapsed > 0) {

@@ -9,6 +9,7 @@
 #define DIFFERENCE 1e-3 /* the step of a forward difference */
 #define MAX_RADIUS 2.0  /* of a step, in each logarithm */
 #define LEAST_GAIN 0.02 /* in nats: far inside the parameters' own uncertainty */
+#define LEAST_SHARE 1e-4 /* of a nat for each residual: no forecast shows a smaller gain */
 
 struct point {
     double theta[MAX_PARAMETERS], cost, noise_variance, misfit;
@@ -206,7 +207,7 @@ static void descend(struct scoring *s)
         double expected, gained;
         do {
             expected = propose(s, radius);
-            if (!(expected > LEAST_GAIN))
+            if (!(expected > fmax(LEAST_GAIN, LEAST_SHARE * s->likelihood->count)))
                 return;
             evaluate(s, &s->trial);
             gained = s->here.cost - s->trial.cost;

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "interrupt.h"
 #include "vector.h"
 
 /* Two sums, so that each addition need not wait for the last. */
@@ -37,6 +38,8 @@ INLINE double durbin_body(const double *column, size_t n, double *first, double 
         first[i] = scratch[i] = 0;
     first[0] = scratch[n - 1] = 1;
     for (size_t order = 1; order < n && variance > 0; order++) {
+        if (order % 64 == 0 && interrupted(64 * 3 * order))
+            return NAN;
         double reflection = -long_dot(scratch + n - order, column + 1, order) / variance;
         /* Beyond a short kernel's reach these shrink into subnormals, on which arithmetic crawls. */
         if (!(fabs(reflection) < 1e-30))

@@ -1,6 +1,7 @@
 """The C kernels. Arrays are contiguous float64, and times are sorted and finite.
 
 A kernel is given as terms, in units where the noise is 1. A solver that fails raises ArithmeticError.
+A long call runs signal handlers as it goes, and ends with any exception that they raise.
 """
 
 from typing import TypeAlias
