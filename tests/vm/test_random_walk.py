@@ -8,7 +8,7 @@ import os
 import re
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, nullcontext
 
 import pytest
 
@@ -74,12 +74,25 @@ class Twins:
             status = self.managed.status()
             active = {cpu["cpu"] for cpu in status["cpus"] if cpu["state"] == "active"}
             masks = self.managed.masks(self._witnesses[0])
-            ours = self.alone.online() - self.managed.online()
             # Pins and cpusets may leave nothing to take offline.
-            settled = bool(ours) == offlining or (offlining and status["ticks"] > enough)
+            settled = bool(self.offlined()) == offlining or (offlining and status["ticks"] > enough)
             return settled and len(masks) == 1 and min(masks) <= active and min(masks) < whole and min(masks)
 
         return wait_for(is_parked)
+
+    def offlined(self):
+        """The CPUs that the daemon holds offline."""
+        return self.alone.online() - self.managed.online()
+
+    @contextmanager
+    def keeping_online(self, cpus, settings):
+        """Nobody can name a CPU that is offline. Other CPUs stay offline, unless one of these has gone too."""
+        run_with(self.managed, settings | {"migrator.offline_after": 1e6})
+        wait_for(lambda: self.managed.status()["decisions"][-1]["offline"] == len(self.offlined()))
+        if self.offlined().intersection(cpus):
+            self.managed.give_back_briefly()
+        yield
+        run_with(self.managed, settings)
 
     def differences(self, disturbed):
         """`disturbed` are the CPUs that the operator has ever taken offline."""
@@ -138,14 +151,17 @@ def test_at_every_pause_and_at_the_end_the_machine_is_as_without_the_daemon(twin
         # On Linux 6.1, the return of a CPU wipes any pin that was made in its cpuset meanwhile.
         offlining = not isolated and operator.random.random() < 0.7 and operator.taskset not in some
         twins.history.append(f"# offlining: {offlining}")
-        run_with(managed, (OFFLINING if offlining else PARKING) | {"migrator.min_active": 1})
+        settings = (OFFLINING if offlining else PARKING) | {"migrator.min_active": 1}
+        run_with(managed, settings)
         managed.ask("resume")
+        # The scripts depend on the seed alone, and not on what the daemon does.
+        usable = range(4 if offlining else 10)
         for action in some:
             twins.wait_parked(offlining)
-            # A CPU that we hold offline cannot be named in a pin, a partition or someone else's hotplug.
-            ours = twins.alone.online() - managed.online()
-            while_offline += bool(ours)
-            twins.do(action([cpu for cpu in range(10) if not offlining or cpu < min(ours, default=4)]))
+            names_cpus = offlining and action in (operator.partition, operator.hotplug)
+            with twins.keeping_online(usable, settings) if names_cpus else nullcontext():
+                while_offline += bool(twins.offlined())
+                twins.do(action(usable))
             managed.wait_ticks(2)
         assert twins.wait_parked(offlining).isdisjoint(isolated), twins.history
         managed.ask("pause")
