@@ -15,7 +15,8 @@
 
 enum { BUSY, C1, C1E, C6 };
 /* Assumed for a core, which is in the state of its shallower thread. */
-static const int milliwatts[] = {[BUSY] = 4000, [C1] = 1440, [C1E] = 880, [C6] = 100};
+static int milliwatts[] = {[BUSY] = 4000, [C1] = 1440, [C1E] = 880, [C6] = 100};
+module_param_array(milliwatts, int, NULL, 0644);
 #define PACKAGE_MILLIWATTS 20000        /* Assumed for all but the cores. */
 #define WAKE_PICOJOULES 470000000ULL    /* Leaving C6 costs what its target residency saves over C1E. */
 #define RANGE_MICROJOULES 262143328850  /* Where a real RAPL counter wraps. */
