@@ -86,7 +86,7 @@ class Twins:
 
     @contextmanager
     def keeping_online(self, cpus, settings):
-        """Nobody can name a CPU that is offline. Other CPUs stay offline, unless one of these has gone too."""
+        """Nobody can name an offline CPU. Others stay offline, unless one of these has gone too."""
         run_with(self.managed, settings | {"migrator.offline_after": 1e6})
         wait_for(lambda: self.managed.status()["decisions"][-1]["offline"] == len(self.offlined()))
         if self.offlined().intersection(cpus):
