@@ -37,6 +37,7 @@ KERNEL_ARGUMENTS = (
 _MOUNT = "mount -t 9p -o trans=virtio,ro,msize=512000 share /mnt"
 FINISH_BOOT = f"""
 systemctl is-system-running --wait || true
+modprobe 9pnet_virtio
 {_MOUNT}
 mount /dev/vdb /usr/local
 install /mnt/bin/* /usr/bin
@@ -162,7 +163,7 @@ class Guest:
         deadline = time.monotonic() + PATIENCE
         while qemu.poll() is None and time.monotonic() < deadline:
             if self.agent.answers(timeout=3):
-                with suppress(OSError):
+                with suppress(OSError, RuntimeError):  # Now and then a device is missing.
                     self.run(FINISH_BOOT)
                     return True
                 break
