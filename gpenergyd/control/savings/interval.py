@@ -14,7 +14,7 @@ WARM_UP_PAIRS = 8
 """These set ρ, which must be fixed before the pairs that count."""
 _ALPHA = 0.05
 _TUNING = 2.0
-"""ρ over the warm-up's sum of squares. The interval is tightest after some 150 pairs."""
+"""ρ over the warm-up's sum of squares about its mean. The interval is tightest after some 150 pairs."""
 _LEAST_PRIOR = 1e-9
 _MAX_ITERATIONS = 100
 
@@ -22,19 +22,24 @@ _MAX_ITERATIONS = 100
 def add_pair(sums: Sums, difference: float, weight: float) -> None:
     """`weight` must not depend on which block of the pair was treated."""
     sums.count += 1
-    if sums.count <= WARM_UP_PAIRS:
-        sums.prior += (weight * difference) ** 2
-        return
     sums.w += weight
     sums.wd += weight * difference
     sums.ww += weight**2
     sums.wwd += weight**2 * difference
     sums.wwdd += (weight * difference) ** 2
+    if sums.count == WARM_UP_PAIRS:
+        # About zero, a large effect would count as noise and widen its own interval.
+        sums.prior += _squares(sums, sums.wd / sums.w)
+        sums.w = sums.wd = sums.ww = sums.wwd = sums.wwdd = 0.0
+
+
+def _squares(sums: Sums, effect: float) -> float:
+    return max(0.0, sums.wwdd - 2 * effect * sums.wwd + effect * effect * sums.ww)
 
 
 def interval(sums: Sums) -> Interval | None:
     """The effects around the weighted mean that the pairs do not rule out. None while they are too few."""
-    if sums.w <= 0:
+    if sums.count <= WARM_UP_PAIRS:
         return None
     mean = sums.wd / sums.w
     low, high = _edge(sums, mean, -1), _edge(sums, mean, 1)
@@ -45,8 +50,7 @@ def _edge(sums: Sums, mean: float, side: int) -> float | None:
     """V depends on the effect under test, so the edge is a fixed point."""
     rho, reach = max(_TUNING * sums.prior, _LEAST_PRIOR), 0.0
     for _ in range(_MAX_ITERATIONS):
-        effect = mean + side * reach
-        spread = rho + max(0.0, sums.wwdd - 2 * effect * sums.wwd + effect * effect * sums.ww)
+        spread = rho + _squares(sums, mean + side * reach)
         last, reach = reach, math.sqrt(spread * math.log(spread / (rho * _ALPHA**2))) / sums.w
         if abs(reach - last) <= 1e-6 * reach < math.inf:
             return mean + side * reach

@@ -27,10 +27,16 @@ def test_is_less_than_twice_as_wide_as_an_ordinary_interval():
     assert 1.96 < (found.high - found.mean) * 1000**0.5 < 2 * 1.96
 
 
+def test_large_effect_does_not_widen_its_own_interval():
+    noise = np.random.default_rng(3).normal(0, 1, 45)
+    (small,), (large,) = intervals(noise, 45), intervals(100 + noise, 45)
+    assert large.high - large.low == pytest.approx(small.high - small.low)
+
+
 def test_a_few_pairs_give_no_interval():
     assert not list(intervals(np.random.default_rng(2).normal(50, 1, 12), 1))
 
 
 def test_noiseless_meter_gives_the_exact_effect():
     (found,) = intervals(np.full(100, 4.0), 100)
-    assert found.mean == pytest.approx(4) and 3 < found.low < 4
+    assert found.mean == pytest.approx(4) and 3.99 < found.low < 4
