@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 import tarfile
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from gpenergyd.model.cpus import format_cpus, parse_cpus
 CPU = "sys/devices/system/cpu"
 WORKQUEUES = "sys/devices/virtual/workqueue/cpumask"
 _BULK = re.compile(
-    r"/(cpuidle/state\d+/(?!name|disable)|stats|power$|power/|hotplug|thermal_throttle|index\d/(?!shared)|scaling_|energy_perf)"
+    r"/(cpuidle/state\d+/(?!name|disable|latency)|stats|power$|power/|hotplug|thermal_throttle|index\d/(?!shared)|scaling_(?!gov))"
 )
 
 
@@ -52,6 +53,18 @@ class Sysroot:
                 self.write_all(f"{CPU}/cpu{cpu}", **({"online": 1} if cpu else {}), **(files or {}))
         for name in (f"{CPU}/online", f"{CPU}/possible", f"sys/devices/system/node/node{node}/cpulist"):
             self.write(name, format_cpus(self._cpus(name) | set(cpus)))
+        return self
+
+    def add_idle_states(self, cpus):
+        for cpu in cpus:
+            self.write(f"{CPU}/cpu{cpu}/power/pm_qos_resume_latency_us", 0)
+            for number, (name, latency) in enumerate([("C1", 2), ("C1E", 10), ("C6", 133)]):
+                self.write_all(f"{CPU}/cpu{cpu}/cpuidle/state{number}", name=name, latency=latency, disable=0)
+        return self
+
+    def limit_every_cpu(self, microseconds):
+        self.write("dev/cpu_dma_latency", "")
+        (self.root / "dev/cpu_dma_latency").write_bytes(microseconds.to_bytes(4, sys.byteorder))
         return self
 
     def take_offline(self, cpu):

@@ -14,11 +14,18 @@ from typing import TYPE_CHECKING
 import click
 
 from gpenergyd.cli.conventions import json_option, print_json
+from gpenergyd.cli.duration import DURATION
+from gpenergyd.config import Config
+from gpenergyd.daemon.client import ask, fetch_status
+from gpenergyd.daemon.protocol import Request
 from gpenergyd.model.cpus import format_cpus
+from gpenergyd.model.errors import UserError
 from gpenergyd.model.text import printable
 
 if TYPE_CHECKING:
-    from gpenergyd.host.doctor.diagnosis import Finding
+    from gpenergyd.cli.service.verdict import Verdict
+    from gpenergyd.host.doctor.activity import Activity
+    from gpenergyd.host.doctor.finding import Finding
     from gpenergyd.model.topology import Core, Topology
 
 _COLOURS = {"helps": "green", "note": "yellow", "hinders": "red"}
@@ -33,35 +40,47 @@ _MAX_WIDTH = 100  # characters: longer lines of prose are hard to read
     metavar="DIR",
     help="Read a copy of another machine's sys and proc folders.",
 )
+@click.option(
+    "--for", "seconds", type=DURATION, default="3s", show_default=True, help="How long to sample the load."
+)
 @json_option
-def doctor(sysroot: Path, as_json: bool) -> None:
-    """Show the topology, the parking order, and what helps or hinders here."""
+@click.pass_obj
+def doctor(runtime_dir: Path, sysroot: Path, seconds: float, as_json: bool) -> None:
+    """Tell whether parking is worth trying here, and what helps or hinders."""
+    from gpenergyd.cli.service.verdict import conclude
     from gpenergyd.control.migrator.park_order import park_order
+    from gpenergyd.host.doctor.activity import watch
     from gpenergyd.host.doctor.diagnosis import diagnose
     from gpenergyd.host.kernel.procfs import program_names
     from gpenergyd.host.kernel.topology import read_topology
 
-    topology = read_topology(sysroot)
+    topology, is_live = read_topology(sysroot), sysroot == Path("/")
     order = park_order(topology)
-    findings = diagnose(sysroot, topology, program_names(sysroot))
+    config, parked = _daemon(runtime_dir) if is_live else (Config(), 0)
+    findings = diagnose(sysroot, topology, program_names(sysroot), config.idle.active_latency_us)
+    activity = watch(sysroot, topology, seconds) if is_live else None
+    verdict = conclude(findings, topology, activity, config.migrator.max_blocking, parked)
     if as_json:
-        cpu_lists = [core.cpus for core in order]
-        print_json(
-            {
-                "topology": _counts(topology),
-                "park_order": cpu_lists,
-                "cores": topology.cores,
-                "findings": findings,
-            }
+        layout = {"topology": _counts(topology), "park_order": [core.cpus for core in order]}
+        found = {"cores": topology.cores, "findings": findings, "activity": activity, "verdict": verdict}
+        return print_json(layout | found)
+    parts = [_topology_lines(topology), _order_lines(order), _finding_lines(findings)]
+    if activity:
+        parts.append(_activity_lines(activity, len(topology.cores)))
+    if not is_live:
+        parts.append(
+            iter(_wrap("", "What this copy lacks is reported as missing, though the machine may have it."))
         )
-        return
-    lines = [*_topology_lines(topology), "", *_order_lines(order), "", *_finding_lines(findings)]
-    if sysroot != Path("/"):
-        lines += [
-            "",
-            *_wrap("", "What this copy lacks is reported as missing, though the machine may have it."),
-        ]
-    click.echo("\n".join(lines))
+    return click.echo("\n\n".join(map("\n".join, [*parts, _verdict_lines(verdict)])))
+
+
+def _daemon(runtime_dir: Path) -> tuple[Config, int]:
+    """A running daemon's settings, and how many CPUs it has parked. Without one, the defaults and 0."""
+    try:
+        config, status = ask(runtime_dir, Request("config"), Config), fetch_status(runtime_dir)
+    except UserError:
+        return Config(), 0
+    return config, sum(cpu.state != "active" for cpu in status.cpus) if status.mode == "managing" else 0
 
 
 def _counts(topology: Topology) -> dict[str, int]:
@@ -84,7 +103,12 @@ def _wrap(label: str, text: str) -> list[str]:
     width = max(len(label) + 30, min(_MAX_WIDTH, shutil.get_terminal_size().columns))
     indent = " " * len(label)
     return textwrap.wrap(
-        printable(text), width, initial_indent=label, subsequent_indent=indent, break_on_hyphens=False
+        printable(text),
+        width,
+        initial_indent=label,
+        subsequent_indent=indent,
+        break_on_hyphens=False,
+        break_long_words=False,
     )
 
 
@@ -127,3 +151,23 @@ def _finding_lines(findings: Sequence[Finding]) -> Iterator[str]:
         yield first.replace(finding.verdict, click.style(finding.verdict, _COLOURS[finding.verdict]), 1)
         yield from rest
         yield from _wrap(" " * len(label), finding.advice)
+
+
+def _activity_lines(activity: Activity, cores: int) -> Iterator[str]:
+    yield _heading("Just now") + f", over {activity.seconds:g} s"
+    figures = [
+        f"{activity.demand:.2f} busy CPUs",
+        f"{activity.awake_cores} of {_count(cores, 'core')} awake",
+        f"{activity.wakeups:,.0f} wake-ups a second a core",
+        "" if activity.deep_sleep is None else f"{activity.deep_sleep:.0%} of the time in deep sleep",
+        f"{activity.watts:.1f} W" if activity.watts else "",
+    ]
+    yield from _wrap("  ", ", ".join(filter(None, figures)))
+
+
+def _verdict_lines(verdict: Verdict) -> Iterator[str]:
+    yield _heading("Verdict")
+    answer = "Worth trying" if verdict.worth_trying else "Not worth trying as it stands"
+    yield from _wrap("  ", f"{answer}: {verdict.reason}.")
+    if verdict.best_change:
+        yield from _wrap("  ", f"The change likeliest to save most: {verdict.best_change}")

@@ -1,51 +1,30 @@
 """What on a machine helps or hinders the daemon, and what to do about it."""
 
-import re
 from collections.abc import Iterator, Set
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
+from gpenergyd.host.doctor import power
+from gpenergyd.host.doctor.finding import Finding
 from gpenergyd.host.irq.irqbalance import live_sockets
 from gpenergyd.host.kernel import constraints
 from gpenergyd.host.kernel.cpusets import read_set_aside
-from gpenergyd.host.kernel.sysfs import numbered, read_value
-from gpenergyd.host.kernel.topology import CPU_FOLDER, read_cpus
+from gpenergyd.host.kernel.sysfs import read_value
+from gpenergyd.host.kernel.topology import read_cpus
 from gpenergyd.host.sensors.meters import find_meter, rapl_zones
 from gpenergyd.model.cpus import format_cpus
 from gpenergyd.model.topology import Topology
 
-Verdict = Literal["helps", "note", "hinders"]
 
-_POWER_DAEMONS = {
-    "auto-cpufreq": "auto-cpufreq",
-    "cpufreqd": "cpufreqd",
-    "power-profiles-": "power-profiles-daemon",
-    "system76-power": "system76-power",
-    "thermald": "thermald",
-    "tuned": "TuneD",
-}
-"""By process name. They set frequencies and limits, which the daemon never touches."""
-_TUNED_AWAKE = re.compile(r"latency|realtime|cpu-partitioning|hpc-compute|accelerator-performance")
-"""TuneD's profiles that forbid deep idle states."""
-
-
-@dataclass(frozen=True)
-class Finding:
-    topic: str
-    verdict: Verdict
-    summary: str
-    advice: str = ""
-
-
-def diagnose(root: Path, topology: Topology, programs: Set[str]) -> list[Finding]:
+def diagnose(root: Path, topology: Topology, programs: Set[str], own_limit_us: int) -> list[Finding]:
     return [
         _meter(root),
-        _idle_states(root, topology),
+        *power.sleep_findings(root, topology, own_limit_us),
+        *power.frequency_findings(root, topology),
         *_kernel(root),
         *_cpus(root, topology),
         *_limits(root, programs),
-        *_neighbours(root, programs),
+        *_irqbalance(root, programs),
+        power.daemons_finding(root, programs),
     ]
 
 
@@ -65,26 +44,6 @@ def _meter(root: Path) -> Finding:
             "meter", "note", "the battery", "Savings are measured only while the machine is unplugged."
         )
     return Finding("meter", "helps", f"{meter.name} measures what is saved")
-
-
-def _idle_states(root: Path, topology: Topology) -> Finding:
-    folder = root / CPU_FOLDER
-    if "idle=poll" in read_value(root / "proc/cmdline").split():
-        advice = "Remove idle=poll from the kernel's command line, or parking saves nothing."
-        return Finding("idle states", "hinders", "idle CPUs spin instead of sleeping", advice)
-    if re.search(r"^flags\s*:.* hypervisor\b", read_value(root / "proc/cpuinfo"), re.MULTILINE):
-        advice = "Its host decides how deeply a CPU sleeps, and gets any saving. Run gpenergyd there instead."
-        return Finding("idle states", "hinders", "this is a virtual machine", advice)
-    idle = folder / f"cpu{topology.cpus[-1]}/cpuidle"
-    states = [idle / f"state{number}" for number in numbered(idle, "state")]
-    if not states:
-        advice = "A parked core saves only if it can sleep. Check that the firmware enables C-states."
-        return Finding("idle states", "hinders", "the kernel lists none", advice)
-    deepest = read_value(states[-1] / "name")
-    if read_value(states[-1] / "disable") == "1":
-        advice = "Unless that is meant, enable it: sudo cpupower idle-set --enable-all"
-        return Finding("idle states", "hinders", f"the deepest, {deepest}, is disabled", advice)
-    return Finding("idle states", "helps", f"a parked core can sleep down to {deepest}")
 
 
 def _kernel(root: Path) -> Iterator[Finding]:
@@ -112,7 +71,7 @@ def _cpus(root: Path, topology: Topology) -> Iterator[Finding]:
     removable = sum(core.removable for core in topology.cores)
     if len(topology.cores) == 1:
         yield Finding(
-            "hotplug", "hinders", "there is only one core", "There is little or nothing to save here."
+            "hotplug", "hinders", "there is only one core", "Nothing can be parked.", rules_out=True
         )
     elif removable:
         yield Finding("hotplug", "helps", f"{removable} of {len(topology.cores)} cores can be taken offline")
@@ -162,13 +121,17 @@ def _limits(root: Path, programs: Set[str]) -> Iterator[Finding]:
             "It too decides which CPUs work, so the daemon only observes. Run one or the other.",
         ),
     ]
-    yield from (Finding(topic, "hinders", cause, advice) for topic, cause, advice in checks if cause)
+    for topic, cause, advice in checks:
+        if cause:
+            yield Finding(
+                topic, "hinders", cause, advice, topic in ("container", "power profile", "scheduler")
+            )
     if not any(cause for _, cause, _ in checks):
         summary = "no kubelet, container, guest, performance profile, intel-lpmd or sched_ext scheduler"
         yield Finding("constraints", "helps", summary)
 
 
-def _neighbours(root: Path, programs: Set[str]) -> Iterator[Finding]:
+def _irqbalance(root: Path, programs: Set[str]) -> Iterator[Finding]:
     if live_sockets(root):
         yield Finding("irqbalance", "helps", "it is asked to keep interrupts off parked CPUs")
     elif "irqbalance" in programs:
@@ -177,14 +140,3 @@ def _neighbours(root: Path, programs: Set[str]) -> Iterator[Finding]:
             "parked CPUs, and its choices stand."
         )
         yield Finding("irqbalance", "note", "it runs, but its socket is out of reach", advice)
-    profile = read_value(root / "etc/tuned/active_profile") if "tuned" in programs else ""
-    names = [name for program, name in _POWER_DAEMONS.items() if program in programs]
-    names += ["TLP"] if (root / "run/tlp").is_dir() else []
-    if _TUNED_AWAKE.search(profile):
-        advice = "Parking saves little under it. Unless that is meant: sudo tuned-adm profile balanced"
-        yield Finding("power daemons", "hinders", f"TuneD's profile {profile} keeps idle CPUs awake", advice)
-    elif names:
-        advice = "These set frequencies and limits, which gpenergyd leaves alone. Keep them."
-        yield Finding("power daemons", "note", ", ".join(names), advice)
-    else:
-        yield Finding("power daemons", "helps", "none that sets frequencies is running")

@@ -4,7 +4,6 @@ A cpuidle state's `usage` and `time` advance only when the CPU leaves it, so the
 way. The idle time in /proc/stat includes it. Deep sleep is therefore idle time less that in shallow states.
 """
 
-import math
 import time
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
@@ -13,13 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpenergyd.host.kernel.idle import IdleState, idle_states, limit_file, parse_limit
 from gpenergyd.host.kernel.procfs import CLOCK_TICKS
-from gpenergyd.host.kernel.sysfs import numbered, read_number, read_value
+from gpenergyd.host.kernel.sysfs import read_number, read_value
 from gpenergyd.host.sensors.counters import Counters
 from gpenergyd.host.sensors.interrupt_counts import read_interrupts
 
-_SHALLOW_LATENCY_US = 20
-"""States that only stop the clock, such as C1 and C1E, wake within this. Those that cut power are slower."""
+_SPINNING = ("POLL", "snooze")
+"""Leaving these states is no wake-up."""
 _LONG_SLEEP_SECONDS = 0.02
 """Longer than any kernel tick. A governor spends such sleeps in a shallow state only under a limit."""
 _UNDER_WAY_SHARE = 0.1
@@ -55,25 +55,17 @@ SleepReading = dict[int, Totals]
 
 
 @dataclass(slots=True)
-class _State:
-    folder: str
-    latency_us: int
-    polls: bool
-    """The CPU spins in it, so leaving it is no wake-up."""
+class _Counted:
+    state: IdleState
     usage: int = 0
     seconds: float = 0.0
-
-    @property
-    def deep(self) -> bool:
-        return self.latency_us > _SHALLOW_LATENCY_US
 
 
 class SleepSensor:
     def __init__(self, root: Path, clock: Callable[[], float] = time.monotonic) -> None:
         self._root, self._clock = root, clock
-        self._folder = root / "sys/devices/system/cpu"
         self._counters = Counters(root)
-        self._states: dict[int, list[_State]] = {}
+        self._states: dict[int, list[_Counted]] = {}
         self._kept_shallow: dict[int, bool] = {}
         """Whether a CPU's latest long sleeps were shallow, as they are under /dev/cpu_dma_latency."""
 
@@ -119,38 +111,26 @@ class SleepSensor:
     def _may_sleep_deeply(self, cpu: int, totals: Totals) -> bool:
         if self._kept_shallow.get(cpu, not totals.deep_sleeps):
             return False
-        # The kernel writes "0" for no limit, and "n/a" for no latency at all.
-        text = read_value(self._folder / f"cpu{cpu}/power/pm_qos_resume_latency_us")
-        limit = 0 if text == "n/a" else int(text or 0) or math.inf
-        return any(
-            state.deep and state.latency_us <= limit and not read_number(f"{state.folder}/disable")
-            for state in self._states.get(cpu, ())
-        )
+        limit = parse_limit(read_value(limit_file(self._root, cpu)))
+        states = (counted.state for counted in self._states.get(cpu, ()))
+        return any(state.deep and state.latency_us <= limit and state.enabled for state in states)
 
     def _read_states(self, cpu: int) -> tuple[int, int, float] | None:
         """A CPU's wake-ups, deep sleeps and seconds in shallow states."""
-        states = self._states[cpu] = self._states.get(cpu) or self._find_states(cpu)
+        states = self._states[cpu] = self._states.get(cpu) or [*map(_Counted, idle_states(self._root, cpu))]
         wakeups, deep_sleeps, shallow = 0, 0, 0.0
-        for state in states:
+        for counted in states:
+            state = counted.state
             if (usage := read_number(f"{state.folder}/usage")) is None:
                 del self._states[cpu]  # Its driver has gone, or has other states now.
                 return None
             if state.deep:
                 deep_sleeps += usage
-            elif usage != state.usage:
-                state.usage, state.seconds = usage, (read_number(f"{state.folder}/time") or 0) / 1e6
-            wakeups += 0 if state.polls else usage
-            shallow += state.seconds
+            elif usage != counted.usage:
+                counted.usage, counted.seconds = usage, (read_number(f"{state.folder}/time") or 0) / 1e6
+            wakeups += 0 if state.name in _SPINNING else usage
+            shallow += counted.seconds
         return (wakeups, deep_sleeps, shallow) if states else None
-
-    def _find_states(self, cpu: int) -> list[_State]:
-        folder = self._folder / f"cpu{cpu}/cpuidle"
-        return [
-            _State(
-                path, read_number(f"{path}/latency") or 0, read_value(f"{path}/name") in ("POLL", "snooze")
-            )
-            for path in (f"{folder}/state{number}" for number in numbered(folder, "state"))
-        ]
 
     def _count_interrupts(self) -> Generator[None, None, dict[int, int]]:
         rows = yield from read_interrupts(self._root)

@@ -4,10 +4,13 @@ import pytest
 from click.testing import CliRunner
 
 from gpenergyd.cli.service.doctor import doctor
+from gpenergyd.cli.service.verdict import conclude
+from gpenergyd.host.doctor.activity import Activity
 from gpenergyd.model.errors import InputError
+from tests.control.rig import smt
 from tests.host.sysroot import CPU, build_machine, unpack_machine
 
-IDLE = f"{CPU}/cpu7/cpuidle/state2"
+IDLE, FREQUENCY = f"{CPU}/cpu7/cpuidle/state2", f"{CPU}/cpu0/cpufreq"
 
 
 def run(root, *options):
@@ -25,7 +28,7 @@ def start(machine, name):
 @pytest.fixture
 def machine(tmp_path):
     """One on which nothing hinders."""
-    machine = build_machine(tmp_path, cores=2, packages=2).write_all(IDLE, name="C6", disable=0)
+    machine = build_machine(tmp_path, cores=2, packages=2).add_idle_states(range(8))
     machine.write("proc/pressure/cpu", "some avg10=0.00").write("proc/schedstat", "version 15")
     machine.write_all("sys/class/powercap/intel-rapl:0", name="package-0", energy_uj=5)
     return machine.write("sys/fs/cgroup/cgroup.controllers", "cpuset")
@@ -52,8 +55,15 @@ def test_text_fits_80_columns_and_has_no_colour_in_a_pipe(machine):
         ("proc/schedstat", "", "run queues", "note", "CONFIG_SCHEDSTATS"),
         ("proc/cgroups", "cpuset 2 5 1", "cgroups", "hinders", "unified_cgroup_hierarchy"),
         ("run/.containerenv", "", "container", "hinders", "on the host"),
-        ("proc/cmdline", "ro idle=poll", "idle states", "hinders", "idle=poll"),
-        ("proc/cpuinfo", "flags\t: fpu hypervisor sse", "idle states", "hinders", "host"),
+        (
+            f"{FREQUENCY}/scaling_governor",
+            "performance",
+            "frequency",
+            "hinders",
+            "frequency-set -g schedutil",
+        ),
+        (f"{FREQUENCY}/energy_performance_preference", "performance", "frequency", "hinders", "balance_"),
+        (f"{CPU}/cpu7/power/pm_qos_resume_latency_us", "n/a", "idle states", "hinders", "active_latency_us"),
         (f"{IDLE}/disable", 1, "idle states", "hinders", "cpupower"),
         ("sys/class/powercap/intel-rapl:0/energy_uj", "", "meter", "note", "sudo"),
         ("sys/class/powercap/intel-rapl:0/name", "", "meter", "hinders", "modprobe"),
@@ -79,6 +89,49 @@ def test_each_obstacle_comes_with_advice(machine, name, text, topic, verdict, wo
 )
 def test_other_programs_are_named(machine, program, topic, words):
     assert words in findings(start(machine, program).root)[topic]["summary"]
+
+
+def verdict(root):
+    return json.loads(run(root, "--json"))["verdict"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [("proc/cmdline", "ro idle=poll", "idle=poll"), ("proc/cpuinfo", "flags\t: fpu hypervisor sse", "host")],
+)
+def test_machine_that_cannot_sleep_is_not_worth_trying(tmp_path, name, text, words):
+    found = verdict(build_machine(tmp_path).write(name, text).root)
+    assert not found["worth_trying"] and words in found["best_change"]
+
+
+def test_best_change_is_deep_sleep_then_the_clock_then_parking(machine):
+    machine.write(f"{FREQUENCY}/scaling_governor", "performance").limit_every_cpu(2)
+    machine.write(f"{FREQUENCY}/scaling_available_governors", "performance powersave")
+    assert "idle.active_latency_us = 2" in verdict(machine.root)["best_change"]
+    assert "Not worth trying as it stands: /dev/cpu_dma_latency is held at 2 µs" in run(machine.root)
+    assert "-g powersave'" in verdict(machine.limit_every_cpu(2_000_000_000).root)["best_change"]
+    found = verdict(machine.write(f"{FREQUENCY}/scaling_governor", "powersave").root)
+    assert found["worth_trying"] and found["best_change"].endswith("sudo gpenergyctl trial")
+
+
+@pytest.mark.parametrize(
+    ("demand", "awake", "deep", "worth", "words"),
+    [
+        (0.3, 8, 0.8, True, "needs 2 of 8 cores"),
+        (0.3, 2, 0.2, True, "kept awake"),
+        (0.01, 1, 0.99, False, "sleep already"),
+        (13.0, 8, 0.0, False, "no core to spare"),
+    ],
+)
+def test_verdict_follows_the_load(demand, awake, deep, worth, words):
+    found = conclude([], smt(8), Activity(3, demand, 300, awake, deep, None), 0.1, parked=0)
+    assert found.worth_trying == worth and words in found.reason
+
+
+def test_this_machine_is_sampled(tmp_path):
+    result = CliRunner().invoke(doctor, ["--for", "200ms", "--json"], obj=tmp_path, catch_exceptions=False)
+    report = json.loads(result.output)
+    assert 0 <= report["activity"]["demand"] <= report["topology"]["cpus"] and report["verdict"]["reason"]
 
 
 def test_text_from_the_machine_cannot_drive_the_terminal(machine):
