@@ -143,6 +143,18 @@ class PackConfig(Struct, frozen=True):
     ] = ()
 
 
+class IdleConfig(Struct, frozen=True):
+    active_latency_us: Annotated[
+        int,
+        Meta(
+            ge=0,
+            le=1_000_000,
+            description="Above 0, active CPUs use only idle states that wake within this many microseconds, "
+            "and parked ones any.",
+        ),
+    ] = 0
+
+
 class SavingsConfig(Struct, frozen=True):
     experiments: Annotated[
         bool, Meta(description="Where there is a meter, test whether parking and offlining save energy.")
@@ -172,6 +184,7 @@ class Config(Struct, frozen=True, eq=False):
     migrator: MigratorConfig = MigratorConfig()
     protect: ProtectConfig = ProtectConfig()
     pack: PackConfig = PackConfig()
+    idle: IdleConfig = IdleConfig()
     savings: SavingsConfig = SavingsConfig()
     metrics: MetricsConfig = MetricsConfig()
     sources: dict[str, tuple[str, ...]] = {}

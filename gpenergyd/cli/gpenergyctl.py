@@ -19,6 +19,7 @@ _MODULES = {
     "reload": "service.config",
     "config": "service.config",
     "doctor": "service.doctor",
+    "trial": "service.trial",
     "savings": "service.savings",
     "record": "analysis.record",
     "replay": "analysis.replay",

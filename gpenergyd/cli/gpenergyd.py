@@ -15,8 +15,8 @@ from gpenergyd.cli.conventions import require_extra, run, set_option
 from gpenergyd.config import DEFAULT_FILE, Config, config_files, load_config
 from gpenergyd.daemon import systemd
 from gpenergyd.daemon.command import Command, run_command
-from gpenergyd.daemon.runtime import LEDGER_NAME, LOCK_NAME, ROOT, locked, open_ledger
-from gpenergyd.model.errors import InputError, NotGivenBackError, NotPermittedError
+from gpenergyd.daemon.runtime import LEDGER_NAME, LOCK_NAME, restore_machine
+from gpenergyd.model.errors import InputError, NotPermittedError
 from gpenergyd.store import RUNTIME_DIR
 
 log = logging.getLogger(__name__)
@@ -120,12 +120,7 @@ def _restore(runtime_dir: Path) -> None:
         if (runtime_dir / LOCK_NAME).exists() or runtime_dir.resolve() == RUNTIME_DIR.resolve():
             return
         raise InputError(f"{runtime_dir} is no daemon's runtime folder: it has neither a ledger nor a lock")
-    from gpenergyd.host.kernel.procfs import Procfs
-    from gpenergyd.host.restore import restore
-
-    with locked(runtime_dir):
-        if problems := restore(ROOT, Procfs(), open_ledger(runtime_dir)):
-            raise NotGivenBackError(problems)
+    restore_machine(runtime_dir)
     log.info("gave back what the ledger held")
 
 

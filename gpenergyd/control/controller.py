@@ -50,6 +50,8 @@ class Controller:
         self._offlining = Offlining(rhythm)
         self._constraints, self._reserved, self._demand = Constraints(), NO_CPUS, 0.0
         self._given_back: str | None = None
+        self._hands_off = False
+        self._trial: Depth | None = None
         self._start_learning(topology)
         self._lay_out(topology)
         self._place()
@@ -90,9 +92,17 @@ class Controller:
             self.experiment.burst()
         return self._place()
 
-    def give_back(self, reason: str | None) -> Plan:
-        """Keep everything active, saying `reason`. None ends that."""
-        self._given_back = reason
+    def give_back(self, reason: str | None, hands_off: bool = False) -> Plan:
+        """Keep every CPU active, saying `reason`; with `hands_off`, free of our limit on latency too.
+
+        None ends that.
+        """
+        self._given_back, self._hands_off = reason, hands_off
+        return self._place()
+
+    def follow_trial(self, parks: bool | None) -> Plan:
+        """Park or not, as an operator's trial says, whatever the mode and the evidence. None ends that."""
+        self._trial = None if parks is None else Depth(parks)
         return self._place()
 
     def reconfigure(self, topology: Topology, config: Config) -> Plan:
@@ -128,10 +138,11 @@ class Controller:
         self._active, self._ranking, why = choose_cores(
             layout, floors, self._active, self._ranking, self._forecast, self._offlining.cpus
         )
-        observing = reasons.observing_clause(config.migrator, self._constraints)
+        observing = self._observing()
         depth, offline_note = self._rest(sample, may_test=not observing and self._given_back is None)
-        if self.experiment and self._active.resting and not depth:
-            why = Why(Cause.TESTING if self.experiment.proven(config) else Cause.COSTS)
+        if self._active.resting and not depth:
+            costs = self.experiment and not self.experiment.proven(config)
+            why = Why(Cause.TRIAL if self._trial is not None else Cause.COSTS if costs else Cause.TESTING)
         active, offline = self._active if depth else layout.whole, self._offlining.cpus
         reason = self._given_back or reasons.sentence(
             why, len(active.cpus), len(layout.index), self._forecast, config.migrator, observing
@@ -147,19 +158,43 @@ class Controller:
             blocking=self._sizer.blocking(active.servers),
             forecast=self._forecast,
             reserved=layout.reserved,
+            active_latency_us=0 if observing or self._hands_off else config.idle.active_latency_us,
         )
         return self.plan
+
+    def _observing(self) -> str:
+        """Why nothing may be changed, as a clause; or empty."""
+        constraints = self._constraints
+        if self._config.migrator.mode == "observe" and self._trial is None:
+            return 'migrator.mode is "observe"'
+        if constraints.no_deep_sleep and not (constraints.observe_only or self._may_offline()):
+            return f"{constraints.no_deep_sleep} and no core may go offline, so parking would save nothing"
+        return constraints.observe_only
+
+    def _may_offline(self) -> bool:
+        """Whether a core could ever go offline, as things stand."""
+        config, cores = self._config, self._layout.cores
+        if self._offline_ban() or config.migrator.max_offline * len(cores) < 1:
+            return False
+        wanted = (
+            self.experiment.may_offline(config) if self.experiment else config.migrator.offline == "always"
+        )
+        return wanted and any(core.removable for core in cores)
+
+    def _offline_ban(self) -> str:
+        if self._trial is not None:
+            return "No core goes offline during `gpenergyctl trial`."
+        return reasons.offline_ban(self._config.migrator, self._constraints)
 
     def _rest(self, sample: Sample | None, may_test: bool) -> tuple[Depth, str]:
         """Choose the resting cores that go offline. Returns the depth allowed, and why others stay."""
         config, offlining = self._config, self._offlining
-        ban = reasons.offline_ban(config.migrator, self._constraints)
+        ban = self._offline_ban()
         offlining.follow(sample, self._active.resting)
         depth = self._depth(sample, may_test, may_offline=not ban)
         if ban or depth is not Depth.OFFLINE:
             offlining.release()
-            evidence = self.experiment.evidence if self.experiment else None
-            return depth, ban or reasons.unproven_note(evidence, config)
+            return depth, ban or reasons.unproven_note(self.experiment, config)
         if sample and self._forecast:
             offlining.review(sample, self._forecast, self._layout, config)
         return depth, reasons.kept_online_note(offlining.kept_online)
@@ -167,11 +202,14 @@ class Controller:
     def _depth(self, sample: Sample | None, may_test: bool, may_offline: bool) -> Depth:
         """How deep the resting cores may sleep, by the settings, the meter's evidence and any experiment."""
         experiment, config, forecast = self.experiment, self._config, self._forecast
+        if experiment and not (may_test and config.savings.experiments and self._trial is None):
+            experiment.abandon()
+            may_test = False
+        if self._trial is not None:
+            return self._trial
         if experiment is None:
             return Depth.OFFLINE if config.migrator.offline == "always" else Depth.PARKED
-        if not (may_test and config.savings.experiments):
-            experiment.abandon()
-        elif sample and forecast and self._active.resting:
+        if may_test and sample and forecast and self._active.resting:
             due = may_offline and experiment.is_due(Depth.OFFLINE)
             if due and self._offlining.could_take_one(sample, forecast, self._layout, config):
                 experiment.begin(Depth.OFFLINE, sample)

@@ -5,10 +5,10 @@ from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
 from gpenergyd.config import Config, MigratorConfig
+from gpenergyd.control.savings.experiment import Experiment
 from gpenergyd.model.cpus import CpuSet, format_cpus
 from gpenergyd.model.forecast import Forecast
 from gpenergyd.model.sample import Constraints
-from gpenergyd.model.savings import Evidence
 from gpenergyd.model.text import printable
 
 
@@ -29,6 +29,7 @@ class Cause(IntEnum):
     CPUSET = auto()
     WARMING_UP = auto()
     TESTING = auto()
+    TRIAL = auto()
     COSTS = auto()
 
 
@@ -65,6 +66,7 @@ _CLAUSES = {
     Cause.CPUSET: "so that work inside a cpuset does not queue",
     Cause.WARMING_UP: "until the load has been measured",
     Cause.TESTING: "for a short while, to measure what parking saves (savings.experiments)",
+    Cause.TRIAL: "for a short while, as the control of `gpenergyctl trial`",
     Cause.COSTS: "because this machine's meter shows that parking costs energy",
 }
 _UNPROVEN = {
@@ -94,11 +96,6 @@ def sentence(
     return f"{active} of {cpus} CPUs {'is' if active == 1 else 'are'} active {clause}."
 
 
-def observing_clause(config: MigratorConfig, constraints: Constraints) -> str:
-    """Why nothing may be changed, or empty."""
-    return 'migrator.mode is "observe"' if config.mode == "observe" else constraints.observe_only
-
-
 def offline_ban(config: MigratorConfig, constraints: Constraints) -> str:
     """Why no core may go offline, not even for an experiment; or empty."""
     if config.offline == "never":
@@ -115,12 +112,15 @@ def kept_online_note(kept_online: Mapping[KeptOnline, CpuSet]) -> str:
     )
 
 
-def unproven_note(evidence: Evidence | None, config: Config) -> str:
+def unproven_note(experiment: Experiment | None, config: Config) -> str:
     """Why the evidence, or an experiment, keeps every parked core online."""
     if config.migrator.offline == "always":
         return "Parked cores stay online for a short while, to measure savings (savings.experiments)."
-    if evidence is None:
+    if experiment is None:
         return _AUTO.format("there is no energy meter to show that it saves")
-    if evidence.offlining.verdict == "unknown" and not config.savings.experiments:
+    verdict = experiment.evidence.offlining.verdict
+    if verdict == "unknown" and experiment.sleeps_deeply:
+        return _AUTO.format("they sleep deeply as it is")
+    if verdict == "unknown" and not config.savings.experiments:
         return _AUTO.format("savings.experiments is off, so it is untested")
-    return _AUTO.format(_UNPROVEN[evidence.offlining.verdict])
+    return _AUTO.format(_UNPROVEN[verdict])

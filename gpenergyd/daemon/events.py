@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 
+from gpenergyd.model.errors import UserError
+
 Handler = Callable[[], float | None]
 """It may return a number of seconds for which its descriptor is ignored, so that a flood comes in batches."""
 
@@ -35,14 +37,23 @@ class Events:
     def when_done(self, future: Future[None], handler: Callable[[], None]) -> None:
         """Call the handler on the loop, once another thread has finished."""
         done = os.eventfd(0)
+        future.add_done_callback(lambda _: os.eventfd_write(done, 1))
+        self._once(done, handler)
 
+    def when_ended(self, pid: int, handler: Callable[[], None]) -> None:
+        """Call the handler once a process has ended, however it does. Raises UserError."""
+        try:
+            self._once(os.pidfd_open(pid), handler)
+        except OSError as error:
+            raise UserError(f"cannot watch process {pid}: {error.strerror}") from None
+
+    def _once(self, descriptor: int, handler: Callable[[], None]) -> None:
         def finish() -> None:
-            self.unwatch(done)
-            os.close(done)
+            self.unwatch(descriptor)
+            os.close(descriptor)
             handler()
 
-        future.add_done_callback(lambda _: os.eventfd_write(done, 1))
-        self.watch(done, finish)
+        self.watch(descriptor, finish)
 
     def watch_signals(self, handlers: Mapping[signal.Signals, Callable[[], None]]) -> None:
         """These run between other handlers, never in the middle of a change to the machine."""

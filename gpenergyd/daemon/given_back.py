@@ -1,6 +1,6 @@
 """Words what a stop gives back, for the journal."""
 
-from gpenergyd.host.ledger import Ledger, Offlined, Repinned, Steered
+from gpenergyd.host.ledger import Ledger, Limited, Offlined, Repinned, Steered
 
 
 def given_back(ledger: Ledger, threads: int) -> str:
@@ -17,6 +17,7 @@ def given_back(ledger: Ledger, threads: int) -> str:
         "the workqueues" * any(key.endswith("workqueues") for key in steered),
         "irqbalance's CPUs" * any(key.startswith("irqbalance") for key in steered),
         _count(len(ledger.entries(Offlined)), "offline CPU"),
+        _count(len(ledger.entries(Limited)), "CPU's idle states", "CPUs' idle states"),
     ]
     return ", ".join(filter(None, parts))
 

@@ -47,6 +47,9 @@ class Launch:
     runtime_dir: Path
     dry_run: bool
     notify: bool = False
+    state_dir: Path = STATE_DIR
+    owner: int | None = None
+    """A process that the daemon does not outlive."""
 
 
 def run_machine(launch: Launch) -> None:
@@ -59,6 +62,8 @@ def run_machine(launch: Launch) -> None:
         stack.enter_context(locked(launch.runtime_dir))
         daemon = stack.enter_context(_daemon(launch, events, Procfs(), tree_only=False))
         _watch_signals(daemon, events)
+        if launch.owner:
+            events.when_ended(launch.owner, daemon.stop)
         try:
             daemon.run()
         except OSError as error:
@@ -100,7 +105,7 @@ def _reload(daemon: Daemon) -> None:
 def _daemon(launch: Launch, events: Events, procfs: Procfs, tree_only: bool) -> Iterator[Daemon]:
     """The caller holds the runtime folder's lock."""
     config = launch.config
-    state_dir = launch.runtime_dir if tree_only or launch.dry_run else STATE_DIR
+    state_dir = launch.runtime_dir if tree_only or launch.dry_run else launch.state_dir
     with ExitStack() as stack:
         stack.callback(finish_writing)
         ledger = open_ledger(launch.runtime_dir, launch.dry_run)

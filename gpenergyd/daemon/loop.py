@@ -1,9 +1,11 @@
 """The daemon: one loop that owns the state and the ledger, and never blocks."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
+from statistics import fmean
 from typing import Protocol
 
 from gpenergyd.config import Config
@@ -21,9 +23,9 @@ from gpenergyd.daemon.sleep_watch import SleepWatch
 from gpenergyd.daemon.systemd import Notifier
 from gpenergyd.host.machine import Host
 from gpenergyd.host.sensors.bursts import BurstWatch
-from gpenergyd.host.sensors.sleep import SleepSensor
+from gpenergyd.host.sensors.sleep import Sleep, SleepSensor
 from gpenergyd.host.sensors.wakers import Wakers
-from gpenergyd.model.cpus import NO_CPUS
+from gpenergyd.model.cpus import NO_CPUS, CpuSet
 from gpenergyd.model.errors import NotGivenBackError, UserError, as_user_error
 from gpenergyd.model.plan import Plan
 from gpenergyd.model.sample import Sample
@@ -64,7 +66,9 @@ class Daemon:
         self._host, self._controller, self._keepers, self._bursts = host, controller, keepers, bursts
         self._savings, self._history = savings, history
         self._pauses, self._holds, self._events, self._notifier = pauses, holds, events, notifier
-        self._sleep = SleepWatch(sleep, lambda: host.topology, events.now, history.slept)
+        self._sleep = SleepWatch(sleep, lambda: host.topology, events.now, self._slept)
+        self._deep_sleep: float | None = None
+        self._trial_pid: int | None = None
         self._inquiry = Inquiry(wakers, lambda: host.tasks.table.in_scope.values(), config, events.now)
         self._metrics = Metrics(config.metrics)
         self._report = Report(controller.plan, "managing" if controller.plan.enforce else "observing")
@@ -108,7 +112,7 @@ class Daemon:
                 self._inquiry.find_culprits()
         elif now >= inquiry.due:
             inquiry.work()
-        while self._awaiting_whole and (self._host.is_whole or not self._given_back):
+        while self._awaiting_whole and not self._is_giving_back:
             self._confirm(*self._awaiting_whole.pop())
         self._notifier.feed_watchdog(now)
         return min(self._next_tick, self._host.due, self._notifier.due, sleep.due, inquiry.due)
@@ -121,11 +125,18 @@ class Daemon:
             self._controller.experiment = self._savings.experiment
         plan = self._controller.reconfigure(self._host.topology, self._config)
         if sample and sampled_cpus == self._host.topology.cpus:
+            if self._deep_sleep is not None:
+                sample, self._deep_sleep = replace(sample, deep_sleep=self._deep_sleep), None
             plan = self._controller.step(sample)
             self._report.sampled(sample, plan)
             for keeper in self._keepers:
                 keeper.after_tick(sample)
         self._follow(plan)
+
+    def _slept(self, seconds: float, cpus: Mapping[int, Sleep], parked: CpuSet) -> None:
+        self._history.slept(seconds, cpus, parked)
+        if shares := [cpus[cpu].deep or 0.0 for cpu in parked & cpus.keys()]:
+            self._deep_sleep = fmean(shares)
 
     def stop(self) -> None:
         self._running = False
@@ -169,14 +180,31 @@ class Daemon:
                 return self._follow(self._controller.plan)
             case "hold":
                 self._holds.add(client.pid)
+            case "trial":
+                self._follow_trial(client.pid, request.parks)
         self._follow(self._controller.plan)
         return self._confirm(client, request)
+
+    def _follow_trial(self, pid: int, parks: bool | None) -> None:
+        """A trial belongs to one process, and ends with it at the latest."""
+        if self._trial_pid is None and parks is not None:
+            self._events.when_ended(pid, partial(self._follow_trial, pid, None))
+            self._trial_pid = pid
+        if pid == self._trial_pid:
+            self._trial_pid = None if parks is None else pid
+            self._follow(self._controller.follow_trial(parks))
+        elif parks is not None:
+            raise UserError(f"another trial is under way, in process {self._trial_pid}")
+
+    @property
+    def _is_giving_back(self) -> bool:
+        return not (self._controller.plan.resting or self._host.is_whole)
 
     def _confirm(self, client: Client, request: Request, stored: Future[None] | None = None) -> None:
         """Answer a request for a change; one for the whole machine, once that has been given back."""
         if stored and isinstance(error := stored.exception(), OSError):
             client.refuse(UserError(f"{request.command}d, but only until a restart: {as_user_error(error)}"))
-        elif request.command in ("pause", "hold") and self._given_back and not self._host.is_whole:
+        elif request.command in ("pause", "hold", "trial") and self._is_giving_back:
             self._awaiting_whole.append((client, request))
         elif request.command == "pause" and (stuck := self._host.stuck):
             client.refuse(UserError(f"paused, but {NotGivenBackError(stuck)}"))
@@ -189,7 +217,7 @@ class Daemon:
         reason = paused or held or (obstacle and f"Every CPU is active: {obstacle}.")
         if reason != self._given_back:
             self._given_back = reason
-            plan = self._controller.give_back(reason or None)
+            plan = self._controller.give_back(reason or None, hands_off=bool(paused))
         self._host.reconcile(plan)
         self._bursts.watch(plan.active - plan.reserved if plan.resting else NO_CPUS, self._events.now())
         mode: Mode = "paused" if paused else "held" if held else "managing" if plan.enforce else "observing"

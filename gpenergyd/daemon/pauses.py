@@ -1,6 +1,5 @@
 """Operators' requests for the whole machine: a pause, and commands that hold it. Both outlive a restart."""
 
-import os
 import time
 from concurrent.futures import Future
 from contextlib import suppress
@@ -66,16 +65,17 @@ class Holds:
     def __init__(self, runtime_dir: Path, procfs: Procfs, events: Events) -> None:
         self._file = KeptFile(StateFile(runtime_dir / "holds.json", list[tuple[int, int]], version=1))
         self._procfs, self._events = procfs, events
-        self._holders: dict[int, tuple[int, int]] = {}
+        self._holders: dict[int, int] = {}
+        """Each one's start time, by its id."""
         for pid, start in self._file.load() or ():
-            with suppress(*GONE):
+            with suppress(UserError, *GONE):
                 if procfs.stat(pid).start == start:
                     self._watch(pid)
 
     @property
     def reason(self) -> str:
         """A sentence while held, else empty."""
-        for pid, _ in self._holders.values():
+        for pid in self._holders:
             with suppress(*GONE):
                 return (
                     f"Every CPU is active: held by {printable(self._procfs.stat(pid).name)} (process {pid})."
@@ -90,16 +90,14 @@ class Holds:
         self._save()
 
     def _watch(self, pid: int) -> None:
-        holder = pid, self._procfs.stat(pid).start
-        descriptor = os.pidfd_open(pid)
-        self._holders[descriptor] = holder
-        self._events.watch(descriptor, partial(self._end, descriptor))
+        start = self._procfs.stat(pid).start
+        if pid not in self._holders:
+            self._events.when_ended(pid, partial(self._end, pid))
+        self._holders[pid] = start
 
-    def _end(self, descriptor: int) -> None:
-        self._events.unwatch(descriptor)
-        os.close(descriptor)
-        del self._holders[descriptor]
+    def _end(self, pid: int) -> None:
+        del self._holders[pid]
         self._save()
 
     def _save(self) -> None:
-        self._file.save_soon(list(self._holders.values()) or None)
+        self._file.save_soon(list(self._holders.items()) or None)

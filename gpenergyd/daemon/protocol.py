@@ -16,9 +16,11 @@ _Question = Literal["status", "top", "history", "why", "config", "savings"]
 
 
 class Request(Struct):
-    command: Literal[_Question, "pause", "resume", "hold", "reload"]
+    command: Literal[_Question, "pause", "resume", "hold", "reload", "trial"]
     seconds: Annotated[float, Meta(gt=0, le=MAX_PAUSE_SECONDS)] | None = None
     """How long a pause lasts."""
+    parks: bool | None = None
+    """Whether the trial's next block parks. None ends the trial."""
 
     @property
     def changes_anything(self) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gpenergyd.host.kernel.procfs import Procfs
 from gpenergyd.host.ledger import DryRunLedger, Ledger
-from gpenergyd.model.errors import UserError
+from gpenergyd.model.errors import NotGivenBackError, UserError
 
 ROOT = Path("/")
 LEDGER_NAME, LOCK_NAME = "ledger", "lock"
@@ -64,3 +64,12 @@ def _command_ended(lock: int) -> bool:
 
 def open_ledger(runtime_dir: Path, dry_run: bool = False) -> Ledger:
     return (DryRunLedger if dry_run else Ledger)(runtime_dir / LEDGER_NAME, Procfs().boot_id())
+
+
+def restore_machine(runtime_dir: Path) -> None:
+    """Undo what the ledger of a daemon that was killed holds."""
+    from gpenergyd.host.restore import restore  # It loads NumPy, which a clean stop need not wait for.
+
+    with locked(runtime_dir):
+        if problems := restore(ROOT, Procfs(), open_ledger(runtime_dir)):
+            raise NotGivenBackError(problems)

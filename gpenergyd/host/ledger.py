@@ -76,8 +76,16 @@ class Steered(Struct, frozen=True, tag="steered"):
     """Tells an interrupt from a later one with its number."""
 
 
-Entry = Mask | Repinned | Foreign | Offlined | Steered
-E = TypeVar("E", Mask, Repinned, Foreign, Offlined, Steered)
+class Limited(Struct, frozen=True, tag="latency"):
+    """A CPU whose pm_qos_resume_latency_us we lowered. The values are as that file spells them."""
+
+    key: int
+    original: str
+    applied: str
+
+
+Entry = Mask | Repinned | Foreign | Offlined | Steered | Limited
+E = TypeVar("E", Mask, Repinned, Foreign, Offlined, Steered, Limited)
 
 
 class _Header(Struct, tag="ledger"):

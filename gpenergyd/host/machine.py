@@ -17,6 +17,7 @@ from gpenergyd.host.irq.interrupts import Interrupts
 from gpenergyd.host.kernel.netlink import Uevents, subscribe_to_processes
 from gpenergyd.host.kernel.procfs import Procfs, read_file
 from gpenergyd.host.kernel.topology import read_topology
+from gpenergyd.host.latency import LatencyLimits
 from gpenergyd.host.ledger import Ledger, LedgerError
 from gpenergyd.host.restore import give_back
 from gpenergyd.host.sensors import meters
@@ -47,9 +48,12 @@ log = logging.getLogger(__name__)
 class _Step(IntEnum):
     """The kinds of work, most urgent first: masks take milliseconds, and nobody waits for offlining."""
 
+    LIMIT = auto()
+    """A CPU's latency is limited before it takes work, and the limit is lifted after the work has left."""
     REPIN = auto()
     ONLINE = auto()
     STEER = auto()
+    LIFT = auto()
     SCAN = auto()
     OFFLINE = auto()
 
@@ -69,18 +73,21 @@ class Host:
         self.tasks.inheritance.listen(subscribe_to_processes)
         self._hotplug = Hotplug(root, ledger)
         self._interrupts = Interrupts(root, ledger)
+        self._limits, self._limit_us = LatencyLimits(root, ledger), 0
         self._sampler = Sampler(root, meters.find_meter(root))
         self._drops, self._services = PacketDrops(root), Services(procfs)
         self._uevents = None if tree_only else Uevents()
         self._forks_paid_until = 0.0
-        self._scan = ProcessScan(root, self.tasks, tree_only)
+        self._scan = ProcessScan(root, self.tasks, self._limits, tree_only)
         self._unmatched = Unmatched(root, tree_only)
         self._resting = self._offline = self._serving_irqs = NO_CPUS
         self._queue = set(_FOLLOW_PLAN)
         self._steps: dict[_Step, Callable[[float], bool]] = {
+            _Step.LIMIT: self._limit,
             _Step.REPIN: self._repin,
             _Step.ONLINE: self._bring_online,
             _Step.STEER: self._steer,
+            _Step.LIFT: self._lift,
             _Step.SCAN: self._continue_scan,
             _Step.OFFLINE: self._take_offline,
         }
@@ -144,11 +151,12 @@ class Host:
     def stuck(self) -> list[str]:
         """What the kernel has refused to give back. It is tried again."""
         refused = [cause for cpu, cause in self._hotplug.troubles.items() if cpu in self._hotplug.offlined]
-        return refused + self.tasks.failures
+        return refused + self.tasks.failures + self._limits.stuck
 
     @property
     def troubles(self) -> list[str]:
-        return [*self._hotplug.troubles.values(), *self.tasks.failures[:1], *self._unmatched.warnings]
+        refused = *self._hotplug.troubles.values(), *self.tasks.failures[:1], *self._limits.troubles
+        return [*refused, *self._unmatched.warnings]
 
     def configure(self, config: Config) -> None:
         if config != self._config:
@@ -196,6 +204,12 @@ class Host:
     def reconcile(self, plan: Plan) -> None:
         resting = plan.resting
         offline = plan.offline if plan.enforce and not self._tree_only else NO_CPUS
+        limit_us = plan.active_latency_us
+        if limit_us and (self._tree_only or time.monotonic() < self._ledger_failure[0]):
+            limit_us = 0
+        if limit_us != self._limit_us or (limit_us and resting != self._resting):
+            self._limit_us = limit_us
+            self._queue.update((_Step.LIMIT, _Step.LIFT))
         if (resting, offline) == (self._resting, self._offline):
             return
         self._resting, self._offline = resting, offline
@@ -230,7 +244,7 @@ class Host:
     def release(self) -> list[str]:
         """Give everything back for good, blocking until it is done. Lists what could not be undone."""
         self._pin_self(self._own_mask)
-        problems = give_back(self._ledger, self._hotplug, self.tasks, self._interrupts)
+        problems = give_back(self._ledger, self._hotplug, self.tasks, self._interrupts, self._limits)
         if watch := self.tasks.inheritance.watch:
             watch.close()
         if self._uevents:
@@ -243,6 +257,18 @@ class Host:
 
     def _step_due(self, step: _Step) -> float:
         return self._scan_resumes if step is _Step.SCAN else 0.0
+
+    def _limit(self, _: float) -> bool:
+        self._limits.tighten(self._limited, self._limit_us)
+        return False
+
+    def _lift(self, _: float) -> bool:
+        self._limits.lift(but=self._limited)
+        return False
+
+    @property
+    def _limited(self) -> CpuSet:
+        return self._cpus - self._resting if self._limit_us else NO_CPUS
 
     def _repin(self, deadline: float) -> bool:
         self.tasks.repin(deadline)
@@ -306,6 +332,8 @@ class Host:
             if self._serving_irqs or self._offline:
                 serving = self._interrupts.needs_online(self._cpus - self._resting)
                 self._serving_irqs = serving - self._hotplug.offlined
+            if self._limit_us or self._limits.stuck:  # Others may have written theirs, or added CPUs.
+                self._queue.update((_Step.LIMIT, _Step.LIFT))
             if thorough:
                 self._cleared = offline, time.monotonic() + _SCAN_LASTS_SECONDS
 

@@ -27,6 +27,8 @@ class Plan:
     """None until the first sample."""
     reserved: CpuSet = NO_CPUS
     """Active CPUs that count neither as load nor as room: isolated, protected or a pinned vCPU's."""
+    active_latency_us: int = 0
+    """Above 0, the active CPUs may use only idle states that wake this fast."""
 
     @property
     def resting(self) -> CpuSet:

@@ -42,6 +42,8 @@ class Constraints:
     """Why no CPU may go offline: `a kubelet is running`."""
     guests: str = ""
     """Why `offline = "auto"` does not offline: `containers are running`."""
+    no_deep_sleep: str = ""
+    """Why no parked CPU could sleep deeply: `deep sleep (C6) is disabled`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,3 +98,5 @@ class Sample:
     wakeups: float = 0.0
     """How often a second threads were given a CPU. `waiting` divided by this is the mean wait."""
     services: Mapping[str, Service] = field(default_factory=dict)
+    deep_sleep: float | None = None
+    """The share of the time that parked CPUs spent in deep idle states, if that has just been measured."""

@@ -1,5 +1,6 @@
 """What the savings experiment has measured. These values are stored, so a change needs a new version."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, NamedTuple
 
@@ -17,6 +18,16 @@ class Interval:
     mean: float
     low: float
     high: float
+
+    def __str__(self) -> str:
+        """To three significant digits of the larger bound, or more before the point."""
+        size = max(abs(self.low), abs(self.high), 1e-4)
+        form = f"z,.{max(0, 2 - math.floor(math.log10(size)))}f"
+        return f"{self.mean:{form}} ({self.low:{form}} to {self.high:{form}})"
+
+    def times(self, factor: float) -> "Interval":
+        """In another unit. The factor is not negative."""
+        return Interval(self.mean * factor, self.low * factor, self.high * factor)
 
 
 @dataclass

@@ -80,7 +80,7 @@ def run_alone(experiment: Experiment, machine: Machine, seconds: float, seed: in
         if demand == BURST_DEMAND and experiment.depth(CONFIG) is not Depth.ACTIVE:
             experiment.burst()
         plan = plans[experiment.depth(CONFIG)]
-        sample = Sample(time, time, TICK, utilization, watts=machine.watts(watts, plan))
+        sample = Sample(time, time, TICK, utilization, watts=machine.watts(watts, plan), deep_sleep=0.5)
         experiment.observe(sample, demand, plan, CONFIG)
         for treatment in (Depth.OFFLINE, Depth.PARKED):
             if experiment.is_due(treatment):

@@ -2,17 +2,11 @@
 
 import math
 import random
-from dataclasses import dataclass, field
 from enum import IntEnum
 
 from gpenergyd.config import Config
-from gpenergyd.control.savings.comparison import (
-    Block,
-    compare,
-    delays_work,
-    is_worth_building_on,
-    pairs_to_go,
-)
+from gpenergyd.control.savings.comparison import compare, delays_work, is_worth_building_on, pairs_to_go
+from gpenergyd.control.savings.pair import BRIEF, Pair, Timing, is_metered
 from gpenergyd.control.savings.readings import Readings
 from gpenergyd.model.plan import Plan
 from gpenergyd.model.sample import Sample
@@ -31,19 +25,10 @@ class Depth(IntEnum):
     OFFLINE = 2
 
 
-_TIMING = {Depth.PARKED: (5.0, 15.0), Depth.OFFLINE: (20.0, 100.0)}
-"""Seconds to settle, then to measure. Short blocks cancel drift best, but hotplug is slow and rationed."""
-
-
-@dataclass
-class _Pair:
-    treatment: Depth
-    order: tuple[Depth, Depth]
-    began: float
-    block_began: float
-    blocks: list[Block] = field(default_factory=lambda: [Block()])
-    cut_short: bool = False
-    """A burst has ended the present block's treatment."""
+_TIMING = {Depth.PARKED: BRIEF, Depth.OFFLINE: Timing(20.0, 100.0)}
+"""Hotplug is slow and rationed."""
+_DEEP_ENOUGH = 0.9
+"""Parked cores that sleep deeply for this share of the time leave offlining next to nothing to save."""
 
 
 class Experiment:
@@ -53,22 +38,27 @@ class Experiment:
         self.evidence = evidence
         self._coin = random.Random(seed)
         self._readings = Readings(evidence)
-        self._pair: _Pair | None = None
+        self._pair: Pair | None = None
+        self._treatment = Depth.PARKED
+        self._cut_short = False
+        """A burst has ended the present block's treatment."""
+        self.sleeps_deeply: bool | None = None
+        """Whether parked cores do. None until it has been measured."""
         self._time = -math.inf
         self._proven = Depth.PARKED
         self._judged: tuple[int, int, Config] | None = None
 
     @property
     def running(self) -> bool:
-        return self._pair is not None and not self._pair.cut_short
+        return self._pair is not None and not self._cut_short
 
     def depth(self, config: Config) -> Depth:
         """How deep the next tick may go: as the present block says, or else as the evidence does."""
         proven = self.proven(config)
         if self._pair is None:
             return proven
-        assigned = self._pair.order[len(self._pair.blocks) - 1]
-        return min(assigned, proven) if self._pair.cut_short else assigned
+        assigned = self._treatment if self._pair.treated else Depth(self._treatment - 1)
+        return min(assigned, proven) if self._cut_short else assigned
 
     def proven(self, config: Config) -> Depth:
         parking, offlining = self.evidence.parking, self.evidence.offlining
@@ -77,6 +67,11 @@ class Experiment:
             pays = offlining.verdict == "saves" and not delays_work(offlining, config.migrator.max_blocking)
             self._proven = Depth.OFFLINE if pays or config.migrator.offline == "always" else Depth.PARKED
         return Depth.ACTIVE if parking.verdict == "costs" else self._proven
+
+    def may_offline(self, config: Config) -> bool:
+        """Whether offlining is proven, or may yet be."""
+        untested = config.savings.experiments and self.evidence.offlining.verdict == "unknown"
+        return untested or self.proven(config) is Depth.OFFLINE
 
     def observe(self, sample: Sample, demand: float, plan: Plan, config: Config, burst: bool = False) -> None:
         """Take in a tick, during which `plan` was in force."""
@@ -87,11 +82,11 @@ class Experiment:
         if plan.resting:
             self.evidence.parking.seconds_in_force += sample.interval
             self.evidence.offlining.seconds_in_force += sample.interval if plan.offline else 0.0
-        if not unbroken:
+        if sample.deep_sleep is not None:
+            self.sleeps_deeply = sample.deep_sleep >= _DEEP_ENOUGH
+        if not unbroken or (self._pair and self._pair.has_stalled(sample, config.predictor.tick)):
             self.abandon()
-        if not _is_metered(sample):
-            if self._pair and sample.time - self._pair.block_began > 2 * sum(_timing(self._pair, config)):
-                self.abandon()
+        if not is_metered(sample):
             return
         assert sample.watts
         cpus = len(sample.utilization)
@@ -100,20 +95,23 @@ class Experiment:
         )
         if plan.enforce and config.savings.experiments:
             self.evidence.seconds += sample.interval
-        if self._pair:
-            self._measure(self._pair, sample, sample.watts, demand, config)
+        if self._pair and self._pair.add(sample, demand, config.predictor.tick):
+            self._end_block(self._pair, sample.time, config)
 
     def is_due(self, treatment: Depth) -> bool:
         if self._pair or self.evidence.seconds < self._comparison(treatment).due:
             return False
-        return treatment is Depth.PARKED or is_worth_building_on(self.evidence.parking)
+        if treatment is Depth.PARKED:
+            return True
+        # Offlining is a risk, since a new program counts too few CPUs. Once in force, it stays under test.
+        promising = self.sleeps_deeply is False or self._proven is Depth.OFFLINE
+        return promising and is_worth_building_on(self.evidence.parking)
 
     def begin(self, treatment: Depth, sample: Sample) -> None:
         """Start a pair. Whether to must be settled before the coin is tossed."""
-        if _is_metered(sample):
-            control = Depth(treatment - 1)
-            order = (control, treatment) if self._coin.random() < 0.5 else (treatment, control)
-            self._pair = _Pair(treatment, order, sample.time, sample.time)
+        if is_metered(sample):
+            self._pair = Pair(self._coin, _TIMING[treatment], sample.time)
+            self._treatment, self._cut_short = treatment, False
             # Charged in advance, so that neither restarts nor abandoned pairs get round the budget.
             self._rest(treatment, 2 * sum(_TIMING[treatment]), 0.0)
 
@@ -122,8 +120,7 @@ class Experiment:
 
         Only treated blocks can meet a burst, so dropping them would leave the busy moments to the control.
         """
-        if self._pair:
-            self._pair.cut_short = True
+        self._cut_short = True
 
     def abandon(self) -> None:
         """Drop the present pair, for a cause that has nothing to do with its order."""
@@ -132,22 +129,14 @@ class Experiment:
     def _comparison(self, treatment: Depth) -> Comparison:
         return self.evidence.parking if treatment is Depth.PARKED else self.evidence.offlining
 
-    def _measure(self, pair: _Pair, sample: Sample, watts: float, demand: float, config: Config) -> None:
-        settle, measure = _timing(pair, config)
-        elapsed = sample.time - pair.block_began
-        if elapsed - sample.interval >= settle - config.predictor.tick / 2:
-            pair.blocks[-1].add(sample.interval, watts, demand, sample.waiting)
-        if pair.blocks[-1].seconds < measure - config.predictor.tick / 2:
-            return
-        if len(pair.blocks) == 1:
-            pair.blocks.append(Block())
-            pair.block_began, pair.cut_short = sample.time, False
-            return
-        control, treated = pair.blocks[::-1] if pair.order[0] is pair.treatment else pair.blocks
-        compare(self._comparison(pair.treatment), control, treated)
-        # Offline cores went at the start of this block, at the latest.
-        self._rest(pair.treatment, sample.time - pair.began, _spacing(pair.treatment, config) - elapsed)
-        self._pair = None
+    def _end_block(self, pair: Pair, time: float, config: Config) -> None:
+        self._cut_short = False
+        if pair.blocks:
+            compare(self._comparison(self._treatment), *pair.blocks)
+            # Offline cores went at the start of this block, at the latest.
+            least = _spacing(self._treatment, config) - (time - pair.block_began)
+            self._rest(self._treatment, time - pair.began, least)
+            self._pair = None
 
     def _rest(self, treatment: Depth, spent: float, least: float) -> None:
         comparison = self._comparison(treatment)
@@ -169,12 +158,3 @@ def _spacing(treatment: Depth, config: Config) -> float:
     """Pairs that test parking keep every core online, so back to back they would overrule "always"."""
     spaced = treatment is Depth.OFFLINE or config.migrator.offline == "always"
     return config.migrator.offline_interval if spaced else 0.0
-
-
-def _timing(pair: _Pair, config: Config) -> tuple[float, float]:
-    settle, measure = _TIMING[pair.treatment]
-    return max(settle, config.predictor.tick), max(measure, config.predictor.tick)
-
-
-def _is_metered(sample: Sample) -> bool:
-    return sample.watts is not None and 0 < sample.watts < math.inf

@@ -1,12 +1,15 @@
 """When the processes are scanned, and what the latest scan says of them and of the software around us."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from gpenergyd.host.kernel.constraints import read_constraints, rival_scheduler
 from gpenergyd.host.kernel.cpusets import read_set_aside
+from gpenergyd.host.kernel.idle import sleep_obstacle
 from gpenergyd.host.kernel.procfs import uptime
+from gpenergyd.host.latency import LatencyLimits
 from gpenergyd.host.threads.tasks import Tasks
 from gpenergyd.host.threads.workload import summarize
 from gpenergyd.model.cpus import CpuSet
@@ -22,9 +25,9 @@ _LOAD_SHIFT_CPUS, _LOAD_SHIFT_SHARE = 0.4, 0.1
 
 
 class ProcessScan:
-    def __init__(self, root: Path, tasks: Tasks, tree_only: bool) -> None:
+    def __init__(self, root: Path, tasks: Tasks, limits: LatencyLimits, tree_only: bool) -> None:
         self._root = root
-        self._tasks = tasks
+        self._tasks, self._limits = tasks, limits
         self._tree_only = tree_only
         self._started = self._cpusets_read = -math.inf
         self._load = 0.0
@@ -55,4 +58,13 @@ class ProcessScan:
             self.constraints = Constraints(rival_scheduler(self._root, set()), "only one command is managed")
         else:
             programs = set[str]().union(*(process.scan.programs for process in processes if process.scan))
-            self.constraints = read_constraints(self._root, programs)
+            shallow = yield from self._no_deep_sleep(cpus - set_aside)
+            self.constraints = replace(read_constraints(self._root, programs), no_deep_sleep=shallow)
+
+    def _no_deep_sleep(self, cpus: CpuSet) -> Generator[None, None, str]:
+        obstacle = None
+        for cpu in sorted(cpus, reverse=True):
+            if not (obstacle := sleep_obstacle(self._root, cpu, self._limits.of_others(cpu))):
+                break
+            yield
+        return obstacle.cause if obstacle else ""

@@ -24,12 +24,12 @@ class Metered(Rig):
         super().__init__(topology, "tick=10", *settings, experiment=self.experiment)
         self.evidence, self.random = self.experiment.evidence, np.random.default_rng(0)
 
-    def live(self, hours, parking=0.0, offlining=0.0, offline_waiting=0.0, **fields):
+    def live(self, hours, parking=0.0, offlining=0.0, offline_waiting=0.0, deep_sleep=0.5, **fields):
         machine, plans = Machine(NOISES["server"], parking, offlining), []
         for _ in range(int(hours * 360)):
             watts = machine.watts(self.random.normal(50, 0.5), self.plan)
             waiting = offline_waiting * bool(self.plan.offline)
-            plans.append(self.step(0.5, watts=watts, waiting=waiting, **fields))
+            plans.append(self.step(0.5, watts=watts, waiting=waiting, deep_sleep=deep_sleep, **fields))
         return plans
 
 
@@ -81,6 +81,53 @@ def test_auto_does_not_offline_if_that_saves_by_delaying_work():
     rig = Metered()
     plans = rig.live(8, parking=0.05, offlining=0.05, offline_waiting=0.3)
     assert not any(plan.offline for plan in plans[-100:])
+
+
+@pytest.mark.parametrize("deep_sleep", [None, 0.97])
+def test_auto_does_not_try_offlining_unless_parked_cores_are_measured_to_sleep_badly(deep_sleep):
+    rig = Metered()
+    plans = rig.live(2, parking=0.05, offlining=0.05, deep_sleep=deep_sleep)
+    assert rig.evidence.parking.verdict == "saves" and not any(plan.offline for plan in plans)
+    assert ("sleep deeply as it is" in plans[-1].offline_note) == bool(deep_sleep)
+
+
+SHALLOW = Constraints(no_deep_sleep="deep sleep (C6) is disabled")
+
+
+@pytest.mark.parametrize(
+    ("settings", "offlining", "observes"),
+    [
+        ([], "unknown", False),
+        ([], "saves", False),
+        ([], "no difference", True),
+        (["offline=always"], "costs", False),
+        (["offline=never"], "saves", True),
+        (["max_offline=0"], "saves", True),
+        (["experiments=false"], "unknown", True),
+    ],
+)
+def test_without_deep_sleep_it_only_observes_unless_cores_may_go_offline(settings, offlining, observes):
+    rig = Metered(*settings, evidence=Evidence(offlining=Comparison(offlining)))
+    plan = rig.live(0.1, constraints=SHALLOW)[-1]
+    assert plan.enforce != observes
+    assert ("C6) is disabled and no core may go offline" in plan.reason) == observes
+
+
+def test_without_deep_sleep_or_a_meter_it_only_observes_until_deep_sleep_is_allowed():
+    rig = Rig(8)
+    assert not rig.settle(0.5, constraints=SHALLOW).resting
+    assert rig.step(0.5).resting
+
+
+def test_trial_overrules_the_mode_the_evidence_and_the_daemons_own_experiment():
+    evidence = Evidence(parking=Comparison("costs"))
+    rig = Metered("mode=observe", "offline=always", "offline_after=0", evidence=evidence)
+    rig.live(0.1)
+    rig.controller.follow_trial(True)
+    assert all(plan.resting and not plan.offline for plan in rig.live(0.1))
+    rig.controller.follow_trial(False)
+    assert all(not plan.resting and "trial" in plan.reason for plan in rig.live(0.1))
+    assert not rig.controller.follow_trial(None).enforce and not evidence.parking.pairs
 
 
 def proven():
