@@ -15,12 +15,13 @@
 
 enum { BUSY, C1, C1E, C6 };
 /* Assumed for a core, which is in the state of its shallower thread. */
-static int milliwatts[] = {[BUSY] = 4000, [C1] = 1440, [C1E] = 880, [C6] = 100};
-module_param_array(milliwatts, int, NULL, 0644);
+static const int milliwatts[] = {[BUSY] = 4000, [C1] = 1440, [C1E] = 880, [C6] = 100};
 #define PACKAGE_MILLIWATTS 20000        /* Assumed for all but the cores. */
-#define WAKE_PICOJOULES 470000000ULL    /* Leaving C6 costs what its target residency saves over C1E. */
 #define RANGE_MICROJOULES 262143328850  /* Where a real RAPL counter wraps. */
 #define CORES (num_present_cpus() / 2)
+
+static int wake_microjoules = 470; /* Leaving C6 costs what its target residency saves over C1E. */
+module_param(wake_microjoules, int, 0644);
 
 struct totals {
     u64 wakeups, deep_ns, picojoules;
@@ -53,7 +54,7 @@ static int change(unsigned int cpu, int state)
     guard(raw_spinlock_irqsave)(&core->lock);
     account(core);
     if (depth(core) == C6)
-        core->totals.picojoules += WAKE_PICOJOULES;
+        core->totals.picojoules += wake_microjoules * 1000000ULL;
     core->totals.wakeups += state == BUSY;
     core->state[cpu % 2] = state;
     return 0;

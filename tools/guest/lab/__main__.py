@@ -13,17 +13,21 @@ import click
 from tools.guest import parts
 from tools.guest.lab import runner
 from tools.guest.lab.lab import Lab
+from tools.guest.lab.latency import LatencyTuned
 from tools.guest.lab.mix import Mix
 from tools.guest.lab.nproc import Nproc
 from tools.guest.lab.picture import picture
 from tools.guest.lab.recorded import Recorded
+from tools.guest.lab.savings import Savings
 from tools.guest.lab.scenario import ALONE, CEILING, DAEMON, Options, Results, Scenario
 from tools.guest.lab.services import OTHER_MIX, SERVER_MIX, with_fixed_jvm
 from tools.guest.lab.step import Step
 from tools.guest.lab.timed import Timed
 from tools.guest.qemu import Guest, Hardware
 
-NAMES = ("mix", "containers", "other", "server", "pool", "step", "nproc", "trace")
+NAMES = ("mix", "containers", "other", "latency", "server", "pool", "step", "nproc", "trace")
+SLOW_NAMES = ("savings", "costs", "trial")
+"""Each takes a quarter to half an hour of the guest's time, so these run only if named."""
 FILE = click.Path(path_type=Path, resolve_path=True)
 
 
@@ -33,10 +37,14 @@ def scenarios(names: tuple[str, ...], jvm_cpus: int | None, trace: Path | None) 
         Mix("mix", servers),
         Mix("containers", servers, in_containers=True),
         Mix("other", OTHER_MIX),
+        LatencyTuned("latency", servers),
         Timed("server", work_ms=1, fans_out=False),
         Timed("pool", work_ms=50, fans_out=True),
         Step(),
         Nproc(),
+        Savings("savings"),
+        Savings("costs", parking_costs=True),
+        Savings("trial", as_trial=True),
         *([Recorded(trace)] if trace else []),
     ]
     return [scenario for scenario in every if scenario.name in (names or NAMES)]
@@ -81,7 +89,7 @@ def foreign_cpu_seconds(guest: Guest) -> float:
 
 
 @click.command(context_settings={"show_default": True})
-@click.argument("names", nargs=-1, type=click.Choice(NAMES))
+@click.argument("names", nargs=-1, type=click.Choice(NAMES + SLOW_NAMES))
 @click.option("--seconds", default=Options.seconds, type=float, help="Of each measurement.")
 @click.option("--settle", default=Options.settle, type=float, help="Seconds that the daemon gets first.")
 @click.option("--load", "loads", multiple=True, default=Options.loads, help="Percent, for server and pool.")
@@ -112,11 +120,11 @@ def main(
     folder: Path,
     **options: Any,
 ) -> None:
-    """Run scenarios, by default all, without the daemon and with it. Seconds are the guest's."""
+    """Run scenarios, by default the quick ones, without the daemon and with it. Seconds are the guest's."""
     guest, chosen, started = Guest(folder), scenarios(names, jvm_cpus, trace), time.monotonic()
     if "trace" in names and not trace:
         raise click.UsageError("The scenario trace needs --trace FILE.")
-    if picture_file and not isinstance(chosen[0], Mix):
+    if picture_file and type(chosen[0]) is not Mix:
         raise click.UsageError("--picture needs one of mix, containers and other.")
 
     def progress(text: str) -> None:

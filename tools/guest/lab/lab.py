@@ -1,12 +1,13 @@
 """A guest with idle states and a modelled meter, and what every scenario does in it."""
 
+import re
 import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tools.guest import parts
-from tools.guest.qemu import Guest
+from tools.guest.qemu import Guest, wait_for
 from tools.guest.service import Service
 
 FILES = "/srv/lab"
@@ -76,10 +77,10 @@ class Lab:
         return self.guest.attempt(f"test -e {RUN}/{scenario}.started").status == 0
 
     @contextmanager
-    def daemon(self, title: str) -> Iterator[None]:
+    def daemon(self, title: str, settings: dict[str, object] | None = None) -> Iterator[None]:
         """The installed service, with nothing learned. Its journal is saved under `title`."""
         # The experiment unparks cores on purpose. Every other setting is the default.
-        self.service.configure({"savings.experiments": False})
+        self.service.configure({"savings.experiments": False} | (settings or {}))
         self.run("rm -rf /var/lib/gpenergyd/*")
         self.service.start()
         self._managed = True
@@ -109,3 +110,28 @@ class Lab:
             yield
         finally:
             self.run(f"python3 {FILES}/move.py {2 * cores} {self.cpus}")
+
+    @contextmanager
+    def every_cpu_limited(self, microseconds: int) -> Iterator[None]:
+        """As under one of TuneD's latency profiles."""
+        hold = f"exec 3>/dev/cpu_dma_latency; printf {microseconds:x} >&3; exec sleep infinity"
+        self.run(f"systemd-run -qG -u limit sh -c '{hold}'")
+        wait_for(lambda: int(self.run("od -An -d -N2 /dev/cpu_dma_latency")) == microseconds)
+        try:
+            yield
+        finally:
+            self.run("systemctl stop limit")
+
+    def latency_limits(self) -> dict[int, str]:
+        """Of the CPUs that have one."""
+        return {
+            cpu: text for cpu, text in self._by_cpu("power/pm_qos_resume_latency_us").items() if text != "0"
+        }
+
+    def deep_sleeps(self) -> dict[int, int]:
+        """How often each CPU has been in C6."""
+        return {cpu: int(text) for cpu, text in self._by_cpu("cpuidle/state2/usage").items()}
+
+    def _by_cpu(self, name: str) -> dict[int, str]:
+        lines = self.run(f"cd /sys/devices/system/cpu; grep . cpu[0-9]*/{name}")
+        return {int(cpu): text for cpu, text in re.findall(r"cpu(\d+)/.*:(.*)", lines)}

@@ -76,18 +76,18 @@ class Mix:
         clients = list(self._rates)
         return measure(lab, clients[0], clients, settle, seconds)
 
-    def _warm_up(self, lab: Lab, seconds: float) -> None:
+    def warm_up(self, lab: Lab, seconds: float) -> None:
         self.set_load(lab, WARM_UP_FACTOR)
         lab.sleep(seconds)
 
     def baselines(self, lab: Lab, options: Options) -> Results:
-        self._warm_up(lab, WARM_UP_SECONDS)
+        self.warm_up(lab, WARM_UP_SECONDS)
         alone = self.measure(lab, LEAD_SECONDS, options.seconds)
         with lab.ceiling(CEILING_CORES):
             return {ALONE: alone, CEILING: self.measure(lab, LEAD_SECONDS, options.seconds)}
 
     def with_daemon(self, lab: Lab, options: Options) -> Results:
-        self._warm_up(lab, SPREAD_SECONDS)
+        self.warm_up(lab, SPREAD_SECONDS)
         self.set_load(lab)
         with lab.daemon(self.name):
             return {DAEMON: self.measure(lab, options.settle, options.seconds)}
@@ -108,8 +108,11 @@ class Mix:
                 for arm, each in arms.items()
             ],
         )
-        latencies = {
+        return "\n\n".join([summary, tables.cores(arms), self.latencies(arms)])
+
+    def latencies(self, arms: dict[str, Measurement]) -> str:
+        by_service = {
             unit.split("-")[1]: {arm: each.latencies[unit] for arm, each in arms.items()}
             for unit in self._rates
         }
-        return "\n\n".join([summary, tables.cores(arms), tables.latencies(latencies)])
+        return tables.latencies(by_service)
