@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from gpenergyd.gp.kernels import Array
 from gpenergyd.gp.model import median_step
+from gpenergyd.replay.result import Replay
 
 HEIGHT = 500  # steps of the vertical axis: finer than the chart's pixels, so paths can hold whole numbers
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
@@ -18,6 +19,9 @@ _TIME_STEPS = [unit * n for unit in (1, _MINUTE) for n in (1, 2, 5, 10, 30)]
 _TIME_STEPS += [_HOUR * n for n in (1, 2, 3, 6, 12)]
 _CALENDAR = (1e8, 1e10)
 """Times in this range, the years 1973 to 2286, are taken for Unix seconds."""
+
+Drawing = tuple[int, dict[str, str]]
+"""A chart's columns, and its paths by their CSS class."""
 
 
 def duration(seconds: float) -> str:
@@ -113,3 +117,18 @@ class Chart:
         """A dash along the top, over each column that holds one of `rows`."""
         marked = np.logical_or.reduceat(rows, self._starts)
         return "".join(f"M{start} 0H{end}" for start, end in _runs(marked))
+
+
+def is_full(replay: Replay, active: NDArray[np.int64]) -> NDArray[np.bool_]:
+    return (replay.demand >= active) & (active < replay.cpus)
+
+
+def thumbnail(replay: Replay, active: NDArray[np.int64], columns: int) -> Drawing:
+    """A small chart of one rule's active CPUs over the demand."""
+    drawn, zero = Chart(replay.times, replay.cpus, columns), np.zeros(len(active))
+    return drawn.columns, {
+        "active-area": drawn.band(zero, zero + active),
+        "demand-range": drawn.band(zero, replay.demand),
+        "active": drawn.line(zero + active),
+        "full": drawn.marks(is_full(replay, active)),
+    }

@@ -1,4 +1,4 @@
-"""From a trace of any kind to the load on one machine's CPUs."""
+"""From a host's series, in whatever unit, to its demand in CPUs."""
 
 import re
 from dataclasses import dataclass
@@ -8,9 +8,13 @@ from numpy.typing import NDArray
 
 from gpenergyd.formats.files import FormatError, quoted
 from gpenergyd.model.trace import Trace, cpu_number
+from gpenergyd.replay.hosts import Host, listed
+from gpenergyd.replay.run import total_demand
 
-_OVERSHOOT = 10.0
-"""Monitors overshoot the range of 0 to 100% a little. Values further out are in some other unit."""
+_PERCENT = (-1, 110)
+"""Monitors overshoot 0 to 100% a little. Values further out are damaged, or in some other unit."""
+_FEW_ROWS, _FEW_SHARE = 3, 0.01
+"""So few rows outside that range are damage. More could be the peaks of a series in another unit."""
 _COUNT_NAME = re.compile(
     r"request|count\b|hits|queries|tweets|arrivals|jobs|\b(?:req|rps|qps|tps)\b", re.IGNORECASE
 )
@@ -18,99 +22,81 @@ _SCALING = "Give --peak 70 to make its largest value 70% of the machine, or --sc
 
 
 @dataclass(frozen=True)
-class TraceOptions:
-    """The command-line options that say how to read a trace: which series, its unit and the CPU count."""
-
-    cpus: int | None = None
-    series: str | None = None
-    scale: float | None = None
-    peak: float | None = None
-
-
-@dataclass(frozen=True)
 class Load:
+    cpus: int
     times: NDArray[np.float64]
-    utilization: NDArray[np.float64]
-    """A row a time and a column a CPU, from 0 to 1 or NaN."""
+    demand: NDArray[np.float64]
+    """In CPUs, or NaN."""
     notes: tuple[str, ...]
 
 
-def _listed(names: list[str] | tuple[str, ...]) -> str:
-    return ", ".join(map(quoted, names[:6])) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
+def _online(trace: Trace, host: Host) -> list[int]:
+    """A CPU that was offline throughout is not ours to park."""
+    return [column for column in host.columns if not np.isnan(trace.values[:, column]).all()]
 
 
-def _named(trace: Trace, series: str) -> int:
-    for spelling in (str, str.casefold):
-        names = list(map(spelling, trace.names))
-        if spelling(series) in names:
-            return names.index(spelling(series))
-    raise FormatError(f"no series is named {quoted(series)}; there are {_listed(trace.names)}")
+def told_cpus(trace: Trace, host: Host) -> int | None:
+    """How many CPUs the host has, where the file tells."""
+    if host.per_cpu:
+        return len(_online(trace, host))
+    return trace.cpus if cpu_number(host.name) is None else 1
 
 
-def _columns(trace: Trace, options: TraceOptions) -> tuple[list[int], int]:
-    """The columns to replay, which are one machine's CPUs or a single series, and the number of CPUs."""
-    every = list(range(len(trace.names)))
-    per_cpu = [i for i in every if cpu_number(trace.names[i]) is not None]
-    if options.series is not None or len(every) == 1:
-        column = 0 if options.series is None else _named(trace, options.series)
-        cpus = options.cpus or (1 if column in per_cpu else trace.cpus)
-        if not cpus:
-            name = quoted(trace.names[column])
-            raise FormatError(f"{name} is a whole machine's load; say how many CPUs it has with --cpus N")
-        return [column], cpus
-    if not per_cpu:
-        if options.cpus != len(every):
-            raise FormatError(
-                f"holds {len(every)} series that are not named cpu0, cpu1 and so on: {_listed(trace.names)}. "
-                f"Replay one with --series NAME --cpus N or, if they are one machine's CPUs, "
-                f"give --cpus {len(every)}"
-            )
-        return every, len(every)
-    # A CPU that was offline throughout is not ours to park.
-    online = [i for i in per_cpu if not np.isnan(trace.values[:, i]).all()] or per_cpu
-    if options.cpus not in (None, len(online), len(per_cpu)):
-        raise FormatError(
-            f"has a column for each of {len(online)} CPUs, so --cpus {options.cpus} does not fit it"
-        )
-    return online, len(online)
-
-
-def _scaled(values: NDArray[np.float64], name: str, options: TraceOptions) -> NDArray[np.float64]:
-    if options.peak is not None:
+def _scaled(
+    values: NDArray[np.float64], name: str, scale: float | None, peak: float | None
+) -> NDArray[np.float64]:
+    if peak is not None:
         largest = np.nanmax(values)
-        return values * (options.peak / largest) if largest > 0 else values
-    if options.scale is not None:
-        return values * options.scale
+        return values * (peak / largest) if largest > 0 else values
+    if scale is not None:
+        return values * scale
     if values.shape[1] == 1 and _COUNT_NAME.search(name.replace("_", " ")) and not (values % 1 > 0).any():
         raise FormatError(f"{quoted(name)} seems to hold counts, not percent. {_SCALING}")
     return values
 
 
-def _check_range(trace: Trace, columns: list[int], percent: NDArray[np.float64]) -> None:
-    outside = (percent < -_OVERSHOOT / 10) | (percent > 100 + _OVERSHOOT)
-    if outside.any():
-        row, column = np.unravel_index(outside.argmax(), outside.shape)
-        value, name = percent[row, column], quoted(trace.names[columns[column]])
-        line = None if trace.lines is None else int(trace.lines[row])
-        advice = f". {_SCALING}" if value > 0 else ""
-        raise FormatError(f"{name} is {value:g}, which is not a percentage from 0 to 100{advice}", line)
+def _damage(
+    trace: Trace, columns: list[int], percent: NDArray[np.float64], sure_of_unit: bool
+) -> tuple[NDArray[np.bool_], list[str]]:
+    """The rows with a value that is no percentage, and a note. Refuses so many that the unit is in doubt."""
+    outside = (percent < _PERCENT[0]) | (percent > _PERCENT[1])
+    damaged = np.asarray(outside.any(axis=1))
+    if not (count := int(damaged.sum())):
+        return damaged, []
+    row, column = np.unravel_index(outside.argmax(), outside.shape)
+    cause = f"{quoted(trace.names[columns[column]])} is {percent[row, column]:g}"
+    cause += ", which is not a percentage from 0 to 100"
+    line = None if trace.lines is None else int(trace.lines[row])
+    rows = np.count_nonzero(~np.isnan(percent).all(axis=1))
+    if 2 * count >= rows:
+        raise FormatError(f"{cause}. {_SCALING}" if percent[row, column] > 0 else cause, line)
+    if not sure_of_unit and count > max(_FEW_ROWS, _FEW_SHARE * rows):
+        raise FormatError(
+            f"{cause}, nor are {count - 1:,} more. {_SCALING}; --scale 1 leaves them out as damaged", line
+        )
+    place = f"line {line}" if line else f"row {row + 1}"
+    return damaged, [f"left out as damaged: {place} ({cause})" + f", and {count - 1:,} more" * (count > 1)]
 
 
-def machine_load(trace: Trace, options: TraceOptions) -> Load:
-    """The trace as one machine's utilization. Raises FormatError, naming the option that would help."""
-    columns, cpus = _columns(trace, options)
-    values = trace.values[:, columns]
-    if np.isnan(values).all():
-        raise FormatError(f"no values in {_listed([trace.names[i] for i in columns])}")
-    percent = _scaled(values, trace.names[columns[0]], options)
-    _check_range(trace, columns, percent)
-    unused = sorted(set(range(len(trace.names))) - set(columns)) if options.series is None else []
-    clipped = np.count_nonzero((percent < 0) | (percent > 100))
-    notes = list(trace.notes)
-    if unused:
-        notes.append(f"left out, as empty or not a CPU: {_listed([trace.names[i] for i in unused])}")
-    if clipped:
+def host_load(
+    trace: Trace, host: Host, cpus: int | None, scale: float | None = None, peak: float | None = None
+) -> Load:
+    """The load on a host of `cpus` CPUs. Raises FormatError, naming the option that would help."""
+    if not (columns := _online(trace, host)):
+        raise FormatError(f"no values in {listed([trace.names[i] for i in host.columns])}")
+    if not cpus:
+        raise FormatError("the load is a whole machine's; say how many CPUs it has with --cpus N")
+    if host.per_cpu and cpus not in (len(columns), len(host.columns)):
+        raise FormatError(f"has a column for each of {len(columns)} CPUs, so --cpus {cpus} does not fit it")
+    percent = _scaled(trace.values[:, columns], trace.names[columns[0]], scale, peak)
+    damaged, notes = _damage(trace, columns, percent, sure_of_unit=bool(scale or trace.meaning == "busy"))
+    percent[damaged] = np.nan
+    if offline := [trace.names[i] for i in host.columns if i not in columns]:
+        notes.append(f"left out, as empty: {listed(offline)}")
+    if clipped := np.count_nonzero((percent < 0) | (percent > 100)):
         notes.append(f"values a little outside 0 to 100% are clipped: {clipped:,}")
-    if 0 < np.nanmax(percent) <= 1 and not trace.cpus:
+    if 0 < np.nanmax(percent) <= 1 and not (trace.cpus or scale or peak):
         notes.append("no value is above 1%; if these are shares from 0 to 1, give --scale 100")
-    return Load(trace.times, np.broadcast_to(percent.clip(0, 100) / 100, (len(percent), cpus)), tuple(notes))
+    cpus = len(columns) if host.per_cpu else cpus
+    demand = total_demand(percent / 100) * (cpus / len(columns))
+    return Load(cpus, trace.times, demand, (*trace.notes, *host.notes, *notes))

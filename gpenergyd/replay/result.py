@@ -8,11 +8,14 @@ from numpy.typing import NDArray
 OURS = "gpenergyd"
 """The name of the daemon's own rule."""
 
+FLEET_CAVEAT = (
+    "Replay keeps all work on the active CPUs, so parked is an upper bound, and it leaves out "
+    "the release between ticks, so blocking is pessimistic."
+)
 CAVEAT = (
     "Each row is one tick, and every rule sees only what its active CPUs served. The peers are their "
     "decision rules at equal information, not the programs: scx_lavd itself decides every 10 ms inside the "
-    "kernel. Replay keeps all work on the active CPUs, so parked is an upper bound, and it leaves out "
-    "the release between ticks, so blocking is pessimistic."
+    f"kernel. {FLEET_CAVEAT}"
 )
 """What replay leaves out. It is shown wherever the scores are."""
 

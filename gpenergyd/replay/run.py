@@ -1,12 +1,14 @@
 """The daemon's rule and other programs', side by side on one trace."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
 from gpenergyd.config import Config
 from gpenergyd.model.errors import InputError
 from gpenergyd.replay.machine import Progress, run_controller
-from gpenergyd.replay.peers import PEERS
+from gpenergyd.replay.peers import PEERS, Rule
 from gpenergyd.replay.result import OURS, Outcome, Replay
 from gpenergyd.replay.scores import Scorer
 
@@ -33,14 +35,26 @@ def replay(
     `utilization` has a row for each of `times` and a column for each CPU, from 0 to 1 or NaN. `threads` is
     the number of CPUs in a core, which only the Controller takes into account.
     """
-    cpus, demand = utilization.shape[1], total_demand(utilization)
+    return replay_demand(total_demand(utilization), utilization.shape[1], times, config, progress, threads)
+
+
+def replay_demand(
+    demand: NDArray[np.float64],
+    cpus: int,
+    times: NDArray[np.float64],
+    config: Config,
+    progress: Progress | None = None,
+    threads: int = 1,
+    peers: Sequence[type[Rule]] = PEERS,
+) -> Replay:
+    """As `replay`, for each row's demand in CPUs."""
     if np.isnan(demand).all():
         raise InputError("the trace has no row with a value")
     steps = run_controller(demand, cpus, times, config, progress, threads)
     scorer = Scorer(demand, cpus, config.migrator.max_blocking)
     choices = [
         (OURS, "The daemon's own Controller.", steps.active),
-        *((peer.name, peer.description, peer(cpus).run(demand)) for peer in PEERS),
+        *((peer.name, peer.description, peer(cpus).run(demand)) for peer in peers),
         ("oracle", "Knows each row's demand, and keeps the fewest CPUs within max_blocking.", scorer.oracle),
     ]
     return Replay(

@@ -15,8 +15,6 @@ from gpenergyd.model.power import EnergyEstimate, Kwh, PowerSamples
 if TYPE_CHECKING:
     from gpenergyd.replay.power_map import PowerMap
 
-_MOSTLY_GUESSED = 0.5  # the share of the time without data, beyond which the estimate is mostly extrapolation
-
 
 def load_power_map(path: Path, cpus: int) -> PowerMap:
     """The map of the samples in a file, for a trace of `cpus` CPUs."""
@@ -31,6 +29,8 @@ def load_power_map(path: Path, cpus: int) -> PowerMap:
 
 
 def describe_energy(energy: EnergyEstimate) -> list[str]:
+    from gpenergyd.replay.advice import MOSTLY_GUESSED
+
     decimals = max(0, 2 - math.floor(math.log10(max(energy.all_active_kwh.high, 1e-9))))
 
     def line(label: str, kwh: Kwh) -> str:
@@ -42,12 +42,12 @@ def describe_energy(energy: EnergyEstimate) -> list[str]:
         "(an estimate, not a measurement):",
         line("all CPUs active", energy.all_active_kwh),
         line("with gpenergyd", energy.parked_kwh),
-        line("saved", energy.saved_kwh),
+        line("modelled saving", energy.saved_kwh),
     ]
     if energy.no_data_share:
         share = f"{energy.no_data_share:.0%}" if energy.no_data_share >= 0.01 else "under 1%"
         lines.append(f"The map has no data for {share} of the time, and extrapolates there.")
-    if energy.no_data_share > _MOSTLY_GUESSED:
+    if energy.no_data_share > MOSTLY_GUESSED:
         lines.append(
             "Do not rely on these figures: record power at this load, with cores parked and without."
         )

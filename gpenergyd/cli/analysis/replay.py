@@ -3,92 +3,38 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from gpenergyd.cli.analysis.progress import progress
-from gpenergyd.cli.analysis.traces import load_trace, note, own_rows, unclear, values_option
-from gpenergyd.cli.conventions import console, json_option, print_json, set_option
+from gpenergyd.cli.analysis.traces import note, values_option
+from gpenergyd.cli.conventions import json_option, print_json, set_option
 from gpenergyd.config import Config, config_files, load_config
+from gpenergyd.formats.output import check_outputs, write_output
 from gpenergyd.model.cpus import MAX_CPUS
 from gpenergyd.model.errors import InputError
-from gpenergyd.model.trace import cpu_number
+from gpenergyd.model.text import printable
 
 if TYPE_CHECKING:
-    from gpenergyd.model.power import EnergyEstimate
-    from gpenergyd.replay.load import Load, TraceOptions
-    from gpenergyd.replay.offline import RhythmEffect
+    from gpenergyd.cli.analysis.replay_input import Loaded, Options
+    from gpenergyd.replay.fleet import Failure, Source
     from gpenergyd.replay.result import Replay
 
-_FILE = click.Path(path_type=Path)
+_FILE = click.Path(path_type=Path, readable=False)  # click would refuse all files for one that is unreadable
 
 
 @dataclass(frozen=True)
-class _Findings:
-    replay: Replay
-    energy: EnergyEstimate | None
-    rhythm: RhythmEffect | None
-
-    def extras(self) -> Mapping[str, Sequence[str]]:
-        """The sections that --power and --rhythm add: each title, and its sentences."""
-        from gpenergyd.cli.analysis.power_map import describe_energy
-        from gpenergyd.replay.offline import describe_rhythm
-
-        extras = {"Energy, estimated": describe_energy(self.energy)} if self.energy else {}
-        return extras | ({"The daily rhythm": describe_rhythm(self.rhythm)} if self.rhythm else {})
-
-
-def _read_load(path: Path, options: TraceOptions, values: str | None) -> Load:
-    import numpy as np
-
-    from gpenergyd.formats.files import FormatError
-    from gpenergyd.replay.load import machine_load
-
-    trace = load_trace(path, values, 100 / (options.scale or 1))
-    try:
-        load = machine_load(trace, options)
-    except FormatError as error:
-        raise error.in_file(path) from None
-    per_cpu = [name for name in trace.names if cpu_number(name) is not None]
-    for name in [options.series] if options.series else per_cpu or trace.names:
-        if "idle" in name.lower() and not (values or trace.meaning):
-            raise unclear(path, f"column {name!r}")
-    for text in load.notes:
-        note(text)
-    if any(own_rows(load.times, ~np.isnan(column)).all() for column in load.utilization.T):
-        return load
-    known = ~np.isnan(load.utilization)
-    rows = known.any(axis=1)
-    if not known[rows].all(axis=0).any():
-        raise InputError(f"{path}: its CPUs were sampled at different times; give each sample one time")
-    return replace(load, times=load.times[rows], utilization=load.utilization[rows])
-
-
-def _run(load: Load, config: Config, power: Path | None, rhythm: bool, threads: int) -> _Findings:
-    """Run the replay and its extras. Those that may refuse their input come first, to fail early."""
-    from gpenergyd.cli.analysis.power_map import load_power_map
-    from gpenergyd.replay import offline, run
-
-    rows, cpus = load.utilization.shape
-    if cpus % threads:
-        raise InputError(f"{cpus} CPUs do not make whole cores of --threads {threads}")
-    power_map = load_power_map(power, cpus) if power else None
-    effect = energy = None
-    if rhythm:
-        demand = run.total_demand(load.utilization)
-        with progress("Comparing rhythms", "rows") as show:
-            effect = offline.compare_rhythm(
-                demand, cpus, load.times, config, lambda done: show(done, 2 * rows)
-            )
-    with progress("Replaying", "rows") as show:
-        result = run.replay(load.utilization, load.times, config, lambda done: show(done, rows), threads)
-    if power_map:
-        energy = power_map.estimate(result.times, result.demand, result.active.astype(float))
-    return _Findings(result, energy, effect)
+class _Run:
+    options: Options
+    config: Config
+    given: list[str]
+    """The options that change the result, for a page's notes."""
+    report: Path | None
+    as_json: bool
 
 
 def _write_steps(path: Path, result: Replay) -> None:
@@ -99,39 +45,82 @@ def _write_steps(path: Path, result: Replay) -> None:
     write_table(path, names, (result.times, *(column.round(6) for column in in_cpus)))
 
 
-def _as_json(findings: _Findings, notes: Sequence[str]) -> dict[str, object]:
-    from gpenergyd.replay.result import CAVEAT
+def _unused_sizes(sources: Sequence[Source], options: Options) -> list[str]:
+    from gpenergyd.cli.analysis.replay_input import patterns_of
 
-    result = findings.replay
-    return {
-        "rows": len(result.times),
-        "cpus": result.cpus,
-        "max_blocking": result.max_blocking,
-        "warm_up": result.warm_up,
-        "rules": {outcome.name: outcome.scores for outcome in result.outcomes},
-        "forecast": result.accuracy,
-        "energy": findings.energy,
-        "rhythm": findings.rhythm,
-        "notes": notes,
-        "caveat": CAVEAT,
-    }
+    used = {pattern for source in sources for pattern in patterns_of(source, options)}
+    return [f"no host fits --cpus {name}={cpus}" for name, cpus in options.sizes.items() if name not in used]
 
 
-def _print_scores(result: Replay, extras: Mapping[str, Sequence[str]]) -> None:
-    from gpenergyd.replay.report import MEANINGS, describe_forecast, describe_scoring, describe_trace
-    from gpenergyd.replay.result import OURS
+def _replay_one(host: Loaded, run: _Run, steps: Path | None, power: Path | None, rhythm: bool) -> None:
+    """The extras that may refuse their input come first, to fail early."""
+    from gpenergyd.cli.analysis.power_map import describe_energy, load_power_map
+    from gpenergyd.cli.analysis.replay_views import host_json, print_host
+    from gpenergyd.replay.advice import recommend
+    from gpenergyd.replay.offline import compare_rhythm, describe_rhythm
+    from gpenergyd.replay.run import replay_demand
 
-    terminal = console()
-    terminal.print(f"{describe_trace(result)}.\n\n{'rule':12}" + "".join(f"{name:>10}" for name in MEANINGS))
-    for outcome in result.outcomes:
-        scores = "".join(f"{getattr(outcome.scores, name):z10.1%}" for name in MEANINGS)
-        terminal.print(f"{outcome.name:12}{scores}", style="bold" if outcome.name == OURS else None, end="")
-        over = f"  over the limit of {100 * result.max_blocking:g}%"
-        terminal.print(over if outcome.scores.blocking > result.max_blocking else "", style="red")
-    for lines in ([describe_forecast(result)], *extras.values()):
-        terminal.print("", *lines, sep="\n")
-    meanings = " ".join(f"{name.capitalize()} is {meaning}." for name, meaning in MEANINGS.items())
-    terminal.print(f"\n{meanings} {describe_scoring(result)}", style="dim")
+    load, rows = host.load, len(host.load.times)
+    inputs = load.demand, load.cpus, load.times, run.config
+    notes = [*load.notes, *_unused_sizes([host.source], run.options)]
+    for text in notes:
+        note(text)
+    power_map = load_power_map(power, load.cpus) if power else None
+    effect = energy = None
+    if rhythm:
+        with progress("Comparing rhythms", "rows") as show:
+            effect = compare_rhythm(*inputs, lambda done: show(done, 2 * rows))
+    with progress("Replaying", "rows") as show:
+        result = replay_demand(*inputs, lambda done: show(done, rows), run.options.threads)
+    if power_map:
+        energy = power_map.estimate(result.times, result.demand, result.active.astype(float))
+    advice = recommend(result, energy)
+    extras = {"Energy, estimated": describe_energy(energy)} if energy else {}
+    extras |= {"The daily rhythm": describe_rhythm(effect)} if effect else {}
+    if steps:
+        _write_steps(steps, result)
+    if run.report:
+        from gpenergyd.replay.report import render_report
+
+        title = host.source.label + f": {host.source.series}" * bool(run.options.series)
+        write_output(run.report, render_report(result, title, [*notes, *run.given], extras, advice).encode())
+    if run.as_json:
+        print_json(host_json(result, advice, notes) | {"energy": energy, "rhythm": effect})
+    else:
+        print_host(result, advice, extras)
+
+
+def _rank(jobs: Sequence[Source | Loaded], failures: Sequence[Failure], run: _Run, title: str) -> None:
+    """Hosts that cannot be replayed are named last, where they are seen, and set the exit status."""
+    from gpenergyd.cli.analysis.replay_pool import replay_all
+    from gpenergyd.cli.analysis.replay_views import fleet_json, print_fleet
+    from gpenergyd.replay.fleet import Replayed, rank
+    from gpenergyd.replay.report import render_fleet
+
+    outcomes: list[Replayed | Failure] = [*failures, *replay_all(jobs, run.options, run.config)]
+    fleet = rank(outcomes)
+    notes = [*fleet.notes, *_unused_sizes([each.source for each in outcomes], run.options)]
+    for text in notes:
+        note(text)
+    if fleet.hosts:
+        if run.report:
+            write_output(run.report, render_fleet(fleet, title, [*notes, *run.given]).encode())
+        if run.as_json:
+            print_json(fleet_json(fleet, run.config.migrator.max_blocking))
+        else:
+            print_fleet(fleet)
+    for error in fleet.errors:
+        click.echo(f"left out: {printable(error)}", err=True)
+    if fleet.failures:
+        raise InputError(f"{len(fleet.failures):,} of {len(outcomes):,} hosts could not be replayed")
+
+
+def _size(value: object) -> tuple[str, int]:
+    """`N` or `PATTERN=N`, as the pattern and the number."""
+    pattern, _, number = str(value).rpartition("=")
+    if not (number.strip().isdecimal() and 0 < int(number) <= MAX_CPUS):
+        raise click.BadParameter(f"{number!r} is not a number of CPUs from 1 to {MAX_CPUS}")
+    return pattern, int(number)
 
 
 def _positive(context: click.Context, option: click.Parameter, value: float | None) -> float | None:
@@ -141,12 +130,13 @@ def _positive(context: click.Context, option: click.Parameter, value: float | No
 
 
 @click.command()
-@click.argument("path", metavar="TRACE", type=_FILE)
+@click.argument("paths", metavar="TRACE...", type=_FILE, nargs=-1, required=True)
 @click.option(
     "--cpus",
-    type=click.IntRange(1, MAX_CPUS),
-    metavar="N",
-    help="The machine's CPUs, for a one-column trace.",
+    type=click.types.FuncParamType(_size),
+    multiple=True,
+    metavar="[HOST=]N",
+    help="A host's CPUs, where its file does not tell. Repeat it for other sizes: 'db*=64'.",
 )
 @click.option(
     "--threads",
@@ -155,7 +145,9 @@ def _positive(context: click.Context, option: click.Parameter, value: float | No
     metavar="N",
     help="Threads a core: 2 with hyper-threading.",
 )
-@click.option("--series", metavar="NAME", help="Replay this series of a file that holds many machines.")
+@click.option(
+    "--series", metavar="NAME", help="Replay only this series, or those that fit a pattern: 'web*'."
+)
 @values_option
 @click.option(
     "--scale", type=float, callback=_positive, metavar="FACTOR", help="Multiply values to get percent."
@@ -183,8 +175,8 @@ def _positive(context: click.Context, option: click.Parameter, value: float | No
 )
 @json_option
 def replay(
-    path: Path,
-    cpus: int | None,
+    paths: tuple[Path, ...],
+    cpus: tuple[tuple[str, int], ...],
     threads: int,
     series: str | None,
     values: str | None,
@@ -198,36 +190,34 @@ def replay(
     rhythm: bool,
     as_json: bool,
 ) -> None:
-    """Show what the daemon would do with recorded load.
+    """Show what the daemon would do with recorded load, and on which hosts it is worth a trial.
 
     TRACE is a CSV file, a binary sa file, the output of sar, mpstat, sadf, vmstat, nmon or turbostat, or
-    the JSON of Prometheus or CloudWatch, of at most 512 MiB. Nothing on this machine is changed.
+    the JSON of Prometheus or CloudWatch, of at most 512 MiB. Several files, or the series of one, are ranked
+    as hosts. Nothing on this machine is changed.
     """
-    from gpenergyd.formats.output import check_outputs, write_output
-    from gpenergyd.replay.load import TraceOptions
-    from gpenergyd.replay.report import render_report
+    from gpenergyd.cli.analysis.replay_input import Loaded, Options, read_hosts, sources
+    from gpenergyd.replay.fleet import Failure
 
     if peak and (scale or values == "idle"):
         raise InputError(f"give {'--scale' if scale else '--values idle'} or --peak, not both")
-    check_outputs([steps, report], [path, power, config_file])
+    check_outputs([steps, report], [*paths, power, config_file])
     config = load_config(config_files(config_file) if config_file else (), assignments)
-    load = _read_load(path, TraceOptions(cpus, series, scale, peak), values)
-    findings = _run(load, config, power, rhythm, threads)
-    if steps:
-        _write_steps(steps, findings.replay)
-    if report:
-        options = {
-            "--config": config_file,
-            "--values": values,
-            "--scale": scale,
-            "--peak": peak,
-            "--threads": threads > 1 and threads,
-        }
-        given = [f"{name} {value}" for name, value in options.items() if value]
-        notes = [*load.notes, *(f"run with {text}" for text in (*given, *assignments))]
-        title = f"{path.name}: {series}" if series else path.name
-        write_output(report, render_report(findings.replay, title, notes, findings.extras()).encode())
-    if as_json:
-        print_json(_as_json(findings, load.notes))
+    sizes, files = dict(cpus), sources(paths)
+    options = Options(sizes.pop("", None), sizes, threads, series, values, scale, peak)
+    shown = {"config": config_file, "values": values, "scale": scale, "peak": peak}
+    given = [f"--{name} {value}" for name, value in shown.items() if value]
+    given += [f"--threads {threads}"] * (threads > 1)
+    run = _Run(options, config, [f"run with {text}" for text in (*given, *assignments)], report, as_json)
+    found = read_hosts(files[0], options, only_file=True) if len(files) == 1 else []
+    hosts = [each for each in found if isinstance(each, Loaded)]
+    failures = [each for each in found if isinstance(each, Failure)]
+    if failures and not hosts and len({each.error for each in failures}) == 1:
+        raise InputError(failures[0].error)
+    if len(found) == 1:
+        _replay_one(hosts[0], run, steps, power, rhythm)
+    elif steps or power or rhythm:
+        option = "--steps" if steps else "--power" if power else "--rhythm"
+        raise InputError(f"{option} is for one host; give one file, and --series NAME if it holds several")
     else:
-        _print_scores(findings.replay, findings.extras())
+        _rank(hosts if found else files, failures, run, files[0].label if found else f"{len(files):,} files")

@@ -176,8 +176,76 @@ def test_idle_rates_need_their_meaning_and_idle_counters_do_not(folder):
 
 def test_one_of_the_series_that_are_given_as_rows_is_replayed_at_its_own_times(folder):
     (folder / "trace.csv").write_text("host,time,load\na,0,10\nb,7,80\na,30,20\nb,37,80\na,60,30\n")
-    with pytest.raises(InputError, match="--series NAME"):
-        replay("--cpus", "4")
-    with pytest.raises(InputError, match="sampled at different times"):
-        replay("--cpus", "2")
     assert steps("--series", "a", "--cpus", "10")[["time", "demand"]].tolist() == [(0, 1), (30, 2), (60, 3)]
+
+
+def test_cpus_that_were_sampled_at_different_times_are_not_added_up(folder):
+    (folder / "trace.csv").write_text("cpu,time,load\ncpu0,0,10\ncpu1,7,80\ncpu0,30,20\ncpu1,37,80\n")
+    with pytest.raises(InputError, match="sampled at different times"):
+        replay()
+
+
+@pytest.mark.parametrize("bad", [150, -40, 1e9])
+@pytest.mark.parametrize(("names", "arguments"), [("cpu", ["--cpus", "4"]), ("cpu0,cpu1,cpu2,cpu3", [])])
+def test_a_value_that_is_no_percentage_costs_only_its_row(bad, names, arguments):
+    values = PERCENT[:15, : len(names.split(","))].copy()
+    values[7, 0] = bad
+    save(names, values)
+    assert f"left out as damaged: line 9 ({names[:4]!r} is {bad:g}," in replay(*arguments).stderr
+    expected = np.where(np.arange(15) == 7, np.nan, values.mean(axis=1) / 25)
+    assert_allclose(steps(*arguments)["demand"], expected, atol=1e-5)
+
+
+def test_many_values_over_100_are_refused_until_an_option_tells_their_unit():
+    save("cpu", np.where(np.arange(120) % 10, PERCENT[:, 0], 380))
+    with pytest.raises(InputError, match=r"line 2: 'cpu' is 380, .* nor are 11 more.* --scale 1 leaves them"):
+        replay("--cpus", "4")
+    assert np.isnan(steps("--cpus", "4", "--scale", "1")["demand"]).sum() == 12
+    assert steps("--cpus", "4", "--scale", "0.25")["demand"].max() == 3.8
+
+
+@pytest.mark.parametrize(
+    ("percent", "verdict", "headline", "next_step"),
+    [
+        (
+            np.full(200, 10),
+            "worth a trial",
+            "Worth a trial: up to 12.0 of 16 CPUs (75%)",
+            "sudo gpenergyctl trial",
+        ),
+        (np.full(200, 90), "little to park", "Not worth a trial: only 0.0 of 16 CPUs", "gpenergyctl doctor"),
+        (np.where(np.arange(200) == 190, 100, 1), "bursty", "Try it with care", "sudo gpenergyctl trial"),
+        (np.full(20, 10), "too short", "Record more first", "gpenergyctl record"),
+    ],
+)
+def test_text_and_page_lead_with_the_recommendation(folder, percent, verdict, headline, next_step):
+    save("cpu", percent)
+    assert json.loads(replay("--cpus", "16", "--json").stdout)["recommendation"]["verdict"] == verdict
+    text = " ".join(replay("--cpus", "16", "--report", "page.html").stdout.split())
+    for output in (text, (folder / "page.html").read_text()):
+        places = [
+            output.index(part) for part in (headline, "Parked is not saved", next_step, "scx_lavd", "RMSE")
+        ]
+        assert places == sorted(places)
+    assert text.startswith(headline)
+
+
+@pytest.mark.parametrize(("step", "warned"), [(1, False), (600, True)])
+def test_coarse_rows_bring_a_warning(folder, step, warned):
+    save("cpu0,cpu1,cpu2,cpu3", PERCENT, step)
+    text = " ".join(replay("--report", "page.html").stdout.split())
+    for output in (text, (folder / "page.html").read_text()):
+        assert ("Rows are 10 min apart. Such coarse rows hide bursts" in output) == warned
+
+
+@pytest.mark.parametrize(
+    ("watts_per_cpu", "expected"),
+    [(0, "Expect no saving"), (-2, "would cost energy"), (2, "The modelled saving is 2")],
+)
+def test_power_samples_decide_the_recommendation(folder, watts_per_cpu, expected):
+    save("cpu", np.full(400, 10))
+    random = np.random.default_rng(0)
+    demand, awake = random.uniform(1, 2, 60), np.tile([4, 16], 30)
+    watts = 100 + 5 * demand + watts_per_cpu * awake + random.normal(0, 0.5, 60)
+    np.savetxt("power.csv", np.c_[demand, awake, watts], "%g", ",", header="demand,awake,watts", comments="")
+    assert expected in " ".join(replay("--cpus", "16", "--power", "power.csv").stdout.split())
