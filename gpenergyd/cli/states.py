@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from gpenergyd.model.status import CpuState, CpuStatus, Status
 
-COLOURS: dict[CpuState, str] = {"active": "green", "parked": "blue", "offline": "magenta"}
+COLOURS: dict[CpuState, str] = {"active": "green", "parked": "blue", "offline": "magenta", "spare": "green"}
 """Each state's colour, by a name that click and rich both know. Nothing is told by colour alone."""
 
 
@@ -36,8 +36,8 @@ def sleep_columns(wakeups: float, deep: float | None) -> str:
 def sleep_line(status: Status) -> str:
     """A line such as `parked cores: 3 wake-ups a second each, 99% deep sleep; active: 410, 35%`"""
     parts: list[str] = []
-    for state in ("parked", "active"):
-        if cores := [core_sleep(core) for core in by_core(status.cpus) if core[0].state == state]:
+    for state in ("parked", "spare", "active"):
+        if cores := [core_sleep(core) for core in by_core(status.actual_cpus) if core[0].state == state]:
             wakeups = f"{sum(each for each, _ in cores) / len(cores):.0f}"
             known = [each for _, each in cores if each is not None]
             deep = f", {sum(known) / len(known):.0%}{'' if parts else ' deep sleep'}" if known else ""
@@ -48,18 +48,21 @@ def sleep_line(status: Status) -> str:
 
 def headline(status: Status) -> str:
     """A line such as `managing 8 CPUs: 2 active, 6 parked, 0 offline; 14.2 W`"""
-    counts = Counter(cpu.state for cpu in status.cpus)
-    states = ", ".join(f"{counts[state]} {state}" for state in COLOURS)
+    counts = Counter(cpu.state for cpu in status.actual_cpus)
+    states = ", ".join(f"{counts[state]} {state}" for state in ("active", "parked", "offline"))
+    if status.mode == "observing":
+        states = f"all active, {counts['spare']} of them spare"
     size = f"{len(status.cpus)} CPU{'s' * (len(status.cpus) != 1)}"
-    opening = {"managing": f"managing {size}:", "observing": f"observing {size}, would have"}
+    opening = f"{status.mode}{',' * (status.mode in ('paused', 'held'))} {size}"
     watts = "" if status.watts is None else f"; {status.watts:.1f} W"
-    return f"{opening.get(status.mode, f'{status.mode}, {size}:')} {states}{watts}"
+    return f"{opening}: {states}{watts}"
 
 
 def demand_line(status: Status) -> str:
     """A line such as `demand 0.8 CPUs, forecast 0.9 (0.2 to 1.6); blocking 3.1%, limit 10%`"""
     low, high = band(status.forecast, status.forecast_sd, len(status.cpus))
+    blocking = "blocking would be" if status.mode == "observing" else "blocking"
     return (
         f"demand {status.demand:.1f} CPUs, forecast {status.forecast:.1f} ({low:.1f} to {high:.1f}); "
-        f"blocking {status.blocking:.1%}, limit {status.max_blocking * 100:g}%"
+        f"{blocking} {status.blocking:.1%}, limit {status.max_blocking * 100:g}%"
     )

@@ -42,9 +42,11 @@ class Metrics:
         return bool(self._config.textfile_dir or self._config.port)
 
     @property
-    def troubles(self) -> list[str]:
-        """Why outlets are down, as clauses."""
-        return [outlet.trouble for outlet in self._outlets if outlet.trouble]
+    def troubles(self) -> tuple[str, ...] | None:
+        """Why outlets are down, as clauses. None until each has been tried."""
+        if self.on and not (self._outlets and all(outlet.tried for outlet in self._outlets)):
+            return None
+        return tuple(outlet.trouble for outlet in self._outlets if outlet.trouble)
 
     def publish(self, status: Status, counters: Counters) -> None:
         self._latest = status, counters, time.time()
@@ -54,7 +56,8 @@ class Metrics:
             outlet.tick()
 
     def reconfigure(self, config: MetricsConfig) -> None:
-        if config != self._config:
+        """What is down is tried afresh, since a reload often follows its repair."""
+        if config != self._config or self.troubles:
             self.close()
             self._config = config
 
@@ -78,7 +81,7 @@ class Metrics:
 class _Outlet:
     def __init__(self, place: str) -> None:
         self._place = place
-        self.trouble = ""
+        self.trouble, self.tried = "", False
 
     def _report(self, cause: str, remedy: str = "") -> None:
         """Take note of why it is down, or with no cause that it is up. Only a change is logged."""
@@ -87,7 +90,7 @@ class _Outlet:
             log.warning("%s", trouble)
         elif self.trouble and not trouble:
             log.info("metrics are now published %s", self._place)
-        self.trouble = trouble
+        self.trouble, self.tried = trouble, True
 
 
 class _Port(_Outlet):

@@ -5,13 +5,13 @@ import math
 import os
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from gpenergyd.daemon.awake_note import awake_notes
 from gpenergyd.daemon.sleep_watch import SleepWatch
 from gpenergyd.host.machine import Host
 from gpenergyd.host.sensors.sleep import Sleep
-from gpenergyd.model.cpus import CpuSet, format_cpus
+from gpenergyd.model.cpus import NO_CPUS, CpuSet, format_cpus
 from gpenergyd.model.plan import Plan
 from gpenergyd.model.sample import Sample
 from gpenergyd.model.status import CpuState, CpuStatus, Decision, Mode, Moment, Status
@@ -46,10 +46,10 @@ class Report:
         if (plan.active, plan.offline, mode) == (before.active, before.offline, mode_before):
             return
         self._changes += 1
-        self._decisions.append(
-            Decision(time.time(), len(plan.active), len(plan.parked), len(plan.offline), plan.reason)
-        )
-        states = {"active": plan.active, "parked": plan.parked, "offline": plan.offline}
+        spare = NO_CPUS if plan.enforce else plan.parked | plan.offline
+        active, parked, offline = plan.active | spare, plan.parked - spare, plan.offline - spare
+        self._decisions.append(Decision(time.time(), len(active), len(parked), len(offline), plan.reason))
+        states = {"active": active, "parked": parked, "offline": offline, "spare": spare}
         fields = {f"GPENERGYD_{state.upper()}": format_cpus(cpus) for state, cpus in states.items()}
         fields |= {
             "GPENERGYD_MODE": mode,
@@ -66,12 +66,11 @@ class Report:
         blame: Why | None,
         max_blocking: float,
         history: bool,
-        troubles: Sequence[str] = (),
+        metrics_down: tuple[str, ...] | None,
     ) -> Status:
-        """`troubles` are clauses, like the host's, from elsewhere in the daemon."""
         plan, forecast = self._plan, self._plan.forecast
-        troubles = [f"{each[0].upper()}{each[1:]}." for each in (*host.troubles, *troubles)]
-        notes = [*awake_notes(sleep.awake, sleep.cpus, blame), plan.offline_note, *troubles]
+        troubles = [f"{each[0].upper()}{each[1:]}." for each in (*host.troubles, *(metrics_down or ()))]
+        notes = [*awake_notes(sleep.awake, sleep.cpus, blame), plan.offline_note * plan.enforce, *troubles]
         return Status(
             mode=self._mode,
             reason=plan.reason,
@@ -91,6 +90,7 @@ class Report:
             decisions=tuple(self._decisions),
             history=tuple(self._history) if history else (),
             awake=tuple(sorted(cpu for core in sleep.awake for cpu in core.cpus)),
+            metrics_down=metrics_down,
         )
 
     def _cpus(self, topology: Topology, offline: CpuSet, sleep: Mapping[int, Sleep]) -> tuple[CpuStatus, ...]:

@@ -1,9 +1,10 @@
 """What the daemon reports. `gpenergyctl status --json` prints these fields."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-CpuState = Literal["active", "parked", "offline"]
+CpuState = Literal["active", "parked", "offline", "spare"]
+"""A spare CPU is active, but would not be if the daemon did more than observe. See `Status.actual_cpus`."""
 Mode = Literal["managing", "observing", "paused", "held"]
 
 AWAKE_WAKEUPS = 25.0
@@ -52,6 +53,7 @@ class Moment:
     forecast: float
     forecast_sd: float
     active: int
+    """While observing, how many would have been."""
 
 
 @dataclass(frozen=True)
@@ -82,3 +84,12 @@ class Status:
     """The latest ticks, oldest first. Empty unless asked for."""
     awake: tuple[int, ...] = ()
     """The CPUs of the parked cores that were measured not to sleep."""
+    metrics_down: tuple[str, ...] | None = ()
+    """Why metrics cannot be published, a clause for each outlet. None until each has been tried."""
+
+    @property
+    def actual_cpus(self) -> tuple[CpuStatus, ...]:
+        """`cpus`, in which those that only would be parked or offline are spare."""
+        if self.mode != "observing":
+            return self.cpus
+        return tuple(cpu if cpu.state == "active" else replace(cpu, state="spare") for cpu in self.cpus)

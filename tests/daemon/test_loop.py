@@ -133,6 +133,15 @@ def test_sample_is_dropped_if_the_review_after_it_finds_other_cpus(tmp_path):
     assert len(world.run(tmp_path).plan.active) == CPUS // 2
 
 
+def test_history_has_the_time_parked_and_the_bursts_as_they_happened(play):
+    world = play([0.3] * 40 + [12.0] * 3, bursts=True)
+    [totals] = world.history.history().slots.values()
+    times, active = np.transpose([*world.changes, (world.time, CPUS)])
+    assert (totals.seconds, totals.bursts) == (pytest.approx(43), 1)
+    assert totals.parked_cpu_seconds == pytest.approx(np.diff(times) @ (CPUS - active[:-1]))
+    assert totals.parked_seconds > 5
+
+
 def test_burst_has_every_cpu_before_the_next_tick(play):
     world = play([0.3] * 40 + [12.0] * 3, bursts=True)
     assert min(time for time, count in world.changes if time >= 40 and count == CPUS) < 40.2

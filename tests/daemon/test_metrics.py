@@ -13,15 +13,17 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 import pytest
+from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 
+from gpenergyd.cli.service.config import reload
 from gpenergyd.config import MetricsConfig
 from gpenergyd.daemon import metrics as outlets
 from gpenergyd.daemon.exposition import exposition
 from gpenergyd.daemon.metrics import Metrics
 from gpenergyd.daemon.metrics_port import MAX_CLIENTS
 from gpenergyd.model.history import Counters, Totals
-from tests.cli.statuses import make_status
+from tests.cli.statuses import make_status, serving
 
 ETC = Path(__file__).parents[2] / "etc"
 RULES = ETC / "prometheus/gpenergyd.rules.yml"
@@ -46,6 +48,11 @@ def get(port, path="/metrics"):
 def values(text):
     families = text_string_to_metric_families(text)
     return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
+
+
+def dashboard_queries():
+    panels = json.loads((ETC / "grafana/gpenergyd.json").read_text())["panels"]
+    return {panel["title"]: [target["expr"] for target in panel.get("targets", ())] for panel in panels}
 
 
 def eventually(condition):
@@ -84,6 +91,14 @@ def test_port_serves_the_latest_status(served):
     assert (found[("gpenergyd_bursts_total",)], found["gpenergyd_mode", "managing"]) == (4, 0)
     assert ("gpenergyd_power_watts",) not in found
     assert get(port, "/")[0] == 404
+
+
+def test_observing_machine_has_every_cpu_active_and_some_spare():
+    found = values(exposition(make_status(mode="observing"), Counters(), 0).decode())
+    assert [found["gpenergyd_cpus", state] for state in ("active", "parked", "offline")] == [8, 0, 0]
+    assert {value for key, value in found.items() if key[0] == "gpenergyd_cpu_state"} == {0}
+    assert found[("gpenergyd_spare_cpus",)] == 6
+    assert not any("joules" in key[0] for key in found)
 
 
 def test_silent_and_garbled_clients_keep_no_scraper_out(served, capfd):
@@ -128,7 +143,7 @@ def test_port_that_is_taken_is_reported_once_and_served_when_it_is_free(caplog):
         assert f"127.0.0.1 port {port}: Address already in use" in trouble
         assert caplog.messages == [trouble]
         metrics.publish(make_status(), COUNTERS)
-        assert (metrics.troubles, get(port)[0]) == ([], 200)
+        assert (metrics.troubles, get(port)[0]) == ((), 200)
 
 
 @pytest.mark.parametrize("code", [errno.EADDRNOTAVAIL, errno.EACCES, errno.EAFNOSUPPORT])
@@ -154,7 +169,7 @@ def test_missing_folder_leaves_the_port_up_and_is_written_once_it_is_there(tmp_p
         assert f"in {folder}: No such file" in eventually(lambda: metrics.troubles)[0]
         assert get(port)[0] == 200
         folder.mkdir()
-        eventually(lambda: not metrics.troubles)
+        eventually(lambda: metrics.troubles == ())
         assert (folder / "gpenergyd.prom").read_text()
 
 
@@ -163,7 +178,27 @@ def test_folder_with_an_impossible_name_is_reported_until_it_is_switched_off(tmp
         metrics.publish(make_status(), COUNTERS)
         assert "embedded null" in eventually(lambda: metrics.troubles)[0]
         metrics.reconfigure(MetricsConfig())
-        assert (metrics.on, metrics.troubles) == (False, [])
+        assert (metrics.on, metrics.troubles) == (False, ())
+
+
+def test_reload_tells_of_an_outlet_that_is_down_until_it_is_mended(tmp_path):
+    config = MetricsConfig(textfile_dir=str(tmp_path / "later"))
+
+    def reloaded():
+        metrics.reconfigure(config)
+        metrics.publish(make_status(), COUNTERS)
+        untried = iter([make_status(metrics_down=None)])
+        with serving(tmp_path, lambda: next(untried, make_status(metrics_down=metrics.troubles))):
+            eventually(lambda: metrics.troubles is not None)
+            return CliRunner().invoke(reload, obj=tmp_path).output
+
+    with closing(Metrics(config)) as metrics:
+        assert metrics.troubles is None
+        assert reloaded().startswith(
+            f"Reloaded, but metrics cannot be published in {tmp_path}/later: No such"
+        )
+        (tmp_path / "later").mkdir()
+        assert reloaded() == "Reloaded.\n"
 
 
 def test_reload_moves_the_port_to_another_address(served):
@@ -171,7 +206,7 @@ def test_reload_moves_the_port_to_another_address(served):
     metrics.reconfigure(MetricsConfig(port=port, address="127.0.0.2"))
     metrics.publish(make_status(), COUNTERS)
     with socket.create_server(("127.0.0.1", port)), socket.create_connection(("127.0.0.2", port)):
-        assert metrics.troubles == []
+        assert metrics.troubles == ()
 
 
 def test_link_in_place_of_the_textfile_does_not_open_up_its_target(tmp_path, monkeypatch):
@@ -202,7 +237,7 @@ def test_promtool_approves(arguments):
 
 
 @needs_prometheus
-def test_real_prometheus_scrapes_it_and_answers_every_dashboard_query(served, tmp_path):
+def test_real_prometheus_scrapes_it_and_answers_every_query_about_one_machine(served, tmp_path):
     target, web = f"127.0.0.1:{served[1]}", free_port()
     job = {"job_name": "gpenergyd", "scrape_interval": "200ms", "static_configs": [{"targets": [target]}]}
     (tmp_path / "prometheus.yml").write_text(
@@ -224,8 +259,7 @@ def test_real_prometheus_scrapes_it_and_answers_every_dashboard_query(served, tm
     try:
         eventually(lambda: query("rate(gpenergyd_ticks_total[1m])"))
         assert query('gpenergyd_cpus{state="offline"}') == ["4"]
-        panels = json.loads((ETC / "grafana/gpenergyd.json").read_text())["panels"]
-        expressions = [target["expr"] for panel in panels for target in panel["targets"]]
+        expressions = [each for panel in dashboard_queries().values() for each in panel if "$machine" in each]
         assert expressions
         for expression in expressions:
             assert query(expression.replace("$machine", target).replace("$__rate_interval", "1m")), expression

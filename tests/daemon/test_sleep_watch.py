@@ -13,7 +13,10 @@ class Rig(SleepSensor):
     def __init__(self, root):
         self.machine, self.readings = Sleepers(root, states={"C6": XEON["C6"]}), 0
         super().__init__(root, self.machine.clock)
-        self.watch = SleepWatch(self, lambda: TOPOLOGY, self.machine.clock)
+        self.measured = []
+        self.watch = SleepWatch(
+            self, lambda: TOPOLOGY, self.machine.clock, lambda *each: self.measured.append(each)
+        )
 
     def read(self, cpus):
         self.readings += 1
@@ -39,6 +42,14 @@ def test_parked_core_is_awake_if_its_siblings_together_wake_often_or_never_rest(
     rig.watch.follow(PARKED, exporting=False)
     rig.run(7, wakeups, load)
     assert rig.watch.awake == (Core((2, 3)),) * awake
+
+
+def test_windows_that_overlap_count_no_second_twice(rig):
+    rig.watch.follow(PARKED, exporting=False)
+    for _ in range(6):
+        rig.watch.when_fresh(lambda: None)
+        rig.run(2)
+    assert 8 < sum(seconds for seconds, _, parked in rig.measured if parked == PARKED) <= 12
 
 
 def test_no_core_is_awake_once_none_is_parked(rig):

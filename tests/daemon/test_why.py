@@ -178,7 +178,9 @@ def test_name_that_matches_nothing_is_an_error(server):
 
 def test_observing_is_said_plainly(tmp_path):
     why = Rig(tmp_path, plan=replace(PLAN, enforce=False), mode="observing").why()
-    assert "only observes, so nothing is re-pinned" in render(why, 200, processes=False)
+    text = render(why, 200, processes=False)
+    assert "only observes, so nothing is re-pinned" in text
+    assert "would be  load" in text and "on parked" not in text
 
 
 @pytest.mark.parametrize("width", [80, 120])

@@ -1,4 +1,4 @@
-"""What the first release stored opens whole. Commit 346bed5 wrote these files: never edit them."""
+"""What was stored in each file's first format opens whole. The daemon wrote these files: never edit them."""
 
 import json
 import shutil
@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from gpenergyd.daemon.events import Events
+from gpenergyd.daemon.history import history_file
 from gpenergyd.daemon.pauses import Holds, Pauses
 from gpenergyd.daemon.rhythm import RhythmKeeper
 from gpenergyd.daemon.savings import savings_file
@@ -80,3 +81,22 @@ def test_recorded_trace_has_every_cell(stored):
         [1.8e9 + t for t in (0.25, 1.25, 2.25)],
     )
     np.testing.assert_array_equal(trace.values, [[0, 12.5, 100], [50, np.nan, 3.33], [25, 75, 0]])
+
+
+def test_history_has_every_figure(stored):
+    slots = history_file(stored).load().slots
+    assert list(slots) == [2000064, 2000065]
+    assert msgspec.structs.asdict(slots[2000064]) == {
+        "seconds": 900,
+        "observing_seconds": 120,
+        "paused_seconds": 180,
+        "parked_seconds": 600,
+        "offline_seconds": 360,
+        "cpu_seconds": 7200,
+        "parked_cpu_seconds": 3120,
+        "parked_measured": 30,
+        "parked_deep": 25.5,
+        "active_measured": 15,
+        "active_deep": 3,
+        "bursts": 1,
+    }

@@ -1,16 +1,20 @@
 """gpenergyctl config and reload."""
 
+import time
 from pathlib import Path
 
 import click
 
 from gpenergyd.cli.conventions import json_option, print_json
 from gpenergyd.config import Config, config_files, load_config, to_toml
-from gpenergyd.daemon.client import ask
+from gpenergyd.daemon.client import ask, fetch_status
 from gpenergyd.daemon.protocol import Request
 from gpenergyd.model.errors import NotRunningError
 from gpenergyd.model.status import Status
 from gpenergyd.model.text import printable
+
+_OUTLET_SECONDS = 5.0
+"""The longest that `reload` waits for a thread to write the metrics file, whose disk may have stalled."""
 
 
 @click.command()
@@ -19,7 +23,13 @@ from gpenergyd.model.text import printable
 def reload(runtime_dir: Path, as_json: bool) -> None:
     """Have the daemon read its settings again. If they are bad, the old ones stay."""
     status = ask(runtime_dir, Request("reload"), Status)
-    print_json(status) if as_json else click.echo("Reloaded.")
+    deadline = time.monotonic() + _OUTLET_SECONDS
+    while status.metrics_down is None and time.monotonic() < deadline:
+        time.sleep(_OUTLET_SECONDS / 100)
+        status = fetch_status(runtime_dir)
+    down = ("the metrics file is not written yet",) if status.metrics_down is None else status.metrics_down
+    lines = [f"Reloaded, but {printable(each)}." for each in down] or ["Reloaded."]
+    print_json(status) if as_json else click.echo("\n".join(lines))
 
 
 @click.group()

@@ -119,7 +119,7 @@ def render(summary: Summary) -> str:
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:]), remark]).rstrip()
         for row, remark in zip(table, remarks, strict=True)
     ]
-    return "\n".join([*lines, "", _source(summary.meter, saved)])
+    return "\n".join([*lines, "", _source(summary.meter, saved)] if total.seconds else lines)
 
 
 def _cells(period: Period, scale: float) -> Iterator[str]:

@@ -33,7 +33,7 @@ def _row(core: list[CpuStatus], width: int) -> str:
 
 
 def render(status: Status, screen_width: int) -> str:
-    cores = by_core(status.cpus)
+    cores = by_core(status.actual_cpus)
     width = max(len("CPUs"), *(len(format_cpus(cpu.cpu for cpu in core)) for core in cores))
     header = f"{'CPUs':<{width}}  {'state':<7}  load  {'forecast':<9} wake/s deep"
     fitting = max(1, (screen_width + len(_GUTTER)) // (len(header) + len(_GUTTER)))
@@ -58,6 +58,8 @@ def status(runtime_dir: Path, as_json: bool) -> None:
 
     wake/s is the core's measured wake-ups a second, and deep the share of the time that it spent in deep idle
     states ("-" where the kernel has none). Where parked cores do not sleep, notes name who wakes them.
+
+    While the daemon only observes, "spare" marks the active cores that it would park.
     """
     current = fetch_status(runtime_dir)
     print_json(current) if as_json else click.echo(render(current, shutil.get_terminal_size().columns))

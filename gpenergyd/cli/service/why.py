@@ -20,6 +20,7 @@ from gpenergyd.model.why import Row, Unit, Why
 
 _COLOURS = {"packed": "green", "wide": "yellow"}
 _HEADINGS = "state   load  wake/s  on parked  delay ms  "
+_OBSERVING_HEADINGS = "would be  load  wake/s  delay ms  "
 _MAX_NAME_WIDTH = 32
 """A longer name, such as a container's, gets a line to itself."""
 _MIN_REASON_WIDTH = 30
@@ -52,15 +53,16 @@ def render(report: Why, screen_width: int, *, processes: bool) -> str:
         rows.append((printable(unit.name), unit))
         if processes:
             rows += [(f"  {each.pid} {printable(each.name)}", each) for each in unit.processes]
-    heading = "unit or program"
+    heading, observing = "unit or program", report.mode == "observing"
+    headings = _OBSERVING_HEADINGS if observing else _HEADINGS
     width = max([len(heading), *(len(name) for name, _ in rows if len(name) <= _MAX_NAME_WIDTH)])
-    beside = screen_width - width - 2 - len(_HEADINGS) >= _MIN_REASON_WIDTH
+    beside = screen_width - width - 2 - len(headings) >= _MIN_REASON_WIDTH
     lines = [*textwrap.wrap(_situation(report), screen_width), ""]
-    lines.append(click.style(f"{heading:<{width}}  {_HEADINGS}{'because' * beside}".rstrip(), bold=True))
+    lines.append(click.style(f"{heading:<{width}}  {headings}{'because' * beside}".rstrip(), bold=True))
     for name, row in rows:
-        lines += _row(name, row, width, screen_width, beside)
+        lines += _row(name, row, width, screen_width, beside, observing)
     for unit in report.units:
-        lines += _advice(unit, screen_width)
+        lines += _advice(unit, screen_width, observing)
     if report.interrupts and not processes:
         lines += ["", "Interrupts on parked CPUs, a second:"]
         lines += [
@@ -83,25 +85,26 @@ def _situation(report: Why) -> str:
     return f"{state} Measured over {report.seconds:.1f} s."
 
 
-def _row(name: str, row: Row, width: int, screen_width: int, beside: bool) -> Iterator[str]:
+def _row(name: str, row: Row, width: int, screen_width: int, beside: bool, observing: bool) -> Iterator[str]:
     if len(name) > width:
         yield name
         name = ""
     delay = f"{row.delay_ms:.2f}" if row.wakeups else "-"
     state = click.style(f"{row.state:<6}", _COLOURS[row.state])
-    figures = (
-        f"{name:<{width}}  {state} {row.cpu:5.2f} {row.wakeups:7.0f} {row.parked_wakeups:10.0f} {delay:>9}"
-    )
-    indent = width + 2 + len(_HEADINGS) if beside else 4
+    load = f"{row.cpu:5.2f} {row.wakeups:7.0f}"
+    load = f"  {load}" if observing else f"{load} {row.parked_wakeups:10.0f}"
+    figures = f"{name:<{width}}  {state} {load} {delay:>9}"
+    indent = len(click.unstyle(figures)) + 2 if beside else 4
     reason = textwrap.wrap(printable(row.reason), max(1, screen_width - indent))
     yield f"{figures}  {reason.pop(0)}" if beside else figures
     yield from (" " * indent + click.style(line, dim=not beside) for line in reason)
 
 
-def _advice(unit: Unit, screen_width: int) -> list[str]:
+def _advice(unit: Unit, screen_width: int, observing: bool) -> list[str]:
     if not unit.advice:
         return []
-    sentence = printable(f"To keep {unit.name} off parked cores: {unit.advice}{':' if unit.fix else '.'}")
+    cores = "the cores that would be parked" if observing else "parked cores"
+    sentence = printable(f"To keep {unit.name} off {cores}: {unit.advice}{':' if unit.fix else '.'}")
     fix = [f"    {printable(line)}" for line in unit.fix.split("\n")] if unit.fix else []
     return ["", *textwrap.wrap(sentence, screen_width, break_long_words=False, break_on_hyphens=False), *fix]
 

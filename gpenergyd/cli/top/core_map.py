@@ -6,7 +6,7 @@ from itertools import groupby
 from rich.text import Text
 
 from gpenergyd.cli.states import COLOURS, band, by_core, core_sleep, sleep_columns
-from gpenergyd.model.status import AWAKE_WAKEUPS, CpuStatus
+from gpenergyd.model.status import AWAKE_WAKEUPS, CpuState, CpuStatus
 
 Siblings = Sequence[CpuStatus]
 Packages = dict[int, list[Siblings]]
@@ -103,7 +103,8 @@ def _table(cores: Sequence[Siblings], width: int) -> list[Text]:
 def _marks(groups: dict[str, list[Siblings]], width: int, *, each_cpu: bool) -> list[Text]:
     """A mark for each CPU with a space between cores, or else one mark for each core."""
     margin = max(map(len, groups)) + 1
-    lines = [_legend("CPU" if each_cpu else "core")]
+    states = {core[0].state for cores in groups.values() for core in cores}
+    lines = [_legend("CPU" if each_cpu else "core", states)]
     for label, cores in groups.items():
         cells = [
             Text.assemble(*(_mark([cpu]) for cpu in core), " ") if each_cpu else _mark(core) for core in cores
@@ -118,12 +119,14 @@ def _marks(groups: dict[str, list[Siblings]], width: int, *, each_cpu: bool) -> 
     return lines
 
 
-def _legend(unit: str) -> Text:
+def _legend(unit: str, states: set[CpuState]) -> Text:
+    active = Text.assemble(
+        (f"each {unit}", "bold"), "   ", ("▁▃▅█", COLOURS["active"]), " active, by load   "
+    )
+    if "spare" in states:
+        return Text.assemble(active, ("s", COLOURS["spare"]), " active but spare")
     return Text.assemble(
-        (f"each {unit}", "bold"),
-        "   ",
-        ("▁▃▅█", COLOURS["active"]),
-        " active, by load   ",
+        active,
         ("·", COLOURS["parked"]),
         " parked   ",
         ("o", COLOURS["parked"]),
@@ -141,5 +144,6 @@ def _mark(cpus: Siblings) -> Text:
         "active": _LOADS[min(len(_LOADS) - 1, int(load * len(_LOADS)))],
         "parked": "o" if awake else "·",
         "offline": "x",
+        "spare": "s",
     }
     return Text(marks[state], COLOURS[state])

@@ -31,7 +31,7 @@ def draw(status: Status, width: int, height: int, *, stale_reason: str = "", key
     """
     head = _head(status, width, stale_reason, keys)
     room = height - len(head)
-    cores = core_map(status.cpus, width, max(height - _OTHER_LINES, min(room - 1, 4)))
+    cores = core_map(status.actual_cpus, width, max(height - _OTHER_LINES, min(room - 1, 4)))
     room -= len(cores) + 1
     chart_height = min(_MAX_CHART, room - 2 - min(len(status.decisions) + 1, max(_MIN_DECISIONS, room // 3)))
     chart = _chart(status, width, chart_height) if status.history and chart_height >= _MIN_CHART else []
@@ -78,7 +78,7 @@ def _chart(status: Status, width: int, height: int) -> list[Text]:
         ("░", "cyan"),
         " forecast's 95% band   ",
         ("─", COLOURS["active"]),
-        " active",
+        " needed" if status.mode == "observing" else " active",
     )
     labels = {rows - 1: f"{top} ┤", 0: "0 ┤"}
     return [
