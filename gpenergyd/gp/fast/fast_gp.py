@@ -37,6 +37,7 @@ class _Window(NamedTuple):
 class FastGP(Model):
     """Regression on a line, within 1e-6 of `ExactGP`, for sums of SquaredExponential and Matern kernels.
 
+    With no kernel given it learns a SquaredExponential or, if that takes structure for noise, another form.
     `solver` is "cg", for preconditioned IFGT-CG, "smoother", for a Kalman smoother, or "auto" for whichever
     is faster at each call. An `executor` divides a long series' predictions between its workers.
     """
@@ -57,7 +58,9 @@ class FastGP(Model):
         self._times, self._values = (times.copy(), y) if order is None else (times, y[order])
         kernel, noise = self._start(X, y)
         if self.optimize:
-            kernel, noise = maximum_likelihood.learn(self._times, self._values, kernel, noise, self.max_iter)
+            kernel, noise = maximum_likelihood.learn(
+                self._times, self._values, kernel, noise, self.max_iter, any_form=self.kernel is None
+            )
         if not _NOISE_RANGE[0] < noise < _NOISE_RANGE[1]:
             raise ValueError(f"the variance of a noise of {noise:.3g} is out of range: rescale y")
         self.kernel_, self.noise_ = kernel, noise

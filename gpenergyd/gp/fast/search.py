@@ -48,6 +48,10 @@ class Search(NamedTuple):
         ranges = [(math.log(self.spacing / 2), math.log(self.span)), _STARTING_RATIOS] * len(self.terms)
         return [min(max(value, low), high) for value, (low, high) in zip(point, ranges, strict=True)]
 
+    def is_white(self, point: Point) -> bool:
+        """Whether a term is shorter than the spacing, and so hard to tell from noise."""
+        return min(point[::2]) < math.log(self.spacing)
+
     def starts(self) -> list[Point]:
         """The given point, and others that suit the times: lengths from the spacing to the span."""
         count, low, high = len(self.terms), math.log(self.spacing), math.log(self.span)

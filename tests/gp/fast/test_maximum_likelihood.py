@@ -133,3 +133,33 @@ def test_never_ends_less_likely_than_it_started(kernel, count):
         start = gp.ExactGP(kernel.rescaled(7, length), 0.1).fit(t, y)
         model = gp.FastGP(start.kernel_, start.noise_).fit(t, y)
         assert log_likelihood(model.kernel_, model.noise_, t, y) > start.log_likelihood_ - 0.5
+
+
+@pytest.mark.parametrize(("count", "slope", "period"), [(100, 10, 7), (3000, 1, 7), (20_000, 0.1, 24)])
+def test_the_default_kernel_gains_a_term_for_a_cycle_on_a_steep_trend(count, slope, period):
+    t = np.arange(float(count))
+    y = slope * t + np.sin(2 * np.pi * t / period) + 0.1 * np.random.default_rng(8).normal(size=count)
+    assert gp.FastGP().fit(t, y).noise_ == pytest.approx(0.1, rel=0.25)
+
+
+def test_a_cycle_is_found_although_the_subset_of_a_long_series_speaks_against_it():
+    t = np.arange(20_000.0)
+    y = 0.01 * t + np.sin(2 * np.pi * t / 12) + 0.1 * np.random.default_rng(9).normal(size=len(t))
+    assert gp.FastGP(SquaredExponential()).fit(t, y).noise_ == pytest.approx(0.1, rel=0.1)
+
+
+@pytest.mark.parametrize("count", [500, 20_000])
+def test_the_default_kernel_turns_rough_for_a_random_walk_but_a_given_one_keeps_its_form(count):
+    rng, t = np.random.default_rng(10), np.arange(float(count))
+    y = rng.normal(size=count).cumsum() + 0.5 * rng.normal(size=count)
+    model = gp.FastGP().fit(t, y)
+    assert model.kernel_.nu == 0.5
+    assert model.noise_ == pytest.approx(0.5, rel=0.3)
+    assert type(gp.FastGP(SquaredExponential()).fit(t, y).kernel_) is SquaredExponential
+
+
+def test_noise_is_not_passed_off_as_a_short_or_rough_term():
+    rng, t = np.random.default_rng(11), np.arange(150.0)
+    assert np.quantile([gp.FastGP().fit(t, y).noise_ for y in rng.normal(size=(40, 150))], 0.1) > 0.85
+    cycles = 10 * np.sin(t / 30) + np.sin(t / 1.5) + 0.3 * np.sin(t * 1.5)
+    assert min(gp.FastGP().fit(t, cycles + y).noise_ for y in 0.05 * rng.normal(size=(10, 150))) > 0.03
