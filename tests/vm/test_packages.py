@@ -26,9 +26,17 @@ def assert_manuals_and_completions(service):
     pages = service.run(
         "MANWIDTH=100 man --warnings gpenergyd gpenergyctl gpenergyctl-replay gpenergyd.toml 2>&1"
     )
-    for phrase in ("--restore", "gpenergyctl-status(1)", "--report", "max_blocking = 0.1"):
+    for phrase in (
+        "--restore",
+        "gpenergyctl-status(1)",
+        "--report",
+        "max_blocking = 0.1",
+        "SIGHUP",
+        "SAFETY",
+    ):
         assert phrase in pages
     assert "warning" not in pages
+    assert service.run("find /usr/share/doc /usr/local/share -path '*/gpenergyd/operators/safety.md'")
 
     bash = (
         ". /usr/share/bash-completion/bash_completion; __load_completion gpenergyctl; "
@@ -50,6 +58,8 @@ def test_installing_again_keeps_settings_and_uninstalling_leaves_only_those(stop
     stopped.guest.install()
     assert stopped.show("MainPID") not in ("0", daemon)
     assert_manuals_and_completions(stopped)
+    stopped.run("cd /tmp; (echo load; seq 30) >ramp.csv; gpenergyctl forecast ramp.csv --plot ramp.svg")
+    assert stopped.run("head /tmp/ramp.svg").count("<svg")
 
     stopped.wait_parked(workers)
     wait_for(stopped.online, lambda online: online < CPUS)

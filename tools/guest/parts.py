@@ -102,7 +102,7 @@ def libraries(wheel_folder: Path) -> Path:
             venv = Path(work, "local/lib/gpenergyd")
             pip = (venv / "bin/pip", "--quiet", "--disable-pip-version-check")
             _run(PYTHON, "-m", "venv", venv)
-            _run(*pip, "install", "--no-index", "--find-links", wheel_folder, "gpenergyd[systemd]")
+            _run(*pip, "install", "--no-index", "--find-links", wheel_folder, "gpenergyd[plot,systemd]")
             _run(*pip, "uninstall", "--yes", "gpenergyd")
             _run("/usr/sbin/mkfs.ext4", "-q", "-d", Path(work, "local"), Path(work, "disk"), "1G")
             Path(work, "disk").rename(path)
@@ -114,7 +114,7 @@ def lay_out_source(share: Path) -> None:
     """Copy the checkout into a guest's shared folder, and compile its small programs there."""
     source = share / "source"
     shutil.rmtree(source, ignore_errors=True)
-    for folder in ("etc", "gpenergyd", "systemd", "tests", "tools"):
+    for folder in ("docs", "etc", "gpenergyd", "systemd", "tests", "tools"):
         if (CHECKOUT / folder).exists():
             shutil.copytree(CHECKOUT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(CHECKOUT / "Makefile", source)

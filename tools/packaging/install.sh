@@ -24,7 +24,7 @@ venv=$DESTDIR$home
 echo "Installing in $venv..."
 # pip keeps an installed package of the same version, whatever its content.
 rm -rf "$venv"/lib/python*/site-packages/gpenergyd "$venv"/lib/python*/site-packages/gpenergyd-*
-"$venv/bin/python" -m pip install --quiet --no-index --find-links "$WHEELS" "$1[systemd]"
+"$venv/bin/python" -m pip install --quiet --no-index --find-links "$WHEELS" "$1[plot,systemd]"
 "$venv/bin/python" -I tools/packaging/manuals.py "$DESTDIR$PREFIX/share"
 
 mkdir -p "$DESTDIR$PREFIX/bin" "$(dirname "$DESTDIR$unit")" "$DESTDIR/etc/gpenergyd/conf.d"
@@ -38,6 +38,9 @@ for program in gpenergyd gpenergyctl; do
 done
 sed "s|=/usr/bin/|=$PREFIX/bin/|" systemd/gpenergyd.service >"$DESTDIR$unit"
 install -D -m 644 -t "$DESTDIR$PREFIX/share/gpenergyd" etc/gpenergyd.toml etc/prometheus/* etc/grafana/*
+rm -rf "$DESTDIR$manual"
+mkdir -p "$DESTDIR$manual"
+cp -r --no-preserve=mode docs/* "$DESTDIR$manual"
 [ -e "$DESTDIR$config" ] || install -m 644 etc/gpenergyd.toml "$DESTDIR$config"
 
 if [ -n "$DESTDIR" ]; then

@@ -1,9 +1,10 @@
 """Writes man pages and shell completions under a share/ folder, from the installed commands and settings."""
 
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from importlib.metadata import version
-from inspect import cleandoc, getdoc
+from inspect import cleandoc
 from pathlib import Path
 
 import click
@@ -12,14 +13,14 @@ from click.shell_completion import BashComplete, FishComplete, ZshComplete
 from gpenergyd.cli.gpenergyctl import gpenergyctl
 from gpenergyd.cli.gpenergyd import gpenergyd
 from gpenergyd.config import DEFAULT_FILE, SETTINGS, Config
-from gpenergyd.model.errors import UserError
 
 COMPLETIONS = {
     BashComplete: "bash-completion/completions/{}",
     ZshComplete: "zsh/site-functions/_{}",
     FishComplete: "fish/vendor_completions.d/{}.fish",
 }
-SEE_ALSO = "gpenergyd(8), gpenergyctl(1), gpenergyd.toml(5)"
+MANUAL = Path(__file__).parents[2] / "docs/operators"
+SEE_ALSO = "gpenergyd(8), gpenergyctl(1), gpenergyd.toml(5), and the manual in share/doc/gpenergyd"
 
 
 def roff(text: str) -> str:
@@ -50,10 +51,24 @@ def page(name: str, section: int, summary: str, parts: dict[str, str]) -> tuple[
     return f"man/man{section}/{name}.{section}", title + body
 
 
-def exit_statuses() -> str:
-    kinds = [UserError, *UserError.__subclasses__()]
-    meanings = {kind.exit_status: getdoc(kind) or "" for kind in kinds if "exit_status" in vars(kind)}
-    return definitions([("0", "Success."), *((str(status), meanings[status]) for status in sorted(meanings))])
+def manual_section(page: str, heading: str) -> str:
+    """A section of the operators' manual, so that man pages cannot drift from it. Tables become lists."""
+    text = (MANUAL / page).read_text(encoding="utf-8")
+    section = re.search(rf"^#+ {heading}\n(.*?)(?=^#|\Z)", text, re.MULTILINE | re.DOTALL)[1]
+    plain = re.sub(r"\[([^]]*)\]\([^)]*\)", r"\1", section).replace("`", "")
+    parts = []
+    for paragraph in plain.strip().split("\n\n"):
+        rows = [line.strip("| ").split(" | ", 1) for line in paragraph.splitlines()[2:]]
+        parts.append(definitions(rows) if paragraph.startswith("|") else f".PP\n{roff(paragraph)}")
+    return "\n".join(parts)
+
+
+def common_parts() -> dict[str, str]:
+    parts = {
+        name.upper(): manual_section("operating.md", name) for name in ("Files", "Signals", "Exit status")
+    }
+    safety = manual_section("safety.md", "Safety and limits"), manual_section("safety.md", "Giving back")
+    return parts | {"SAFETY": "\n".join(safety)}
 
 
 def command_pages(context: click.Context, section: int) -> Iterator[tuple[str, str]]:
@@ -75,7 +90,7 @@ def command_pages(context: click.Context, section: int) -> Iterator[tuple[str, s
                 for word, child in children.items()
             ),
             "NOTES": prose(command.epilog or ""),
-            "EXIT STATUS": "" if context.parent else exit_statuses(),
+            **({} if context.parent else common_parts()),
         },
     )
     for word, child in children.items():

@@ -4,6 +4,7 @@ DESTDIR=${DESTDIR:-}
 WHEELS=${WHEELS:-}
 home=$PREFIX/lib/gpenergyd
 unit=$PREFIX/lib/systemd/system/gpenergyd.service
+manual=$PREFIX/share/doc/gpenergyd
 config=/etc/gpenergyd/gpenergyd.toml
 export PIP_DISABLE_PIP_VERSION_CHECK=1
 umask 022

@@ -17,8 +17,8 @@ top=$DESTDIR$PREFIX
 if cmp -s "$top/share/gpenergyd/gpenergyd.toml" "$DESTDIR$config"; then
     rm "$DESTDIR$config"
 fi
-rm -rf "$DESTDIR$home" "$DESTDIR$unit" "$top/share/gpenergyd" "$top"/share/man/man1/gpenergyctl*.1 \
-    "$top/share/man/man5/gpenergyd.toml.5" "$top/share/man/man8/gpenergyd.8"
+rm -rf "$DESTDIR$home" "$DESTDIR$unit" "$DESTDIR$manual" "$top/share/gpenergyd" \
+    "$top"/share/man/man1/gpenergyctl*.1 "$top/share/man/man5/gpenergyd.toml.5" "$top/share/man/man8/gpenergyd.8"
 for program in gpenergyd gpenergyctl; do
     rm -f "$top/bin/$program" "$top/share/bash-completion/completions/$program" \
         "$top/share/zsh/site-functions/_$program" "$top/share/fish/vendor_completions.d/$program.fish" \

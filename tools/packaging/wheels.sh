@@ -19,7 +19,7 @@ tar -c --exclude=__pycache__ --exclude='*.so' pyproject.toml setup.py README.md 
     tar -x -C "$work/source"
 "$python" -m venv "$work/venv"
 echo "Building gpenergyd and fetching its libraries..."
-"$work/venv/bin/pip" wheel --quiet --use-pep517 --wheel-dir "$work/wheels" "$work/source[systemd]"
+"$work/venv/bin/pip" wheel --quiet --use-pep517 --wheel-dir "$work/wheels" "$work/source[plot,systemd]"
 mkdir -p "$1"
 rm -f "$1"/gpenergyd-*.whl
 cp "$work"/wheels/*.whl "$1"
