@@ -45,7 +45,7 @@ class Notifier:
         self._send("READY=1")
 
     def stopping(self) -> None:
-        self._send("STOPPING=1\nSTATUS=Giving the machine back.")
+        self._send("STOPPING=1\nSTATUS=Stopping.")
 
     def feed_watchdog(self, now: float) -> None:
         """Call it at each wake-up: feeding it early spares a wake-up of its own."""

@@ -19,11 +19,11 @@ class Interval:
     low: float
     high: float
 
-    def __str__(self) -> str:
-        """To three significant digits of the larger bound, or more before the point."""
+    def show(self, unit: str = "") -> str:
+        """Such as `4.52 W (3.90 to 5.14)`: three digits of the larger bound, or all before the point."""
         size = max(abs(self.low), abs(self.high), 1e-4)
         form = f"z,.{max(0, 2 - math.floor(math.log10(size)))}f"
-        return f"{self.mean:{form}} ({self.low:{form}} to {self.high:{form}})"
+        return f"{self.mean:{form}} {unit}".rstrip() + f" ({self.low:{form}} to {self.high:{form}})"
 
     def times(self, factor: float) -> "Interval":
         """In another unit. The factor is not negative."""

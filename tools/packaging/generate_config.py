@@ -19,18 +19,12 @@ PREAMBLE = """\
 
 
 def reference() -> str:
-    sections: dict[str, list[str]] = {}
-    for setting in SETTINGS.values():
-        heading = [
-            f"## [{setting.section}]",
-            "",
-            "| key | default | allowed | meaning |",
-            "|---|---|---|---|",
-        ]
+    lines = ["| key | default | meaning |", "|---|---|---|"]
+    for name, setting in SETTINGS.items():
         meaning = setting.description.replace("*", r"\*")
-        cells = f"`{setting.key}`", f"`{setting.text_in(Config())}`", setting.allowed, meaning
-        sections.setdefault(setting.section, heading).append(f"| {' | '.join(cells)} |")
-    return "\n\n".join("\n".join(lines) for lines in sections.values()) + "\n"
+        choices = f" It is {setting.allowed}." if setting.allowed.startswith("one of") else ""
+        lines.append(f"| `{name}` | `{setting.text_in(Config())}` | {meaning}{choices} |")
+    return "\n".join([*lines, "", "`man gpenergyd.toml` gives the range of each.", ""])
 
 
 def generated() -> dict[Path, str]:

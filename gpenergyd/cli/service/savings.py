@@ -10,6 +10,7 @@ import click
 
 from gpenergyd.cli.analysis.plots import check_plot, plot_option
 from gpenergyd.cli.conventions import json_option, print_json
+from gpenergyd.cli.duration import roughly
 from gpenergyd.config import Config
 from gpenergyd.daemon.client import ask, fetch_status
 from gpenergyd.daemon.protocol import Request
@@ -17,8 +18,6 @@ from gpenergyd.model.errors import InputError, NotRunningError
 from gpenergyd.model.savings import Comparison, Evidence, Interval, SavingsRecord, Verdict
 from gpenergyd.model.text import printable
 from gpenergyd.store import RUNTIME_DIR, STATE_DIR
-
-_UNITS = (86400, "days"), (3600, "hours"), (60, "minutes")
 
 
 @dataclass(frozen=True)
@@ -107,9 +106,7 @@ def _finding(comparison: Comparison) -> Finding:
     from gpenergyd.control.savings.interval import interval
 
     watts, hours = interval(comparison.saving), comparison.seconds_in_force / 3600
-    kilohours = hours / 1000
-    kwh = watts and Interval(watts.mean * kilohours, watts.low * kilohours, watts.high * kilohours)
-    waiting = interval(comparison.added_waiting)
+    kwh, waiting = watts and watts.times(hours / 1000), interval(comparison.added_waiting)
     return Finding(comparison.verdict, comparison.pairs, watts, comparison.control_watts, hours, kwh, waiting)
 
 
@@ -119,10 +116,11 @@ def _describe(result: Savings) -> list[str]:
             "Savings: no meter. There is no RAPL counter, hwmon power sensor or battery to read.",
             "`gpenergyctl doctor` tells what this machine lacks.",
         ]
+    wait = result.seconds_to_go
     return [
         f"Savings: {result.state} (meter: {printable(result.meter)}). Ranges are 95% intervals.",
         *_describe_finding("Parking, against every core active", "parked", result.parking),
-        *_describe_wait(result.seconds_to_go),
+        *([f"  An answer is likely in about {roughly(wait)} with cores to park."] if wait else []),
         *_describe_finding("Offlining, against parking", "offline", result.offlining),
     ]
 
@@ -137,25 +135,13 @@ def _describe_finding(title: str, state: str, finding: Finding) -> list[str]:
     lines = ["", f"{title}: {headline} ({finding.pairs:,} pairs of blocks)"]
     if finding.verdict == "unknown" or not (finding.watts and finding.kwh):
         return lines
-    lines.append(f"  power saved    {_show(finding.watts, 'W')}, of {finding.control_watts:.1f} W")
+    lines.append(f"  power saved    {finding.watts.show('W')}, of {finding.control_watts:.1f} W")
     lines.append(
-        f"  energy saved   {_show(finding.kwh, 'kWh')}: those watts over {finding.hours:,.1f} h {state}"
+        f"  energy saved   {finding.kwh.show('kWh')}: those watts over {finding.hours:,.1f} h {state}"
     )
     if finding.added_waiting:
-        lines.append(f"  waiting added  {_show(finding.added_waiting, 'run-queue seconds a second')}")
+        lines.append(f"  waiting added  {finding.added_waiting.show('run-queue seconds a second')}")
     return lines
-
-
-def _describe_wait(seconds: float | None) -> list[str]:
-    if seconds is None:
-        return []
-    size, unit = next(each for each in _UNITS if seconds >= 2 * each[0] or each is _UNITS[-1])
-    return [f"  An answer is likely in about {max(seconds / size, 2):.0f} {unit} with cores to park."]
-
-
-def _show(value: Interval, unit: str) -> str:
-    digits = 2 if abs(value.mean) >= 1 else 4
-    return f"{value.mean:z.{digits}f} {unit} ({value.low:z.{digits}f} to {value.high:z.{digits}f})"
 
 
 def _plot(path: Path, result: Savings, evidence: Evidence) -> None:

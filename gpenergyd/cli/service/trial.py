@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 import click
 
 from gpenergyd.cli.conventions import json_option, print_json
-from gpenergyd.cli.duration import DURATION
+from gpenergyd.cli.duration import DURATION, roughly
 from gpenergyd.model.errors import InputError, NotPermittedError, UserError
 from gpenergyd.model.savings import Interval
 
@@ -74,7 +74,7 @@ def trial(
     with command_switch(off, on) if off and on else parking_switch(runtime_dir) as switch:
         switch(False)
         click.echo(
-            f"Switching {'the setting' if on else 'parking'} on and off for {_span(seconds)}.", err=True
+            f"Switching {'the setting' if on else 'parking'} on and off for {roughly(seconds)}.", err=True
         )
         try:
             alternate(experiment, switch, _ticks(meter), seconds)
@@ -142,25 +142,19 @@ def describe(result: Result) -> list[str]:
     if result.parked == 0 and outcome.pairs:
         lines.append("No core was parked at this load. `gpenergyctl doctor` may tell why.")
     elif outcome.seconds_needed:
-        lines.append(f"A trial of about {_span(outcome.seconds_needed)} may tell.")
-    rows = [("power saved", outcome.watts, f"W, of {outcome.off_watts:.1f} W")]
+        lines.append(f"A trial of about {roughly(outcome.seconds_needed)} may tell.")
+    rows = [("power saved", outcome.watts, "W", f", of {outcome.off_watts:.1f} W")]
     if outcome.verdict in ("saves", "costs"):
         rows += [
-            ("energy saved", outcome.kwh_a_year, "kWh a year at this load"),
-            ("money saved", result.money_a_year, f"a year, at {result.price:g} a kWh"),
-            ("CO2 saved", result.kg_co2_a_year, f"kg a year, at {result.co2:g} g a kWh"),
+            ("energy saved", outcome.kwh_a_year, "kWh", " a year at this load"),
+            ("money saved", result.money_a_year, "", f" a year, at {result.price:g} a kWh"),
+            ("CO2 saved", result.kg_co2_a_year, "kg", f" a year, at {result.co2:g} g a kWh"),
         ]
-    rows.append(("delay added", outcome.added_delay_ms, "ms a wake-up"))
-    lines += [f"  {label:13} {value} {unit}" for label, value, unit in rows if value]
+    rows.append(("delay added", outcome.added_delay_ms, "ms", " a wake-up"))
+    lines += [f"  {label:13} {value.show(unit)}{rest}" for label, value, unit, rest in rows if value]
     parked = f", with {result.parked:.1f} CPUs parked" if result.parked else ""
     return [
         *lines,
         f"  {'load':13} {outcome.off_load:.2f} busy CPUs while off; {outcome.on_load:.2f} while on{parked}",
         f"Meter: {result.meter}. Pairs of blocks: {outcome.pairs}. Ranges are 95% intervals.",
     ]
-
-
-def _span(seconds: float) -> str:
-    units = (86400, "days"), (3600, "hours"), (60, "minutes")
-    size, unit = next((each for each in units if seconds >= 2 * each[0]), (1, "seconds"))
-    return f"{seconds / size:.0f} {unit}"

@@ -79,7 +79,7 @@ def test_text_gives_yearly_figures_only_with_a_verdict(machine, saving, noise, d
     machine.saving, machine.noise = saving, noise
     text = machine.run("--for", duration)
     assert text.startswith(headline)
-    assert ("kWh a year" in text) == ("may tell" not in text) == (headline != "Could not tell")
+    assert ("a year" in text) == ("may tell" not in text) == (headline != "Could not tell")
 
 
 def test_nothing_is_switched_without_a_meter(machine):
