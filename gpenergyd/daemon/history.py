@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from gpenergyd.control.savings.interval import interval
+from gpenergyd.control.savings.comparison import watts_saved
 from gpenergyd.daemon.kept_file import KeptFile
 from gpenergyd.host.sensors.sleep import Sleep
 from gpenergyd.model.cpus import CpuSet
@@ -28,7 +28,7 @@ def measured_effects(record: SavingsRecord) -> Effects | None:
     if not (evidence := record.by_meter.get(record.meter or "")):
         return None
     parking, offlining = (
-        None if each.verdict == "unknown" else interval(each.saving)
+        None if each.verdict == "unknown" else watts_saved(each)
         for each in (evidence.parking, evidence.offlining)
     )
     return Effects(parking, offlining or Interval(0.0, 0.0, 0.0)) if parking else None

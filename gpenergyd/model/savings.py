@@ -1,4 +1,4 @@
-"""What the savings experiment has measured. These values are stored, so a change needs a new version."""
+"""What the savings experiment has measured. It is stored: any change but a new field needs a new version."""
 
 import math
 from dataclasses import dataclass, field
@@ -63,6 +63,10 @@ class Comparison:
     """How long the treatment has been applied, in and out of experiments."""
     due: float = 0.0
     """The `Evidence.seconds` before which no further pair starts."""
+    raw_saving: Sums = field(default_factory=Sums)
+    """The saving as it was read, at whatever demand."""
+    demand_shift: Sums = field(default_factory=Sums)
+    """Demand under the control less that under the treatment."""
 
 
 class Reading(NamedTuple):

@@ -103,9 +103,10 @@ def _summary(meter: str | None, evidence: Evidence, config: Config | None) -> Sa
 
 
 def _finding(comparison: Comparison) -> Finding:
+    from gpenergyd.control.savings.comparison import watts_saved
     from gpenergyd.control.savings.interval import interval
 
-    watts, hours = interval(comparison.saving), comparison.seconds_in_force / 3600
+    watts, hours = watts_saved(comparison), comparison.seconds_in_force / 3600
     kwh, waiting = watts and watts.times(hours / 1000), interval(comparison.added_waiting)
     return Finding(comparison.verdict, comparison.pairs, watts, comparison.control_watts, hours, kwh, waiting)
 

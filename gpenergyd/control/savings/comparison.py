@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpenergyd.control.savings.interval import WARM_UP_PAIRS, add_pair, interval
-from gpenergyd.model.savings import Comparison, Verdict
+from gpenergyd.model.savings import Comparison, Interval, Verdict
 
 _MISMATCH = 0.3
 """A pair whose demands differ by this share has half the weight."""
@@ -48,13 +48,15 @@ class Block:
 
 
 def compare(comparison: Comparison, control: Block, treated: Block) -> None:
-    """Add one pair. Its watts are brought to equal demand by a fit to earlier pairs alone: no bias."""
+    """Add one pair. Its watts are brought to equal demand by a fit to earlier pairs alone."""
     demand, root_demand, watts = np.subtract(control.means(), treated.means()).tolist()
     level = (control.means()[0] + treated.means()[0]) / 2
     weight = 1 / (1 + (demand / (_MISMATCH * (level + _IDLE_DEMAND))) ** 2)
     moments = np.reshape(comparison.moments, (4, 4))
     slopes = np.linalg.solve(moments[:3, :3] + _RIDGE * np.eye(3), moments[:3, 3]).tolist()
     add_pair(comparison.saving, watts - slopes[1] * demand - slopes[2] * root_demand, weight)
+    add_pair(comparison.raw_saving, watts, 1.0)
+    add_pair(comparison.demand_shift, demand, 1.0)
     if control.waiting_seconds and treated.waiting_seconds:
         added = treated.waiting / treated.waiting_seconds - control.waiting / control.waiting_seconds
         add_pair(comparison.added_waiting, added, weight)
@@ -66,8 +68,17 @@ def compare(comparison: Comparison, control: Block, treated: Block) -> None:
     comparison.verdict = _verdict(comparison)
 
 
+def watts_saved(comparison: Comparison) -> Interval | None:
+    """At equal demand, unless the treatment is shown to change how long the same work keeps CPUs busy.
+
+    Threads that share a core run longer, for one. Equal demand would then mean unequal work.
+    """
+    shift = interval(comparison.demand_shift)
+    return interval(comparison.raw_saving if shift and shift.low * shift.high > 0 else comparison.saving)
+
+
 def _verdict(comparison: Comparison) -> Verdict:
-    saving = interval(comparison.saving)
+    saving = watts_saved(comparison)
     if saving is None:
         return "unknown"
     margin = _MARGIN * abs(saving.mean)
@@ -81,7 +92,7 @@ def _verdict(comparison: Comparison) -> Verdict:
 
 def pairs_to_go(comparison: Comparison) -> float:
     """About how many more pairs a verdict needs, since the interval narrows with their square root."""
-    saving, counted = interval(comparison.saving), comparison.pairs - WARM_UP_PAIRS
+    saving, counted = watts_saved(comparison), comparison.pairs - WARM_UP_PAIRS
     if saving is None:
         return max(_FEWEST_PAIRS - comparison.pairs, comparison.pairs / 2)
     size = abs(saving.mean)
@@ -99,5 +110,5 @@ def is_worth_building_on(parking: Comparison) -> bool:
     """Whether to test offlining too. On a noisy meter its long pairs would only delay the first answer."""
     if parking.verdict != "unknown":
         return parking.verdict != "costs"
-    saving = interval(parking.saving)
+    saving = watts_saved(parking)
     return saving is not None and saving.high - saving.mean < _PRECISE * parking.control_watts

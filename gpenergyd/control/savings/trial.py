@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpenergyd.control.savings.comparison import compare, pairs_to_go
+from gpenergyd.control.savings.comparison import compare, pairs_to_go, watts_saved
 from gpenergyd.control.savings.interval import interval
 from gpenergyd.control.savings.pair import BRIEF, Pair
 from gpenergyd.model.sample import Sample
@@ -63,7 +63,7 @@ class Trial:
 
     def outcome(self) -> Outcome:
         comparison = self._comparison
-        watts, waiting = interval(comparison.saving), interval(comparison.added_waiting)
+        watts, waiting = watts_saved(comparison), interval(comparison.added_waiting)
         off_load, on_load = (self._busy / np.maximum(self._seconds, TICK_SECONDS)).tolist()
         needed = (comparison.pairs + pairs_to_go(comparison)) * 2 * sum(BRIEF)
         return Outcome(

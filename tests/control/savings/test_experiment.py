@@ -3,8 +3,8 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+from gpenergyd.control.savings.comparison import Block, compare, watts_saved
 from gpenergyd.control.savings.experiment import PATIENCE_SECONDS, Experiment, seconds_to_go
-from gpenergyd.control.savings.interval import interval
 from gpenergyd.control.savings.readings import MAX_READINGS, Readings
 from gpenergyd.model.sample import Constraints
 from gpenergyd.model.savings import Comparison, Evidence
@@ -37,9 +37,22 @@ class Metered(Rig):
 @pytest.mark.parametrize(("effect", "verdict"), [(0.05, "saves"), (-0.05, "costs")])
 def test_planted_effect_of_parking_is_found_within_a_day(noise, effect, verdict):
     evidence, _ = alone(Machine(NOISES[noise], parking=effect), DAY)
-    found = interval(evidence.parking.saving)
+    found = watts_saved(evidence.parking)
     assert evidence.parking.verdict == verdict
     assert found.low < effect * evidence.parking.control_watts < found.high
+
+
+@pytest.mark.parametrize("stretch", [0.7, 1.3])
+def test_treatment_that_changes_busy_time_but_not_the_work_is_judged_by_its_watts(stretch):
+    random, comparison = np.random.default_rng(0), Comparison()
+    for _ in range(60):
+        control, treated = Block(), Block()
+        for block, factor, saved in ((control, 1, 0), (treated, stretch, 1)):
+            work = random.normal(2, 0.1)
+            block.add(15, random.normal(30 + 8 * work - saved, 0.1), factor * work, None)
+        compare(comparison, control, treated)
+    found = watts_saved(comparison)
+    assert 0 < found.low < 1 < found.high < 2
 
 
 def test_no_effect_is_not_taken_for_a_saving_although_bursts_end_only_treated_blocks():
