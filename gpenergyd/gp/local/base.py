@@ -6,36 +6,27 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
-from itertools import pairwise
-from operator import add
+from functools import cache, partial
 from typing import TypeVar
 
 import numpy as np
 
-from gpenergyd.gp import likelihood
-from gpenergyd.gp.kernels import Array, Kernel, Matern, Radial
-from gpenergyd.gp.kernels.tilted import TiltedMatern
-from gpenergyd.gp.local import composite_likelihood
-from gpenergyd.gp.model import Indices, Model, checked_count, extent, spread
-from gpenergyd.gp.newton import Expansion
+from gpenergyd.gp.kernels import Array, Kernel
+from gpenergyd.gp.local import composite_likelihood, search
+from gpenergyd.gp.local.compiled import compiled
+from gpenergyd.gp.local.composite_likelihood import Guess
+from gpenergyd.gp.local.partition import Item, Neighbours, batches, units
+from gpenergyd.gp.local.readings import Readings
+from gpenergyd.gp.model import Indices, Model, checked_count, spread
 from gpenergyd.gp.workers import AnyExecutor, Workers, if_running, one_blas_thread
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 StageProgress = Callable[[str, int, int], None]
 """A callback for the stage ("learning", "fitting" or "predicting"), the steps done, and their total."""
 
-LEARNING_POINTS = 5000  # the default subset to learn from, so that learning takes no longer on more data
-# Work is cut up by its size alone, never by the executor's, so that sums are rounded alike everywhere.
-_TASKS = 64
-_BLOCKS_PER_TASK = 10  # when learning, so that a task's work outweighs the cost of sending it
-
-
-def batches(items: Sequence[Item], most: int = _TASKS) -> list[Sequence[Item]]:
-    """The items, cut into at most `most` consecutive batches of about equal length."""
-    bounds = np.linspace(0, len(items), min(most, len(items)) + 1).astype(int)
-    return [items[start:end] for start, end in pairwise(bounds)]
+LEARNING_POINTS = 15_000  # the default subset to learn from, so that learning takes no longer on more data
+_LEAST_NOISE = 3e-6  # as a share of the prior's sd: with less, rounding can leave a large block singular
+_MOST_NEIGHBOURS = 640  # Their matrix takes a few milliseconds to factor.
 
 
 def _each(batch: Sequence[Item], function: Callable[..., Result], *shared: object) -> list[Result]:
@@ -47,7 +38,7 @@ class LocalModel(Model):
     """The settings of every local model.
 
     max_iter: the most steps of the optimiser.
-    learn_fraction: the share of the points that hyper-parameters are learned from; by default 5,000 points.
+    learn_fraction: the share of the points that hyper-parameters are learned from; by default 15,000 points.
     seed: the seed of every random choice.
     executor: a `concurrent.futures` executor or a Dask client. The result does not depend on it.
     progress: called with the stage, the steps done and their total.
@@ -60,11 +51,7 @@ class LocalModel(Model):
     progress: StageProgress | None = None
 
     def _default_kernel(self, X: Array, y: Array) -> Kernel:
-        """A Matérn term a few times as long as the points' spacing, plus a long one that bridges gaps."""
-        ranges, scale = extent(X), spread(y) / math.sqrt(2)
-        spacing = len(X) ** (-1 / X.shape[1])
-        kind = TiltedMatern if X.shape[1] == 2 else Matern
-        return kind(1.5, ranges * min(3 * spacing, 0.1), scale) + kind(0.5, ranges / 3, scale)
+        return search.default_kernels(X, y)[0]
 
     def _learn(self, X: Array, y: Array, rng: np.random.Generator) -> None:
         """Set the shared `kernel_` and `noise_`."""
@@ -75,55 +62,50 @@ class LocalModel(Model):
         self.kernel_, self.noise_ = self._start(X, y)
         self.n_iter_ = 0
         if self.optimize and len(X) > 1:
-            points = max(round(fraction * len(X)), min(len(X), composite_likelihood.BLOCK_POINTS))
-            self._maximise(
-                [(X[rows], y[rows]) for rows in composite_likelihood.learning_blocks(X, points, rng)], X, y
+            searching = search.Search(X, y, self.max_iter, if_running(self.executor), self._step)
+            self.kernel_, self.noise_ = searching.run(
+                (self.kernel_, self.noise_), self.kernel is None, round(fraction * len(X)), rng
             )
+            prior = math.sqrt(self.kernel_.diagonal(X[:: len(X) // 1000 + 1]).max())
+            self.noise_ = max(self.noise_, _LEAST_NOISE * prior)
+            self._report("learning", self.max_iter, self.max_iter)
 
-    def _maximise(self, blocks: list[composite_likelihood.Subset], X: Array, y: Array) -> None:
-        tasks = min(_TASKS, math.ceil(len(blocks) / _BLOCKS_PER_TASK))
-        workers = Workers(batches(blocks, tasks), if_running(self.executor))
+    def _step(self) -> None:
+        self.n_iter_ += 1
+        self._report("learning", min(self.n_iter_, self.max_iter - 1), self.max_iter)
 
-        def objective(kernel: Kernel, noise: float) -> Expansion:
-            total = reduce(add, workers.map(composite_likelihood.summed_expansion, kernel, noise))
-            self.n_iter_ += 1
-            self._report("learning", min(self.n_iter_, self.max_iter), self.max_iter)
-            return total
-
-        cost = partial(composite_likelihood.summed_deviance, blocks[:: math.ceil(len(blocks) / 12)])
-        self.kernel_, self.noise_ = likelihood.learn(
-            objective,
-            *likelihood.best_start(cost, self.kernel_, self.noise_, X, spread(y)),
-            count=sum(len(targets) for _, targets in blocks),
-            spread=spread(y),
-            max_iter=self.max_iter,
-            tolerance=likelihood.TOLERANCE if len(blocks) == 1 else 1e-5,
-        )
-        self._report("learning", self.max_iter, self.max_iter)
-
-    def _own_parameters(
-        self, blocks: list[composite_likelihood.Subset], y: Array, shared: bool
-    ) -> list[tuple[Kernel, float]]:
+    def _own_parameters(self, blocks: list[Readings], data: Readings, shared: bool) -> list[Guess]:
         """A kernel and a noise for each block."""
         if shared or len(blocks) == 1 or not self.optimize:
             return [(self.kernel_, self.noise_)] * len(blocks)
-        return self._each(
-            "learning",
-            composite_likelihood.refine,
-            blocks,
-            self.kernel_,
-            self.noise_,
-            spread(y),
-            self.max_iter,
-        )
+        subsets = [(block.X, block.first) for block in blocks]
+        settings = self.kernel_, self.noise_, spread(data.first), self.max_iter
+        return self._each("learning", composite_likelihood.refine, subsets, *settings)
+
+    def _enough_neighbours(self, data: Readings, least: int, rng: np.random.Generator) -> int:
+        """`least`, doubled while that takes a twentieth off the variance, as it does in many dimensions."""
+        sample = rng.permutation(len(data))[:8]
+        kernel = compiled(self.kernel_, data.X.shape[1])
+        nearest = Neighbours(data.X, self._units(data.X)).nearest(data.X[sample], _MOST_NEIGHBOURS + 1)
+
+        @cache
+        def variance(size: int) -> float:
+            left_out = (
+                data[rows[1 : size + 1]].predict(kernel, self.noise_, data.X[rows[:1]]) for rows in nearest
+            )
+            return float(np.mean([np.log(own) for _, own in left_out]))
+
+        size = least
+        while (
+            2 * size <= _MOST_NEIGHBOURS
+            and size < len(data) - 1
+            and variance(2 * size) < variance(size) - 0.05
+        ):
+            size *= 2
+        return size
 
     def _units(self, X: Array) -> Array:
-        """The unit of distance along each axis: the kernel's shortest lengths, or the range."""
-        lengths = [term.length for term in self.kernel_.terms if isinstance(term, Radial)]
-        if not lengths:
-            return extent(X)
-        shortest: Array = np.min([np.broadcast_to(length, X.shape[1]) for length in lengths], axis=0)
-        return shortest
+        return units(self.kernel_, X)
 
     def _report(self, stage: str, done: int, total: int) -> None:
         if self.progress:
@@ -149,7 +131,7 @@ class LocalModel(Model):
         # On small matrices BLAS threads only spin against each other.
         with one_blas_thread():
             self._learn(X, y, rng)
-            self._condition(X.copy(), y, rng)
+            self._condition(Readings.merged(X, y), rng)
 
     def _predict(self, X: Array, with_variance: bool) -> tuple[Array, Array | None]:
         with one_blas_thread():
@@ -160,7 +142,7 @@ class LocalModel(Model):
         """Refuse bad settings before any time is spent on learning."""
 
     @abstractmethod
-    def _condition(self, X: Array, y: Array, rng: np.random.Generator) -> None:
+    def _condition(self, data: Readings, rng: np.random.Generator) -> None:
         """Condition on the data, once the shared hyper-parameters are known."""
 
     @abstractmethod

@@ -12,12 +12,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpenergyd.gp import likelihood
-from gpenergyd.gp.exact import Posterior
 from gpenergyd.gp.kernels import Array, Kernel, Matern
+from gpenergyd.gp.local.readings import Readings
 from gpenergyd.gp.model import extent
 
 _TINY = 1e-100  # stands in for zero in a divisor
-_MERGE_POINTS = 1000  # in a cell with more points, those that coincide are merged to keep its matrix small
 _BUMP_HEIGHT = 0.1  # as a share of the posterior variance: small, so that the covariance still sets the shape
 _BUMP_WIDTH = 0.1  # as a share of the cell, so that a bump has faded before the cell's middle
 
@@ -28,8 +27,7 @@ class Cell:
 
     kernel: Kernel
     noise: float
-    X: Array
-    y: Array
+    data: Readings
     checks: Array
     published: bool
 
@@ -47,20 +45,12 @@ class BoundaryEstimate:
     basis: Array
 
 
-def _without_repeats(cell: Cell) -> tuple[Array, Array, Array | float]:
-    """The points, targets and noise, with the readings at one location merged: no mesh can divide those."""
-    if len(cell.X) <= _MERGE_POINTS:
-        return cell.X, cell.y, cell.noise
-    locations, location_of, counts = np.unique(cell.X, axis=0, return_inverse=True, return_counts=True)
-    return locations, np.bincount(location_of.ravel(), cell.y) / counts, cell.noise / np.sqrt(counts)
-
-
 class _LocalGP:
     def __init__(self, cell: Cell) -> None:
         self.cell = cell
-        self._X, y, noise = _without_repeats(cell)
-        self.posterior = posterior = Posterior(cell.kernel, noise, self._X, y)
-        self.quadratic_form = max(float(y @ posterior.weights), _TINY)
+        self._X = cell.data.X
+        self.posterior = posterior = cell.data.posterior(cell.kernel, cell.noise)
+        self.quadratic_form = max(float(cell.data.y @ posterior.weights), _TINY)
         to_checks = cell.kernel.matrix(self._X, cell.checks)
         self._to_checks = to_checks if cell.published else likelihood.solve(posterior.factor, to_checks)
         explained = np.einsum("ij,ij->j", to_checks, self._to_checks)

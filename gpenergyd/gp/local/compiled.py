@@ -44,7 +44,7 @@ class Compiled(Kernel):
         terms: Any = kernel.terms
         self._terms = tuple((int(getattr(term, "nu", -0.5) + 0.5), 1.0, term.scale) for term in terms)
         self._axes = np.array([_axes(term, dimensions) for term in terms])
-        self._plain = kernel
+        self._plain, self._variance = kernel, sum(term.scale**2 for term in terms)
 
     @cached_property
     def _jacobian(self) -> Array:
@@ -63,7 +63,7 @@ class Compiled(Kernel):
         return out
 
     def diagonal(self, X: Any) -> Array:
-        return np.full(len(X), sum(scale**2 for *_, scale in self._terms))
+        return np.full(len(X), self._variance)
 
     def triangle(self, X: Array) -> Array:
         """The upper triangle of the matrix."""

@@ -14,6 +14,7 @@ from gpenergyd.gp.local.base import LocalModel, in_row_order
 from gpenergyd.gp.local.compiled import compiled
 from gpenergyd.gp.local.mesh import BalancedMesh, Interface, Mesh
 from gpenergyd.gp.local.partition import Neighbours, by_label
+from gpenergyd.gp.local.readings import Readings
 from gpenergyd.gp.model import Indices, checked_count
 
 
@@ -76,7 +77,8 @@ class DDM(LocalModel):
             raise ValueError(f"{type(self.mesh_).__name__}.locate must return one whole number a point")
         return labels.astype(np.intp)
 
-    def _condition(self, X: Array, y: Array, rng: np.random.Generator) -> None:
+    def _condition(self, data: Readings, rng: np.random.Generator) -> None:
+        X = data.X
         self.mesh_ = (self.mesh or BalancedMesh()).over(X)
         self._training_labels = self._labels(X)
         groups = by_label(self._training_labels)
@@ -87,13 +89,13 @@ class DDM(LocalModel):
         sides, checks = self._edges(interfaces, d)
         self.check_points_ = checks.reshape(-1, d)
 
-        blocks = [(X[rows], y[rows]) for rows in groups.values()]
-        self.parameters_ = self._own_parameters(blocks, y, self.shared)
+        blocks = [data[rows] for rows in groups.values()]
+        self.parameters_ = self._own_parameters(blocks, data, self.shared)
         # A slot is one side of one edge: 2·edge + side.
         slots = defaultdict(lambda: np.empty(0, dtype=np.intp), by_label(sides.ravel()) if len(sides) else {})
         self._cells = [
             cell.Cell(
-                compiled(kernel, d), noise, *block, checks[slots[index] // 2].reshape(-1, d), self.published
+                compiled(kernel, d), noise, block, checks[slots[index] // 2].reshape(-1, d), self.published
             )
             for index, ((kernel, noise), block) in enumerate(zip(self.parameters_, blocks, strict=True))
         ]

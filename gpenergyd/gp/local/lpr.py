@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpenergyd.gp import fusion
-from gpenergyd.gp.exact import Posterior
 from gpenergyd.gp.kernels import Array, Kernel
-from gpenergyd.gp.local.base import LocalModel, batches, in_row_order
+from gpenergyd.gp.local.base import LocalModel, in_row_order
 from gpenergyd.gp.local.compiled import compiled
-from gpenergyd.gp.local.partition import Neighbours, bisect, by_label, leaves
+from gpenergyd.gp.local.partition import Neighbours, batches, bisect, by_label, leaves
+from gpenergyd.gp.local.readings import Readings
 from gpenergyd.gp.model import Indices, checked_count
 
 _QUERIES = 50_000  # predicted at once: this bounds the memory that their experts' neighbour lists take
@@ -21,18 +21,17 @@ _QUERIES = 50_000  # predicted at once: this bounds the memory that their expert
 class _Experts:
     """Experts that lie close together, with just the training points that they use."""
 
-    X: Array
-    y: Array
+    data: Readings
     members: Indices
     parameters: list[tuple[Kernel, float]]
     queries: list[Array]
 
 
 def _predict_task(experts: _Experts) -> tuple[Array, Array]:
-    moments = []
-    for rows, (kernel, noise), X in zip(experts.members, experts.parameters, experts.queries, strict=True):
-        mean, latent = Posterior(kernel, noise, experts.X[rows], experts.y[rows]).predict(X)
-        moments.append((mean, latent + noise**2))
+    moments = [
+        experts.data[rows].predict(*parameters, X)
+        for rows, parameters, X in zip(experts.members, experts.parameters, experts.queries, strict=True)
+    ]
     mean, variance = np.concatenate(moments, axis=1)
     return mean, variance
 
@@ -42,43 +41,47 @@ class LPR(LocalModel):
     """A mixture of small GPs around each query, weighted by their precision. For any dimension.
 
     experts: T, the number of the query's nearest training points that each centre an expert.
-    neighbours: S, the points that an expert holds.
+    neighbours: S, the points that an expert holds; by default 80, or up to 640 where more would help.
     shared: one set of hyper-parameters, or with False those of the site nearest to each expert.
     sites: R, the most random locations that learn their own.
     See `LocalModel` for the other settings.
     """
 
     experts: int = 3
-    neighbours: int = 80
+    neighbours: int | None = None
     sites: int = 64
     shared: bool = True
 
     def _check(self, X: Array) -> None:
         self._expert_count = checked_count("experts", self.experts)
-        self._size = checked_count("neighbours", self.neighbours)
+        if self.neighbours is not None:
+            checked_count("neighbours", self.neighbours)
         checked_count("sites", self.sites)
 
-    def _condition(self, X: Array, y: Array, rng: np.random.Generator) -> None:
-        units = self._units(X)
+    def _condition(self, data: Readings, rng: np.random.Generator) -> None:
+        units = self._units(data.X)
+        self._size = self.neighbours or self._enough_neighbours(data, 80, rng)
         # In this order, points with nearby indices are near each other, and so are the experts of a task.
-        order = np.concatenate(leaves(bisect(X, 500, units)))
-        self._X, self._y = X, y = X[order], y[order]
+        self._data = data = data[np.concatenate(leaves(bisect(data.X, 500, units)))]
+        X = data.X
         self._neighbours = Neighbours(X, units)
         size = max(self._size, 200)
         self.sites_ = X[rng.choice(len(X), min(self.sites, max(1, len(X) // size)), replace=False)]
         self._sites = Neighbours(self.sites_, units)
-        blocks = [(X[rows], y[rows]) for rows in self._neighbours.nearest(self.sites_, size)]
-        self.parameters_ = self._own_parameters(blocks, y, self.shared)
+        blocks = [data[rows] for rows in self._neighbours.nearest(self.sites_, size)]
+        self.parameters_ = self._own_parameters(blocks, data, self.shared)
         self._parameters = [(compiled(kernel, X.shape[1]), noise) for kernel, noise in self.parameters_]
 
     def _task(self, centres: Indices, queries: list[Array]) -> _Experts:
-        members = self._neighbours.nearest(self._X[centres], self._size)
+        members = self._neighbours.nearest(self._data.X[centres], self._size)
         used, renumbered = np.unique(members, return_inverse=True)
-        parameters = [self._parameters[site] for site in self._sites.nearest(self._X[centres])[:, 0]]
-        return _Experts(self._X[used], self._y[used], renumbered.reshape(members.shape), parameters, queries)
+        parameters = [self._parameters[site] for site in self._sites.nearest(self._data.X[centres])[:, 0]]
+        return _Experts(self._data[used], renumbered.reshape(members.shape), parameters, queries)
 
     def _mix(self, X: Array) -> tuple[Array, Array]:
         centres = self._neighbours.nearest(X, self._expert_count).T
+        if self._size >= len(self._data):  # Every expert holds every point, so one will do.
+            centres = np.zeros_like(centres[:1])
         asked = by_label(centres.ravel())
         tasks = [
             self._task(np.array(batch), [X[asked[centre] % len(X)] for centre in batch])
@@ -89,5 +92,5 @@ class LPR(LocalModel):
         return fusion.mixture(means, variances, fusion.precision_weights(variances))
 
     def _moments(self, X: Array) -> tuple[Array, Array]:
-        groups = leaves(bisect(X, _QUERIES, self._units(self._X)))
+        groups = leaves(bisect(X, _QUERIES, self._units(self._data.X)))
         return in_row_order(groups, [self._mix(X[rows]) for rows in groups])

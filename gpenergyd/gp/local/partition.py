@@ -2,13 +2,39 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from gpenergyd.gp.kernels import Array
-from gpenergyd.gp.model import Indices
+from gpenergyd.gp.kernels import Array, Kernel, Radial
+from gpenergyd.gp.model import Indices, extent
+
+Item = TypeVar("Item")
+
+# Work is cut up by its size alone, never by the executor's, so that sums are rounded alike everywhere.
+_TASKS = 64
+
+
+def batches(items: Sequence[Item], most: int = _TASKS) -> list[Sequence[Item]]:
+    """The items, cut into at most `most` consecutive batches of about equal length, one for each task."""
+    bounds = np.linspace(0, len(items), min(most, _TASKS, len(items)) + 1).astype(int)
+    return [items[start:end] for start, end in pairwise(bounds)]
+
+
+def span(X: Array) -> Array:
+    """The range of each input dimension, less what a few stray points add to it."""
+    low, high = np.quantile(X, [0.01, 0.99], axis=0, method="nearest")
+    return np.where(high > low, high - low, extent(X))
+
+
+def units(kernel: Kernel, X: Array) -> Array:
+    """The unit of distance along each axis: the kernel's shortest lengths, or else the range."""
+    lengths = [np.broadcast_to(term.length, X.shape[1]) for term in kernel.terms if isinstance(term, Radial)]
+    return np.min(lengths, axis=0) if lengths else span(X)
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,10 @@ from scipy.linalg import blas, lapack
 from gpenergyd.gp import likelihood
 from gpenergyd.gp.exact import covariance
 from gpenergyd.gp.kernels import Array, Kernel, as_points
-from gpenergyd.gp.local.base import LocalModel, batches, in_row_order
+from gpenergyd.gp.local.base import LocalModel, in_row_order
 from gpenergyd.gp.local.compiled import compiled
-from gpenergyd.gp.local.composite_likelihood import Subset
-from gpenergyd.gp.local.partition import Regions, blocks
+from gpenergyd.gp.local.partition import Regions, batches, blocks
+from gpenergyd.gp.local.readings import Readings
 from gpenergyd.gp.model import Indices, checked_count, checked_floats
 
 _BLOCK_POINTS = 200  # the default size of a block, whose cost grows with its cube
@@ -52,12 +52,12 @@ class _Prior:
         """V(x) for each point, as a column."""
         return _times(self._whitener, self.kernel.matrix(X, self.inducing).T)
 
-    def factorise(self, X: Array) -> tuple[Array, Array]:
+    def factorise(self, block: Readings) -> tuple[Array, Array]:
         """V, and the factor of the remainder's covariance with noise."""
-        remainder, features = covariance(self.kernel, X), self.features(X)
+        remainder, features = covariance(self.kernel, block.X), self.features(block.X)
         if len(features):
             blas.dsyrk(-1.0, features, 1.0, remainder.T, trans=True, lower=True, overwrite_c=True)
-        return features, likelihood.cholesky(remainder, self.noise)
+        return features, likelihood.cholesky(remainder, block.noises(self.noise))
 
 
 @dataclass(frozen=True)
@@ -68,32 +68,32 @@ class _InducingPosterior:
     root: Array
 
 
-def _sufficient_statistics(batch: Sequence[Subset], prior: _Prior) -> Array:
+def _sufficient_statistics(batch: Sequence[Readings], prior: _Prior) -> Array:
     """The upper triangle of Σ [Vᵀ y]ᵀ·Λ⁻¹·[Vᵀ y] over blocks, where Λ is a block's remainder with noise."""
     size = len(prior.inducing) + 1
     total = np.zeros((size, size))
-    for X, y in batch:
-        features, factor = prior.factorise(X)
-        white = np.empty((size, len(X)), order="F")
-        white[:-1], white[-1] = features, y
+    for block in batch:
+        features, factor = prior.factorise(block)
+        white = np.empty((size, len(block)), order="F")
+        white[:-1], white[-1] = features, block.y
         white = blas.dtrsm(1.0, factor, white, side=1, lower=True, trans_a=True, overwrite_b=True)
         blas.dsyrk(1.0, white, 1.0, total.T, lower=True, overwrite_c=True)
     return total
 
 
 def _predict_block(
-    task: tuple[Array, Array, Array], prior: _Prior, posterior: _InducingPosterior
+    task: tuple[Readings, Array], prior: _Prior, posterior: _InducingPosterior
 ) -> tuple[Array, Array]:
-    X, y, targets = task
-    features, factor = prior.factorise(X)
+    block, targets = task
+    features, factor = prior.factorise(block)
     moments = []
     for part in np.array_split(targets, len(targets) // 256 + 1):
         own = prior.features(part)
-        remainder = (prior.kernel.matrix(part, X) - own.T @ features).T
+        remainder = (prior.kernel.matrix(part, block.X) - own.T @ features).T
         weights = likelihood.solve(factor, remainder)
         loading = own - features @ weights
         latent = prior.kernel.diagonal(part) - _squares(own) - np.einsum("ij,ij->j", weights, remainder)
-        mean = y @ weights + posterior.mean @ loading
+        mean = block.y @ weights + posterior.mean @ loading
         variance = np.maximum(latent, 0) + _squares(_times(posterior.root, loading)) + prior.noise**2
         moments.append((mean, variance))
     mean, variance = np.concatenate(moments, axis=1)
@@ -110,12 +110,12 @@ class PIC(LocalModel):
     """Exact within blocks, joined by inducing points that carry the long range. For any dimension.
 
     inducing: how many inducing points to spread over the data, or the points themselves.
-    blocks: how many blocks; by default one for each 200 points.
+    blocks: how many blocks; by default one for each 200 points, or 400 where more would help.
     halo: a block that predicts also takes in up to so many points around it. With 0 it is as published.
     See `LocalModel` for the other settings.
     """
 
-    inducing: int | ArrayLike = 256
+    inducing: int | ArrayLike = 128
     blocks: int | None = None
     halo: int = 100
 
@@ -136,15 +136,21 @@ class PIC(LocalModel):
             return X[:wanted]
         return np.array([X[rows].mean(axis=0) for rows in blocks(X, len(X) / wanted, units)])
 
-    def _condition(self, X: Array, y: Array, rng: np.random.Generator) -> None:
+    def _condition(self, data: Readings, rng: np.random.Generator) -> None:
+        self._data, X = data, data.X
         units = self._units(X)
-        self._X, self._y = X, y
-        self._regions = Regions(X, units, max(1, len(X) / self.blocks) if self.blocks else _BLOCK_POINTS)
+        self._regions = Regions(
+            X,
+            units,
+            max(1, len(X) / self.blocks)
+            if self.blocks
+            else self._enough_neighbours(data, _BLOCK_POINTS, rng),
+        )
         probes = rng.uniform(X.min(axis=0), X.max(axis=0), (len(X) // _POINTS_PER_PROBE + 1, X.shape[1]))
         self._probes = {label: probes[rows] for label, rows in self._regions.assign(probes).items()}
         self._prior = _Prior(self.kernel_, self.noise_, self._inducing_points(X, units))
         self.inducing_ = self._prior.inducing
-        tasks = batches([(X[rows], y[rows]) for rows in self._regions.members])
+        tasks = batches([data[rows] for rows in self._regions.members])
         statistics = sum(self._map("fitting", _sufficient_statistics, tasks, self._prior), np.zeros(1))
         root = _inverse(likelihood.cholesky(statistics[:-1, :-1].copy(), 1.0))
         self._posterior = _InducingPosterior(root.T @ (root @ statistics[:-1, -1]), root)
@@ -155,18 +161,18 @@ class PIC(LocalModel):
         moments = self._each("predicting", _predict_block, tasks, self._prior, self._posterior)
         return in_row_order(list(groups.values()), moments)
 
-    def _task(self, label: int, X: Array) -> tuple[Array, Array, Array]:
+    def _task(self, label: int, X: Array) -> tuple[Readings, Array]:
         rows = self._regions.members[label]
         if self._halo:
             rows = np.append(rows, self._halo_rows(rows, self._probes.get(label)))
-        return self._X[rows], self._y[rows], X
+        return self._data[rows], X
 
     def _halo_rows(self, rows: Indices, probes: Array | None) -> Indices:
         """The points of other blocks that are nearest to the area that a block predicts, even across a gap.
 
         They do not depend on the queries, so a prediction does not depend on what else is predicted.
         """
-        own = self._X[rows[::_POINTS_PER_PROBE]]
+        own = self._data.X[rows[::_POINTS_PER_PROBE]]
         by_rank = self._regions.nearest(
             own if probes is None else np.vstack([own, probes]), _PROBE_NEIGHBOURS
         ).T.ravel()

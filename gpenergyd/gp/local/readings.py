@@ -1,0 +1,47 @@
+"""The training data, with the readings at one point merged, so that a few points cannot fill a block."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpenergyd.gp.exact import Posterior
+from gpenergyd.gp.kernels import Array, Kernel
+from gpenergyd.gp.model import Indices
+
+
+@dataclass(frozen=True)
+class Readings:
+    """Distinct points, with the mean, the number and the first of the centred targets at each."""
+
+    X: Array
+    y: Array
+    counts: Indices
+    first: Array
+
+    @staticmethod
+    def merged(X: Array, y: Array) -> Readings:
+        order = np.lexsort(X.T)
+        X, y = X[order], y[order]
+        starts = np.flatnonzero(np.append(True, (X[1:] != X[:-1]).any(axis=1)))
+        counts = np.diff(starts, append=len(X))
+        return Readings(X[starts], np.add.reduceat(y, starts) / counts, counts, y[starts])
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, rows: Indices) -> Readings:
+        return Readings(self.X[rows], self.y[rows], self.counts[rows], self.first[rows])
+
+    def noises(self, noise: float) -> Array:
+        """The standard deviation of each mean, given that of one reading."""
+        return np.sqrt(noise**2 / self.counts)
+
+    def posterior(self, kernel: Kernel, noise: float) -> Posterior:
+        return Posterior(kernel, self.noises(noise), self.X, self.y)
+
+    def predict(self, kernel: Kernel, noise: float, X: Array) -> tuple[Array, Array]:
+        """The exact GP's mean, and its variance of a new observation."""
+        mean, latent = self.posterior(kernel, noise).predict(X)
+        return mean, latent + noise**2

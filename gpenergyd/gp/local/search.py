@@ -1,0 +1,135 @@
+"""A local model's learning: several starts are tried on a few blocks, and the best goes on to all."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial, reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from gpenergyd.gp.exact import ExactGP
+from gpenergyd.gp.kernels import Array, Kernel, Matern, SquaredExponential
+from gpenergyd.gp.kernels.tilted import TiltedMatern
+from gpenergyd.gp.local.composite_likelihood import (
+    Guess,
+    Subset,
+    count,
+    descend,
+    learning_blocks,
+    score,
+    summed_expansion,
+)
+from gpenergyd.gp.local.partition import batches, span, units
+from gpenergyd.gp.model import spread
+from gpenergyd.gp.newton import Expansion
+from gpenergyd.gp.workers import AnyExecutor, Workers
+
+_POINTS_PER_TASK = 1000  # so that a task's work outweighs the cost of sending it
+_TRIAL_POINTS = 1500  # enough to find the right valley of the likelihood, if not its lowest point
+_FINAL_POINTS = 6000  # enough to tell two close kernels apart
+_SEARCHED_ROWS = 200  # of a block, since the cost of an exact search grows with their cube
+_CLOSE = 0.02  # in deviance for each point: what one kernel may gain on another from more blocks
+
+
+def default_kernels(X: Array, y: Array) -> list[Kernel]:
+    """A rough and a smooth pair, of a short term for detail and a long one for gaps; then single terms."""
+    points, dimensions = X.shape
+    # Distances grow with the root of the dimensions, and a term much shorter than they are looks like noise.
+    long, scale = span(X) * math.sqrt(dimensions) / 3, spread(y)
+    short = long * min(9 * points ** (-1 / dimensions), 0.3)
+    rough = TiltedMatern if dimensions == 2 else Matern
+    return [
+        rough(1.5, short, scale / 2) + rough(0.5, long, scale),
+        SquaredExponential(short, scale / 2) + SquaredExponential(long, scale),
+        Matern(1.5, long, scale),
+        SquaredExponential(long, scale),
+    ]
+
+
+def _with_detail(guess: Guess, X: Array) -> Iterator[Guess]:
+    """The guess with most of its noise given to a new term that is short along one axis, as a cycle's is."""
+    (kernel, noise), ranges = guess, span(X)
+    for axis in np.eye(len(ranges), dtype=bool):
+        for share in (1 / 16, 1 / 64, 1 / 256):
+            yield SquaredExponential(ranges * np.where(axis, share, 10), 0.8 * noise) + kernel, 0.6 * noise
+
+
+def _alone(guess: Guess, most_noise: float) -> Iterator[Guess]:
+    """Each term by itself, as it is and made smooth, in case the other only stood in for noise."""
+    terms: Any = guess[0].terms
+    for term, other in zip(terms, terms[::-1], strict=True):
+        noise = min(math.hypot(guess[1], other.scale), most_noise)
+        yield from ((term, noise), (SquaredExponential(term.length, term.scale), noise))
+
+
+def _form(guess: Guess) -> list[float | None]:
+    return [getattr(term, "nu", None) for term in guess[0].terms]
+
+
+def _few(blocks: Sequence[Subset], points: int) -> Sequence[Subset]:
+    return blocks[:: math.ceil(count(blocks) / points)]
+
+
+@dataclass
+class Search:
+    """The search for the kernel and noise of (n, d) points. `on_step` is called as it advances."""
+
+    X: Array
+    y: Array
+    max_iter: int
+    executor: AnyExecutor
+    on_step: Callable[[], None]
+
+    def run(self, given: Guess, any_form: bool, points: int, rng: np.random.Generator) -> Guess:
+        """Learn from so many points. Unless `any_form`, the kernel keeps the form of the given one."""
+        X, y = self.X, self.y
+        blocks = learning_blocks(X, y, points, span(X), rng)
+        if not any_form and len(blocks) == 1:
+            return self._exact(given, blocks[0])
+        start = self._best_default(given[1], blocks) if any_form else self._best_given(given, blocks)
+        if X.shape[1] > 2:  # Only now is it known along which inputs a block must be compact.
+            blocks = learning_blocks(X, y, points, units(start[0], X), rng)
+        workers = Workers(batches(blocks, points // _POINTS_PER_TASK + 1), self.executor)
+
+        def summed(kernel: Kernel, noise: float) -> Expansion:
+            self.on_step()
+            return reduce(add, workers.map(summed_expansion, kernel, noise))
+
+        return descend(start, blocks, spread(y), self.max_iter, 1e-4, summed)
+
+    def _try(self, starts: list[Guess], blocks: Sequence[Subset]) -> list[Guess]:
+        return Workers(starts, self.executor).map(
+            descend, blocks, spread(self.y), self.max_iter, progress=lambda *_: self.on_step()
+        )
+
+    def _exact(self, given: Guess, block: Subset) -> Guess:
+        self.on_step()
+        model = ExactGP(*given, max_iter=self.max_iter, center=False).fit(*block)
+        return model.kernel_, model.noise_
+
+    def _best_given(self, given: Guess, blocks: Sequence[Subset]) -> Guess:
+        """The given values or, if it is better, where they or `ExactGP`'s wider search lead."""
+        # The blocks run from the most compact to the sparsest, and a sparse one may repeat another's rows.
+        scales = (blocks[0], blocks[5 * len(blocks) // 6], blocks[-1])
+        rows = np.unique(np.vstack([np.column_stack(block)[:_SEARCHED_ROWS] for block in scales]), axis=0)
+        starts = [given, self._exact(given, (rows[:, :-1], rows[:, -1]))]
+        return min([given, *self._try(starts, _few(blocks, _TRIAL_POINTS))], key=partial(score, blocks))
+
+    def _best_default(self, noise: float, blocks: Sequence[Subset]) -> Guess:
+        """The best of the default kernels, with a term added or dropped if that helps."""
+        few, more = _few(blocks, _TRIAL_POINTS), _few(blocks, _FINAL_POINTS)
+        on_fewest, on_more = partial(score, _few(blocks, _TRIAL_POINTS // 3)), cache(partial(score, more))
+        ends = self._try([(kernel, noise) for kernel in default_kernels(self.X, self.y)], few)
+        best, smooth = min(ends, key=on_more), ends[-1]
+        detailed = min(_with_detail(smooth, self.X), key=on_fewest)
+        starts = [detailed] if on_fewest(detailed) < on_fewest(smooth) else []
+        if len(best[0].terms) > 1:
+            starts.append(min(_alone(best, 0.3 * spread(self.y)), key=on_fewest))
+        best, *others = sorted(ends + self._try(starts, few), key=on_more)
+        close = on_more(best) + _CLOSE * count(more)
+        rivals = [other for other in others if on_more(other) < close and _form(other) != _form(best)]
+        return min(self._try([best, rivals[0]], more), key=partial(score, blocks)) if rivals else best
