@@ -4,6 +4,7 @@ import argparse
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from time import perf_counter
 
 import matplotlib
 import numpy as np
@@ -47,7 +48,7 @@ def measure(methods):
         for name, method in methods.items():
             if count <= DENSE or method not in (direct, plain_cg):
                 assert np.abs(method(t, y) - answer).max() < 1e-6
-                curves[name][count] = seconds(partial(method, t, y), 0.3)
+                curves[name][count] = seconds(partial(method, t, y), 0.3, perf_counter)
         print_row(f"{count:,}", *(milliseconds(c[count]) if count in c else "" for c in curves.values()))
     return curves
 

@@ -42,7 +42,7 @@ class Peer:
         """A peer at the maximum likelihood. The tolerance is as loose as leaves its forecasts unchanged."""
 
         def per_sample(theta):
-            if time.perf_counter() > deadline or not self.can_take(len(t)):
+            if time.thread_time() > deadline or not self.can_take(len(t)):
                 raise TooSlow
             cost = type(self)(self.family, np.exp(theta)).cost(t, y)
             # Per sample, so that the optimiser's first step is a sensible one.
@@ -191,7 +191,7 @@ def predict_in_windows(peer, t, y, targets, halo, width, deadline=np.inf):
             t, [min(targets[first], t[-1]) - halo, min(targets[end - 1], t[-1] + halo) + halo]
         )
         begin, stop = max(min(begin, stop - 2), 0), max(stop, 2)
-        if time.perf_counter() > deadline or not peer.can_take(stop - begin):
+        if time.thread_time() > deadline or not peer.can_take(stop - begin):
             raise TooSlow
         parts.append(peer.predict(t[begin:stop], y[begin:stop], targets[first:end]))
         first = end

@@ -51,13 +51,18 @@ def observe(case: Case, times: np.ndarray, rng: np.random.Generator) -> np.ndarr
     return signal + case.noise * rng.normal(size=len(times))
 
 
-def seconds(call: Callable[[], object], budget: float = 0.05) -> float:
-    """The least time of as many calls as fit the budget, and of at least two unless one is slow."""
+def seconds(
+    call: Callable[[], object], budget: float = 0.05, clock: Callable[[], float] = time.thread_time
+) -> float:
+    """The least time of as many calls as fit the budget, and of at least two unless one is slow.
+
+    The default clock is this thread's CPU time, which leaves out other work on the machine.
+    """
     times: list[float] = []
     while sum(times) < budget or (len(times) < 2 and times[0] < 0.3):
-        start = time.perf_counter()
+        start = clock()
         call()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return min(times)
 
 

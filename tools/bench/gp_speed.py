@@ -63,7 +63,7 @@ def least_halo(case, t, y, targets, answer):
 def timed(call, limit):
     """The time of a call that takes a deadline, or infinity if it cannot finish."""
     try:
-        return seconds(lambda: call(time.perf_counter() + limit), budget=0.005)
+        return seconds(lambda: call(time.thread_time() + limit), budget=0.005)
     except (TooSlow, np.linalg.LinAlgError, celerite2.driver.LinAlgError):
         return np.inf
 

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import product
+from time import perf_counter
 
 import finufft
 import numpy as np
@@ -63,7 +64,7 @@ def two_threads(length, rng):
     with ThreadPoolExecutor(2) as pool:
         together = partial(alone, executor=pool)
         assert np.array_equal(alone(), together())
-        one, two = seconds(alone, 0.5), seconds(together, 0.5)
+        one, two = seconds(alone, 0.5, perf_counter), seconds(together, 0.5, perf_counter)
     print_row(length, f"{1e3 * one:.1f}", f"{1e3 * two:.1f}", f"{one / two:.2f}")
 
 
