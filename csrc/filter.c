@@ -127,6 +127,26 @@ INLINE void backward(int size, const struct model *model, struct belief *belief,
         copy_small(size, small, belief->values);
 }
 
+/* The fixed-point smoother: `link` is the state's covariance with the process at the target. */
+INLINE void follow(int size, const struct model *model, struct events events, long target, long samples)
+{
+    ALIGNED double few[LANES], many[MAX_STATES];
+    double *link = size < LANES ? few : many;
+    double mean = events.means[target], variance = events.variances[target];
+    copy(size, events.records + 3 * size * target + 2 * size, link);
+    for (long i = target + 1; i < events.count && samples > 0; i++) {
+        const double *move = events.records + 3 * size * i, *features = move + size, *cross = features + size;
+        apply_move(size, model, move, 0, link, NULL);
+        if (isnan(events.values[i]))
+            continue;
+        double covariance = observe(size, features, link), gain = covariance * (1 / events.variances[i]);
+        mean += gain * (events.values[i] - events.means[i]), variance -= gain * covariance;
+        combine(size, link, -gain, cross, link);
+        samples--;
+    }
+    events.means[target] = mean, events.variances[target] = variance;
+}
+
 /* Modified Gram-Schmidt: from 2 * size rows to `size` rows with the same Gram matrix. */
 INLINE void compress(int size, double *rows)
 {
@@ -203,6 +223,15 @@ INLINE void filter_backward_body(const struct model *model, struct belief *belie
     BY_SIZE(model, backward, belief, *events, with_variance);
 }
 
+INLINE void filter_follow_body(const struct model *model, const struct events *events, long target,
+                               long samples)
+{
+    BY_SIZE(model, follow, *events, target, samples);
+}
+
+DISPATCHED(void, filter_follow,
+           (const struct model *model, const struct events *events, long target, long samples),
+           (model, events, target, samples))
 DISPATCHED(enum status, filter_forward,
            (const struct model *model, struct belief *belief, const struct events *events),
            (model, belief, events))

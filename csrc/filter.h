@@ -47,6 +47,10 @@ void filter_again(const struct model *model, const struct events *events);
 void filter_backward(const struct model *model, struct belief *belief, const struct events *events,
                      int with_variance);
 
+/* What filter_backward does, for one prediction and so many samples after it. A step costs O(size), not
+ * O(size^2), so this is faster where predictions are far apart. */
+void filter_follow(const struct model *model, const struct events *events, long target, long samples);
+
 /* The variances of filter_backward, at a third of its speed. Its rounding error grows with the fourth power
  * of scale / noise, where a target comes before the first samples or in a gap; this one's with the third. */
 void filter_variances(const struct model *model, struct root *root, const struct events *events);

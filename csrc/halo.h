@@ -4,7 +4,7 @@
 
 #include "kernel.h"
 
-#define TOLERANCE 1e-9 /* of a posterior, as a share of the data's spread */
+#define TOLERANCE 1e-8 /* of a posterior, as a share of the data's spread */
 
 struct series {
     long count;

@@ -7,6 +7,7 @@
 
 #define LOW_NOISE 1e5       /* a signal's variance from which variances need the square-root form */
 #define CHUNK_BYTES 1500000 /* of records: what stays in a cache */
+#define HALO_STEPS 100      /* finding a halo costs as much as following a target this far */
 
 /* Samples and targets that have not been filtered yet, or that end a stretch. */
 struct place {
@@ -20,6 +21,7 @@ struct smoother {
     struct model model;
     struct series series;
     const double *targets;
+    double reach;
     double *means, *variances;
     long capacity;
     double *times, *values;
@@ -97,6 +99,34 @@ static enum status there_and_back(struct smoother *s, struct place at, struct pl
     return OK;
 }
 
+/* How many of the samples after a target matter to it. */
+static long samples_after(const struct smoother *s, long target)
+{
+    double time = s->targets[target];
+    return halo_edge(s->kernel, s->series, time, s->reach, 1) -
+           count_until(s->series.times, s->series.count, time, 0);
+}
+
+/* Whether a stretch fits one chunk, and following each of its targets costs less than the way back. */
+static int is_sparse(const struct smoother *s, struct place at, struct place end)
+{
+    long targets = end.target - at.target, events = end.sample - at.sample + targets;
+    return s->variances && s->model.nodes && events <= s->capacity &&
+           targets * (samples_after(s, at.target) + HALO_STEPS) < events * s->model.size / 3;
+}
+
+static enum status follow_targets(struct smoother *s, struct place at, struct place end)
+{
+    long first = at.target;
+    if (filter_chunk(s, &at, end, 1))
+        return SINGULAR;
+    for (long i = 0, target = first; target < end.target; i++)
+        if (isnan(s->values[i]))
+            filter_follow(&s->model, &s->chunk, i, samples_after(s, target++));
+    collect(s, first, end.target);
+    return OK;
+}
+
 /* From the samples and targets at `at`, up to those at `end`. */
 static enum status smooth_window(struct smoother *s, struct place at, struct place end)
 {
@@ -106,12 +136,14 @@ static enum status smooth_window(struct smoother *s, struct place at, struct pla
     reset_belief(&s->model, s->ahead, at.sample < lead.sample ? times[at.sample] : from);
     if (lead.sample == end.sample)
         return filter_only(s, &at, end);
-    return filter_only(s, &at, lead) ? SINGULAR : there_and_back(s, at, end);
+    if (filter_only(s, &at, lead))
+        return SINGULAR;
+    return is_sparse(s, at, end) ? follow_targets(s, at, end) : there_and_back(s, at, end);
 }
 
 /* A window takes in targets while their halos overlap, going by how many samples its first one's holds. Where
  * halos are short, filtering them twice costs less than checkpoints do, so the window ends with its chunk. */
-static struct place window_end(const struct smoother *s, struct place at, long m, double reach)
+static struct place window_end(const struct smoother *s, struct place at, long m)
 {
     const double *times = s->series.times;
     long n = s->series.count, last = at.target, here = count_until(times, n, s->targets[last], 0);
@@ -124,7 +156,7 @@ static struct place window_end(const struct smoother *s, struct place at, long m
         while (here < n && times[here] <= next)
             here++;
     }
-    return (struct place){halo_edge(s->kernel, s->series, s->targets[last], reach, 1), last + 1};
+    return (struct place){halo_edge(s->kernel, s->series, s->targets[last], s->reach, 1), last + 1};
 }
 
 /* Returns the one allocation that everything points into. */
@@ -153,14 +185,13 @@ static void *allocate(struct smoother *s, long events)
 enum status smooth(const struct kernel *kernel, struct series series, double reach, const double *targets,
                    long m, double *means, double *variances)
 {
-    struct smoother s = {
-        .kernel = kernel, .series = series, .targets = targets, .means = means, .variances = variances};
+    struct smoother s = {kernel, .series = series, targets, reach, means, variances};
     build_model(&s.model, kernel, TOLERANCE);
     void *memory = allocate(&s, series.count + m);
     enum status status = memory ? OK : NO_MEMORY;
     for (struct place end = {0, 0}; end.target < m && !status;) {
         struct place at = {halo_edge(kernel, series, targets[end.target], reach, -1), end.target};
-        end = window_end(&s, at, m, reach);
+        end = window_end(&s, at, m);
         status = smooth_window(&s, at, end);
     }
     free(memory);

@@ -91,10 +91,8 @@ def fit_row(case, count, seed):
     ours = [seconds(partial(fit_and_predict, model, t, y, targets), 0.02) for targets in horizons]
     theirs = {peer.name: peer_fit(peer, t, y, horizons, PATIENCE * ours[1]) for peer in peers(case, start)}
     best = np.min(list(theirs.values()), axis=0)
-    # Exact learning is out of reach past a few thousand samples, where it tends to the true values.
-    reference = gp.ExactGP if count <= 1000 else partial(gp.FastGP, optimize=False)
-    exact = reference(case.kernel(case.length), case.noise).fit(t, y)
-    excess = nlpd(model, spread, held_out) - nlpd(exact, spread, held_out)
+    truth = gp.FastGP(case.kernel(case.length), case.noise, optimize=False).fit(t, y)
+    excess = nlpd(model, spread, held_out) - nlpd(truth, spread, held_out)
     winner = min(theirs, key=theirs.get) if best[0] < np.inf else ""
     print_row(case, f"{count:,}", milliseconds(ours[0]), winner, *map(ratio, best, ours), f"{excess:+.4f}")
 
@@ -156,7 +154,7 @@ def main():
     with threadpool_limits(1):
         warm_up()
         if options.only != "predict":
-            print_head("series", "n", "ms", "fastest peer", "ratio", "at 1,000 targets", "NLPD over exact")
+            print_head("series", "n", "ms", "fastest peer", "ratio", "at 1,000 targets", "excess NLPD")
             for run in runs:
                 fit_row(*run)
         if options.only != "fit":

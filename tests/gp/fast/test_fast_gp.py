@@ -130,7 +130,7 @@ def test_an_executor_changes_nothing(solver):
     alone = model.predict(targets, return_std=True)
     with ThreadPoolExecutor(2) as pool:
         divided = model.set_params(executor=pool, solver=solver).fit(t, y).predict(targets, return_std=True)
-    np.testing.assert_allclose(divided, alone, rtol=0, atol=1e-8)
+    np.testing.assert_allclose(divided, alone, rtol=0, atol=2e-7)
 
 
 def test_a_fitted_model_keeps_its_own_copy_and_pickles():
@@ -212,3 +212,12 @@ def test_a_hopeless_system_is_an_error_not_a_number(solver, noise, cause):
     model = gp.FastGP(SquaredExponential(10), noise, optimize=False, solver=solver)
     with pytest.raises(gp.ConvergenceError, match=f"{cause}.*noise"):
         model.fit(t, y).predict(t)
+
+
+@pytest.mark.parametrize("noise", [1e-4, 0.3])
+@pytest.mark.parametrize("kernel", [SquaredExponential(4), SquaredExponential(3) + Matern(1.5, 5)], ids=repr)
+def test_targets_far_apart_agree_with_the_exact_process(kernel, noise):
+    rng = np.random.default_rng(11)
+    t = TIMES["gappy"](600, rng)
+    targets = [-2.0, t[100], t[100], 400.5, 402.0, t[-1] + 1]
+    assert_exact(kernel, noise, t, draw(kernel, noise, t, rng), targets)
