@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from gpenergyd.gp import likelihood
 from gpenergyd.gp.kernels import Array, Kernel
-from gpenergyd.gp.model import Model, spread
-from gpenergyd.gp.newton import Expansion
+from gpenergyd.gp.kernels.algebra import strips
+from gpenergyd.gp.learning import Learning
+from gpenergyd.gp.local.compiled import compiled
+from gpenergyd.gp.model import Model, checked_count
 from gpenergyd.gp.workers import one_blas_thread
 
-MAX_POINTS = 20_000  # a 3.2 GB matrix
+MAX_POINTS = 20_000  # a matrix takes 3.2 GB, and learning needs two
 _THREADED_POINTS = 2000  # on fewer points, a second BLAS thread gains nothing
-_ENTRIES = 2**14  # entries of the cross-covariance that are made at once, so that they fit the cache
+_QUERIES = 1024  # predicted between two reports of progress
 
 
 class Posterior:
@@ -29,22 +31,19 @@ class Posterior:
         self.weights = likelihood.solve(self.factor, y)
 
     def mean(self, X: Array) -> Array:
-        return np.concatenate([self.kernel.matrix(part, self.X) @ self.weights for part in _parts(X, self.X)])
+        return np.concatenate(
+            [self.kernel.matrix(X[rows], self.X) @ self.weights for rows in strips(len(X), self.X)]
+        )
 
     def predict(self, X: Array) -> tuple[Array, Array]:
         """The mean, and the latent variance: that of the process, without noise."""
         means, explained = [], []
-        for part in _parts(X, self.X):
-            cross = self.kernel.matrix(part, self.X)
+        for rows in strips(len(X), self.X):
+            cross = self.kernel.matrix(X[rows], self.X)
             white = likelihood.whiten(self.factor, cross.T)
             means.append(cross @ self.weights)
             explained.append(np.einsum("ij,ij->j", white, white))
         return np.concatenate(means), np.maximum(self.kernel.diagonal(X) - np.concatenate(explained), 0.0)
-
-
-def _parts(X: Array, others: Array) -> list[Array]:
-    rows = max(64, _ENTRIES // len(others))
-    return [X[start : start + rows] for start in range(0, len(X), rows)]
 
 
 def check_size(points: int) -> None:
@@ -56,12 +55,9 @@ def check_size(points: int) -> None:
 
 
 def covariance(kernel: Kernel, X: Array) -> Array:
-    """The upper triangle of kernel(X), which is all that `cholesky` reads, in strips that fit the cache."""
+    """The kernel's `triangle`, unless that is too large."""
     check_size(len(X))
-    matrix = np.zeros((len(X), len(X)))
-    for start in range(0, len(X), 64):
-        matrix[start : start + 64, start:] = kernel.matrix(X[start : start + 64], X[start:])
-    return matrix
+    return kernel.triangle(X)
 
 
 def _threads(points: int) -> AbstractContextManager[object]:
@@ -71,34 +67,46 @@ def _threads(points: int) -> AbstractContextManager[object]:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class ExactGP(Model):
-    """Exact inference and maximum likelihood, for up to a few thousand points in any dimension."""
+    """Exact inference and maximum likelihood, for up to a few thousand points in any dimension.
+
+    `progress` takes the stage ("learning", "fitting" or "predicting"), the steps done and their total.
+    """
 
     max_iter: int = 100
+    progress: Callable[[str, int, int], None] | None = None
 
     def _fit(self, X: Array, y: Array) -> None:
         check_size(len(X))
-        learns = self.optimize and len(X) > 1
+        checked_count("max_iter", self.max_iter)
+        self.kernel_, self.noise_ = self._start(X, y)
         self.n_iter_ = 0
         with _threads(len(X)):
-            self.kernel_, self.noise_ = self._learn(X, y) if learns else self._start(X, y)
-            self._posterior = posterior = Posterior(self.kernel_, self.noise_, X.copy(), y)
+            if self.optimize and len(X) > 1:
+                self.kernel_, self.noise_ = Learning(X, y, self.max_iter, self._step).run(
+                    self.kernel_, self.noise_
+                )
+            self._report("fitting", 0, 1)
+            self._posterior = posterior = Posterior(
+                compiled(self.kernel_, X.shape[1]), self.noise_, X.copy(), y
+            )
         deviance = likelihood.factored_deviance(posterior.factor, y, posterior.weights)
         self.log_likelihood_ = -0.5 * (deviance + len(y) * math.log(2 * math.pi))
 
-    def _learn(self, X: Array, y: Array) -> tuple[Kernel, float]:
-        start = likelihood.best_start(
-            partial(likelihood.deviance, X=X, y=y), *self._start(X, y), X, spread(y)
-        )
+    def _step(self) -> None:
+        # Each descent may take max_iter steps, and how many descents there will be is not known.
+        self._report("learning", self.n_iter_, (self.n_iter_ // self.max_iter + 1) * self.max_iter)
+        self.n_iter_ += 1
 
-        def objective(kernel: Kernel, noise: float) -> Expansion:
-            self.n_iter_ += 1
-            return likelihood.expand(kernel, noise, X, y)
-
-        return likelihood.learn(objective, *start, count=len(y), spread=spread(y), max_iter=self.max_iter)
+    def _report(self, stage: str, done: int, total: int) -> None:
+        if self.progress:
+            self.progress(stage, done, total)
 
     def _predict(self, X: Array, with_variance: bool) -> tuple[Array, Array | None]:
         with _threads(len(self._posterior.X)):
             if not with_variance:
                 return self._posterior.mean(X), None
-            mean, latent = self._posterior.predict(X)
-        return mean, latent + self.noise_**2
+            moments = np.empty((2, len(X)))
+            for first in range(0, len(X), _QUERIES):
+                self._report("predicting", first, len(X))
+                moments[:, first : first + _QUERIES] = self._posterior.predict(X[first : first + _QUERIES])
+        return moments[0], moments[1] + self.noise_**2

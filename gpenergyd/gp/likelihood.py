@@ -14,18 +14,16 @@ import numpy as np
 from scipy.linalg import lapack
 
 from gpenergyd.gp.kernels import Array, Kernel
+from gpenergyd.gp.kernels.algebra import strips
 from gpenergyd.gp.model import ConvergenceError
 from gpenergyd.gp.newton import Expansion, minimise
 
 Objective = Callable[[Kernel, float], Expansion]
 
 TOLERANCE = 1e-8  # learning stops when the next step would gain less deviance than this for each point
-_MAX_LOG_CHANGE = math.log(
-    1e4
-)  # how far a log parameter may move from its start, which keeps the matrix finite
+_MAX_LOG_CHANGE = math.log(1e4)  # how far a log parameter may move, which keeps the matrix finite
 _MIN_NOISE = 1e-4  # as a share of the targets' spread: repeated points would otherwise drive it to zero
-_STRIP = 64  # rows of a matrix that are made at once, so that they fit the cache
-_MAX_CACHED_POINTS = 1024  # up to here the kernel's derivatives are kept (4 MB each), not recomputed
+_KEPT_ENTRIES = 2**23  # up to 64 MB of the kernel's derivatives are kept, rather than made twice
 
 
 def pack(kernel: Kernel, noise: float) -> Array:
@@ -70,7 +68,7 @@ def factored_deviance(factor: Array, y: Array, weights: Array) -> float:
 
 def deviance(kernel: Kernel, noise: float, X: Array, y: Array) -> float:
     """The deviance of (n, d) points and centred targets."""
-    factor = cholesky(kernel.matrix(X, X), noise)
+    factor = cholesky(kernel.triangle(X), noise)
     return factored_deviance(factor, y, solve(factor, y))
 
 
@@ -81,10 +79,10 @@ def expand(kernel: Kernel, noise: float, X: Array, y: Array) -> Expansion:
     (∂ᵢC·α)ᵀC⁻¹(∂ⱼC·α), whose expectation is the Hessian's and which costs little more than the gradient.
     """
     # Evaluating the kernel is most of the cost, so only the upper triangle is made, a strip at a time.
-    strips = [(slice(first, first + _STRIP), slice(first, None)) for first in range(0, len(X), _STRIP)]
-    covariance, kept = np.zeros((len(X), len(X))), []
-    for rows, columns in strips:
-        if len(X) <= _MAX_CACHED_POINTS:
+    size, covariance, kept = len(kernel.theta) + 1, np.zeros((len(X), len(X))), []
+    parts = [(rows, slice(rows.start, None)) for rows in strips(len(X), X)]
+    for rows, columns in parts:
+        if size * covariance.size <= 2 * _KEPT_ENTRIES:
             covariance[rows, columns], derivatives = kernel.matrix_and_gradient(X[rows], X[columns])
             kept.append(derivatives)
         else:
@@ -95,14 +93,13 @@ def expand(kernel: Kernel, noise: float, X: Array, y: Array) -> Expansion:
     inverse = lapack.dpotri(factor, lower=True)[0].T
     inverse *= 2
     inverse.flat[:: len(X) + 1] /= 2
-    size = len(kernel.theta) + 1
     traces, products = np.zeros(size), np.zeros((size, len(X)))
     traces[-1], products[-1] = 2 * noise**2 * inverse.trace(), 2 * noise**2 * weights
-    for index, (rows, columns) in enumerate(strips):
+    for index, (rows, columns) in enumerate(parts):
         derivatives = kept[index] if kept else kernel.gradient(X[rows], X[columns])
         traces[:-1] += np.einsum("kij,ij->k", derivatives, inverse[rows, columns])
         products[:-1, rows] += derivatives @ weights[columns]
-        products[:-1, rows.stop :] += weights[rows] @ derivatives[:, :, _STRIP:]
+        products[:-1, rows.stop :] += weights[rows] @ derivatives[:, :, rows.stop - rows.start :]
     white = whiten(factor, products.T)
     return Expansion(factored_deviance(factor, y, weights), traces - products @ weights, white.T @ white)
 
@@ -127,11 +124,16 @@ def best_start(
     return min(starts, key=cost_or_infinity)
 
 
-def start_and_bounds(kernel: Kernel, noise: float, spread: float) -> tuple[Array, Array]:
-    """The log parameters to start from, and two rows: their lowest and their highest values."""
-    start = pack(kernel, max(noise, _MIN_NOISE * spread))
+def start_and_bounds(
+    kernel: Kernel, noise: float, spread: float, least: float = _MIN_NOISE
+) -> tuple[Array, Array]:
+    """The log parameters to start from, and two rows: their lowest and their highest values.
+
+    The noise stays above `least` times the spread.
+    """
+    start = pack(kernel, max(noise, least * spread))
     bounds = np.array([start - _MAX_LOG_CHANGE, start + _MAX_LOG_CHANGE])
-    bounds[0, -1] = math.log(_MIN_NOISE * spread)
+    bounds[0, -1] = math.log(least * spread)
     return start, bounds
 
 

@@ -8,15 +8,22 @@ import sys
 import warnings
 from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from numbers import Integral, Real
-from typing import Any, Literal, Self, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gpenergyd.gp.kernels import Array, Kernel, SquaredExponential, as_points
 
+if TYPE_CHECKING:
+    from gpenergyd.gp.doubt import Doubt
+
 Indices = NDArray[np.intp]
+
+_POINTS_PER_PARAMETER = 15  # from here on, taking the learned values as known costs a band a few percent
+_MOST_FEW = 300  # on more points, allowing for it would take many times as long as the fit
 
 
 class ConvergenceError(ValueError):
@@ -111,6 +118,19 @@ def median_step(times: Array, default: float = 1.0) -> float:
     return float(steps[len(steps) // 2] + steps[(len(steps) - 1) // 2]) / 2 if len(steps) else default
 
 
+class _FewPoints:
+    """Keeps a small data set until a band is asked for, since a mean needs no `Doubt`."""
+
+    def __init__(self, kernel: Kernel, learned: tuple[Kernel, float], X: Array, y: Array) -> None:
+        self._arguments = kernel, learned, X.copy(), y.copy()
+
+    @cached_property
+    def doubt(self) -> Doubt:
+        from gpenergyd.gp.doubt import Doubt
+
+        return Doubt(*self._arguments)
+
+
 @dataclass(eq=False, repr=False)
 class Model(ABC):
     """A regressor. `noise` is a standard deviation; it and `kernel` are chosen from the data when None.
@@ -131,6 +151,7 @@ class Model(ABC):
     n_features_in_: int = field(init=False)
     feature_names_in_: NDArray[np.object_] = field(init=False)
     """The names of X's columns, if it had any."""
+    _few: _FewPoints | None = field(init=False, default=None)
 
     @abstractmethod
     def _fit(self, X: Array, y: Array) -> None:
@@ -150,6 +171,18 @@ class Model(ABC):
         if self.center or self.optimize:
             kernel = kernel.centred_on(X)
         return kernel, 0.3 * spread(y) if self.noise is None else float(self.noise)
+
+    def _few_points(self, X: Array, y: Array) -> _FewPoints | None:
+        """The data, if the kernel and the noise were learned from too few points to be taken as known."""
+        few = 1 < len(y) < min(_POINTS_PER_PARAMETER * (X.shape[1] + 2), _MOST_FEW)
+        if not (few and self.optimize and y.any()):
+            return None
+        # A seasonal model allows for this itself: its kernel describes y after a trend or a logarithm.
+        if getattr(self, "log_", False) or (self.kernel is None and hasattr(self, "periods_")):
+            return None
+        # The many parameters of a subclass's default would make the band wider than it needs to be.
+        form = Model._default_kernel(self, X, y) if self.kernel is None else self.kernel.centred_on(X)
+        return _FewPoints(form, (self.kernel_, self.noise_), X, y)
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn from points X, of shape (n,) or (n, d), and their targets y."""
@@ -177,6 +210,7 @@ class Model(ABC):
         centred -= shift
         self.mean_ = first + shift
         self._fit(points, centred)
+        self._few = self._few_points(points, centred)
         self.n_features_in_ = points.shape[1]
         if names := _column_names(X):
             self.feature_names_in_ = np.array(names, dtype=object)
@@ -188,7 +222,10 @@ class Model(ABC):
     def predict(self, X: ArrayLike, return_std: Literal[True]) -> tuple[Array, Array]: ...
     def predict(self, X: ArrayLike, return_std: bool = False) -> Array | tuple[Array, Array]:
         """The mean at X and, if asked, the standard deviation of a new observation there."""
-        mean, variance = self._predict(self._checked_queries(X), return_std)
+        points = self._checked_queries(X)
+        mean, variance = self._predict(points, return_std and not self._few)
+        if return_std and self._few:
+            variance = self._few.doubt.squared_error(points, mean)
         if return_std and variance is not None:
             return mean + self.mean_, np.sqrt(variance)
         return mean + self.mean_

@@ -48,31 +48,10 @@ CASES = [
     ("smooth", 600, 10, "bell-shaped"),
     ("smooth", 250, 20, ""),
 ]
-FEW = [
-    ("smooth", 5, 1),
-    ("line", 8, 1),
-    ("nothing", 8, 1),
-    ("smooth", 12, 1),
-    ("smooth", 12, 2),
-    ("line", 10, 5),
-]
+FEW = [("every shape", 5, 1), ("every shape", 12, 1), ("every shape", 12, 2), ("every shape", 10, 5)]
 
 # The models that are known to fail each case.
-UNMENDED = {
-    "smooth 40x1": "BaggedGP",
-    "smooth 300x1 outliers": "ExactGP",
-    "nothing 200x1": "DDM PIC LPR",
-    "cycle on a trend 500x1 on a grid": "ExactGP FastGP",
-    "cycle on a trend 300x1 far from zero": "ExactGP FastGP DDM PIC LPR BaggedGP",
-    "smooth 600x10 bell-shaped": "PIC LPR",
-    "smooth 250x20": "PIC LPR BaggedGP",
-    "smooth 5x1": "ExactGP FastGP DistributedGP DDM PIC LPR BaggedGP",
-    "line 8x1": "ExactGP FastGP DistributedGP DDM PIC LPR BaggedGP",
-    "nothing 8x1": "ExactGP FastGP DistributedGP DDM PIC LPR BaggedGP",
-    "smooth 12x1": "ExactGP FastGP DistributedGP DDM PIC LPR BaggedGP",
-    "smooth 12x2": "ExactGP FastGP DistributedGP DDM PIC LPR BaggedGP",
-    "line 10x5": "ExactGP FastGP DistributedGP DDM PIC LPR BaggedGP",
-}
+UNMENDED = {}
 
 
 def name(case):
@@ -136,7 +115,7 @@ def test_error_is_near_the_best_exact_fits_and_the_band_covers(model, case):
 @pytest.mark.parametrize(("model", "case"), trials(FEW))
 def test_bands_from_a_few_points_cover_on_average(model, case):
     covered = []
-    for seed in range(12):
-        X, y, new, truth = draw(*case, seed=seed, held_out=30)
+    for seed, shape in enumerate(3 * list(SHAPES)):
+        X, y, new, truth = draw(shape, *case[1:], seed=seed, held_out=30)
         covered.append(scores.coverage(truth, *getattr(gp, model)().fit(X, y).predict(new, return_std=True)))
     assert 0.88 <= np.mean(covered) <= 0.99

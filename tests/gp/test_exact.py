@@ -1,3 +1,6 @@
+import tracemalloc
+from functools import partial
+
 import numpy as np
 import pytest
 from sklearn.gaussian_process import GaussianProcessRegressor
@@ -48,11 +51,68 @@ def test_learning_survives_a_start_in_the_wrong_units():
 
 
 @pytest.mark.parametrize("kind", [gp.ExactGP, gp.DDM, gp.PIC, gp.LPR])
-def test_prediction_follows_from_the_learned_values_alone(kind):
-    X, y = sample(12)
+def test_a_few_points_widen_the_band_and_keep_the_mean(kind):
+    X, y = sample(6)
     learned = kind(gp.Matern()).fit(X, y)
-    given = gp.ExactGP(learned.kernel_, learned.noise_, optimize=False).fit(X, y)
-    assert learned.predict([5], True)[1] == pytest.approx(given.predict([5], True)[1])
+    mean, sd = gp.ExactGP(learned.kernel_, learned.noise_, optimize=False).fit(X, y).predict([5, 20], True)
+    assert learned.predict([5, 20]) == pytest.approx(mean)
+    assert np.all(learned.predict([5, 20], True)[1] > sd)
+
+
+@pytest.mark.parametrize(("points", "period"), [(150, 12), (500, 24), (500, 7), (900, 24)])
+@pytest.mark.parametrize(
+    "kernel", [None, gp.Matern(2.5, 1e5), gp.SquaredExponential() + gp.SquaredExponential()], ids=repr
+)
+def test_a_cycle_on_a_trend_is_not_taken_for_noise(points, period, kernel):
+    t = np.arange(points)
+    y = 0.1 * t + np.sin(2 * np.pi * t / period) + 0.1 * np.random.default_rng(0).normal(size=points)
+    assert gp.ExactGP(kernel).fit(t, y).noise_ == pytest.approx(0.1, abs=0.05)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_cycle_along_one_of_many_axes_is_found(axis):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(size=(300, 6))
+    y = 10 * X[:, 0] + np.sin(60 * X[:, axis]) + 0.1 * rng.normal(size=300)
+    assert gp.ExactGP().fit(X, y).noise_ == pytest.approx(0.1, abs=0.03)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("d", [1, 10])
+def test_pure_noise_is_not_taken_for_a_pattern(d, seed):
+    rng = np.random.default_rng(seed)
+    X = np.arange(100) if d == 1 else rng.uniform(size=(100, d))
+    assert gp.ExactGP().fit(X, rng.normal(size=100)).noise_ > 0.7
+
+
+@pytest.mark.parametrize("n", [4, 30])
+@pytest.mark.parametrize("d", [1, 8])
+def test_learning_never_ends_worse_than_its_start(n, d):
+    X, y = sample(n, d)
+    start = np.ones(d) + 1.0
+    objective = partial(likelihood.expand, X=X, y=y - y.mean())
+    peak = likelihood.learn(objective, gp.SquaredExponential(start), 1e-3, count=n, spread=y.std())
+    given, learned = (gp.ExactGP(*peak, optimize=optimize).fit(X, y) for optimize in (False, True))
+    assert learned.log_likelihood_ >= given.log_likelihood_ - 1e-6
+
+
+@pytest.mark.parametrize("kind", [gp.SquaredExponential, gp.RationalQuadratic])
+def test_memory_does_not_grow_with_the_dimension(kind):
+    X, y = sample(500, 150)
+    tracemalloc.start()
+    try:
+        gp.ExactGP(kind(np.full(150, 30.0)), max_iter=1).fit(X, y).predict(X, return_std=True)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < X.size * len(X) * 8 / 3  # a third of one array of all the separations
+
+
+def test_progress_is_reported_at_each_stage():
+    reports = []
+    gp.ExactGP(max_iter=2, progress=lambda *report: reports.append(report)).fit(*sample()).predict([1], True)
+    assert list(dict.fromkeys(stage for stage, _, _ in reports)) == ["learning", "fitting", "predicting"]
+    assert all(0 <= done < total for _, done, total in reports)
 
 
 @pytest.mark.parametrize("kind", [gp.ExactGP, gp.PIC])

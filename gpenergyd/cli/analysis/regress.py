@@ -149,6 +149,11 @@ def regress(
             result, mean, sd = _run(choice.method, model, split)
         except ValueError as error:
             raise InputError(f"--method {choice.method}: {error}") from None
+        except MemoryError as error:
+            raise InputError(
+                f"--method {choice.method} ran out of memory: {error}. "
+                "Use fewer rows, or small blocks with --method pic"
+            ) from None
         except OverflowError:
             raise InputError("the targets, --scale or --noise are too large to square") from None
     if predictions:

@@ -88,13 +88,13 @@ class ModelOptions:
 
     def model(self, train: Array, executor: AnyExecutor, progress: StageProgress) -> Model:
         """The model that the options describe. Raises ValueError if they do not suit each other."""
-        arguments = {"noise": self.noise, "optimize": not self.fixed, "max_iter": self.max_iter}
-        local = {
-            "learn_fraction": self.learn_fraction,
-            "seed": self.seed,
-            "executor": executor,
+        arguments = {
+            "noise": self.noise,
+            "optimize": not self.fixed,
+            "max_iter": self.max_iter,
             "progress": progress,
         }
+        local = {"learn_fraction": self.learn_fraction, "seed": self.seed, "executor": executor}
         if self.method == "exact" and self.learn_fraction is not None:
             raise ValueError("it learns from every row, so --learn-fraction does not apply")
         given = arguments | self._settings() | ({} if self.method == "exact" else local)

@@ -15,6 +15,9 @@ from numpy.typing import ArrayLike, NDArray
 Array = NDArray[np.float64]
 
 STEP = 1e-5  # of central differences in a log parameter: near the cube root of a float's precision
+_CACHED = 2**13  # the entries of a strip that fit the cache
+_STRIP_ROWS = 64  # with fewer, BLAS is slow
+_STRIP_ENTRIES = 2**21  # 16 MB, whatever the dimension
 
 
 def as_points(X: ArrayLike) -> Array:
@@ -23,6 +26,12 @@ def as_points(X: ArrayLike) -> Array:
     if points.ndim > 2:
         raise ValueError(f"X must have one or two dimensions, not shape {points.shape}")
     return points if points.ndim == 2 else points.reshape(-1, 1)
+
+
+def strips(count: int, others: Array) -> list[slice]:
+    """Cut `count` rows into strips, whose separations from the (n, d) `others` take little memory."""
+    rows = max(1, min(max(_STRIP_ROWS, _CACHED // len(others)), _STRIP_ENTRIES // others.size))
+    return [slice(first, min(first + rows, count)) for first in range(0, count, rows)]
 
 
 def positive(name: str, value: Any) -> Any:
@@ -66,6 +75,13 @@ class Kernel(ABC):
             for step in STEP * np.eye(len(theta))
         ]
         return self.matrix(X, Z), np.reshape(changes, (len(theta), len(X), len(Z))) / (2 * STEP)
+
+    def triangle(self, X: Array) -> Array:
+        """`matrix(X, X)` on and above the diagonal, which is all that a Cholesky factorisation reads."""
+        matrix = np.zeros((len(X), len(X)))
+        for rows in strips(len(X), X):
+            matrix[rows, rows.start :] = self.matrix(X[rows], X[rows.start :])
+        return matrix
 
     def __call__(self, X: ArrayLike, Z: ArrayLike | None = None) -> Array:
         return self.matrix(*_pair(X, Z))

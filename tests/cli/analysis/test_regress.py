@@ -112,3 +112,26 @@ def test_mistakes_are_named(arguments, cause, tmp_path):
     (tmp_path / "other.csv").write_text("a,c,y\n1,2,3\n")
     with pytest.raises(InputError, match=cause):
         run(*arguments)
+
+
+def test_escape_codes_in_names_reach_neither_the_terminal_nor_the_predictions(tmp_path):
+    for name in ("train.csv", "test.csv"):
+        (tmp_path / name).write_text("a\x1b[2J,y\x9b1m\n0,1\n1,2\n2,4\n")
+    shown = run("--method", "exact", "--predictions", "out.csv").output + (tmp_path / "out.csv").read_text()
+    assert "a\\x1b[2J,y\\x9b1m,mean,sd" in shown
+    assert not {"\x1b", "\x9b"} & set(shown)
+
+
+@pytest.mark.parametrize("method", ["exact", "pic"])
+def test_a_linear_kernel_finds_a_trend_in_years(method):
+    years = np.arange(2000, 2010, 0.25)
+    watts = 100 + 5 * (years - 2000) + np.random.default_rng(0).normal(0, 0.4, len(years))
+    np.savetxt("train.csv", np.column_stack([years, watts]), delimiter=",")
+    np.savetxt("test.csv", [[2001, 105], [2012, 160]], delimiter=",")
+    assert scores("--method", method, "--kernel", "linear")["mse"] < 0.25
+
+
+def test_running_out_of_memory_is_named(monkeypatch):
+    monkeypatch.setattr(gp.ExactGP, "_fit", lambda *_: np.empty(2**57))
+    with pytest.raises(InputError, match="ran out of memory"):
+        run("--method", "exact")

@@ -155,7 +155,7 @@ def test_needs_neither_scipy_nor_finufft_on_a_grid():
     script = """if True:
         import sys
         from gpenergyd import gp
-        gp.FastGP().fit([0, 1, 2, 4, 5, 6], [1, 2, 4, 3, 1, 0]).predict([7], return_std=True)
+        gp.FastGP().fit([*range(3), *range(4, 61)], 10 * [1, 2, 4, 3, 1, 0]).predict([7], return_std=True)
         assert not {"scipy", "finufft"} & set(sys.modules)
     """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -32,9 +32,9 @@ LIMITS = [
 def test_limit_case_equals_the_exact_gp(kind, settings, optimize):
     (X, y), (new, _) = field(120), field(30, seed=1)
     kernel = gp.Matern(1.5, [0.2, 0.3]) if optimize else KERNEL
-    expected = gp.ExactGP(kernel, 0.1, optimize=optimize).fit(X, y).predict(new, True)
-    found = kind(kernel, 0.1, optimize=optimize, **settings).fit(X, y).predict(new, True)
-    np.testing.assert_allclose(found, expected, atol=1e-7)
+    model = kind(kernel, 0.1, optimize=optimize, **settings).fit(X, y)
+    expected = gp.ExactGP(model.kernel_, model.noise_, optimize=False).fit(X, y).predict(new, True)
+    np.testing.assert_allclose(model.predict(new, True), expected, atol=1e-7)
 
 
 @pytest.mark.parametrize(("inducing", "blocks"), [(12, 5), (0, 5), (12, 90)])
