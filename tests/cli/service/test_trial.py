@@ -100,8 +100,8 @@ def test_nothing_is_switched_on_if_it_cannot_be_switched_off(tmp_path):
 
 
 def test_failure_to_switch_on_ends_on_off(machine):
-    machine.switches[-1] += "; false"
-    with pytest.raises(UserError, match="--on ended with status 1"):
+    machine.switches[-1] += "; echo no such profile >&2; false"
+    with pytest.raises(UserError, match="--on ended with status 1: no such profile"):
         machine.run()
     assert machine.log.read_text().endswith("on\noff\n")
 
@@ -113,11 +113,13 @@ def test_it_ends_on_off_even_if_its_whole_job_is_killed_while_switching_on(tmp_p
 import signal
 from gpenergyd.host.switch import command_switch
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
-with command_switch("cd {tmp_path}; echo off >>log", "cd {tmp_path}; {on}") as switch:
+with command_switch("cd {tmp_path}; echo Switching >&2 && echo off >>log", "cd {tmp_path}; {on}") as switch:
     switch(True)
 """
     (log := tmp_path / "log").touch()
-    with subprocess.Popen([sys.executable, "-c", script], start_new_session=True) as process:
+    with subprocess.Popen(
+        [sys.executable, "-c", script], stderr=subprocess.PIPE, start_new_session=True
+    ) as process:
         wait_for(lambda: "began" in log.read_text())
         os.killpg(process.pid, ending)
     (tmp_path / "go").touch()
