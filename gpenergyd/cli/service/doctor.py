@@ -20,6 +20,7 @@ from gpenergyd.daemon.client import ask, fetch_status
 from gpenergyd.daemon.protocol import Request
 from gpenergyd.model.cpus import format_cpus
 from gpenergyd.model.errors import UserError
+from gpenergyd.model.savings import SavingsRecord
 from gpenergyd.model.text import printable
 
 if TYPE_CHECKING:
@@ -56,10 +57,10 @@ def doctor(runtime_dir: Path, sysroot: Path, seconds: float, as_json: bool) -> N
 
     topology, is_live = read_topology(sysroot), sysroot == Path("/")
     order = park_order(topology)
-    config, parked = _daemon(runtime_dir) if is_live else (Config(), 0)
+    config, known = _daemon(runtime_dir) if is_live else (Config(), None)
     findings = diagnose(sysroot, topology, program_names(sysroot), config.idle.active_latency_us)
     activity = watch(sysroot, topology, seconds) if is_live else None
-    verdict = conclude(findings, topology, activity, config.migrator.max_blocking, parked)
+    verdict = conclude(findings, topology, activity, config.migrator.max_blocking, known)
     if as_json:
         layout = {"topology": _counts(topology), "park_order": [core.cpus for core in order]}
         found = {"cores": topology.cores, "findings": findings, "activity": activity, "verdict": verdict}
@@ -74,13 +75,17 @@ def doctor(runtime_dir: Path, sysroot: Path, seconds: float, as_json: bool) -> N
     return click.echo("\n\n".join(map("\n".join, [*parts, _verdict_lines(verdict)])))
 
 
-def _daemon(runtime_dir: Path) -> tuple[Config, int]:
-    """A running daemon's settings, and how many CPUs it has parked. Without one, the defaults and 0."""
+def _daemon(runtime_dir: Path) -> tuple[Config, tuple[bool, str] | None]:
+    """A running daemon's settings, and whether it knows parking to be worthwhile, with a clause on how."""
     try:
         config, status = ask(runtime_dir, Request("config"), Config), fetch_status(runtime_dir)
+        verdict = ask(runtime_dir, Request("savings"), SavingsRecord).evidence.parking.verdict
     except UserError:
-        return Config(), 0
-    return config, sum(cpu.state != "active" for cpu in status.cpus) if status.mode == "managing" else 0
+        return Config(), None
+    if verdict == "costs":
+        return config, (False, "this machine's meter shows that parking costs energy")
+    parked = sum(cpu.state in ("parked", "offline") for cpu in status.actual_cpus)
+    return config, (True, f"gpenergyd has {parked} CPUs parked; see gpenergyctl savings") if parked else None
 
 
 def _counts(topology: Topology) -> dict[str, int]:

@@ -29,23 +29,21 @@ def conclude(
     topology: Topology,
     activity: Activity | None,
     max_blocking: float,
-    parked: int,
+    known: tuple[bool, str] | None,
 ) -> Verdict:
-    """`parked` is the number of CPUs that a running daemon has parked.
+    """`known` is a running daemon's own answer, with its reason.
 
     On real servers, deep against shallow idle is the largest lever, and then the clock.
     """
     hindrances = {each.topic: each.advice for each in findings if each.verdict == "hinders"}
     if blocker := next((each for each in findings if each.rules_out), None):
         return Verdict(False, blocker.summary, blocker.advice)
-    worth, reason = _judge_load(topology, activity, max_blocking)
+    worth, reason = known or _judge_load(topology, activity, max_blocking)
     if "meter" in hindrances:
         parking = "Park the spare cores: sudo systemctl start gpenergyd. No meter here can tell the saving."
     else:
         parking = "Park the spare cores. To measure what that saves: sudo gpenergyctl trial"
-    if parked:
-        worth, reason, parking = True, f"gpenergyd has {parked} CPUs parked; see gpenergyctl savings", ""
-    return Verdict(worth, reason, hindrances.get("frequency") or (parking if worth else ""))
+    return Verdict(worth, reason, hindrances.get("frequency") or (parking if worth and not known else ""))
 
 
 def _judge_load(topology: Topology, activity: Activity | None, max_blocking: float) -> tuple[bool, str]:

@@ -24,7 +24,7 @@ def diagnose(root: Path, topology: Topology, programs: Set[str], own_limit_us: i
         *_cpus(root, topology),
         *_limits(root, programs),
         *_irqbalance(root, programs),
-        power.daemons_finding(root, programs),
+        power.daemons_finding(root, programs, topology.cpus[-1]),
     ]
 
 

@@ -38,9 +38,7 @@ def sleep_findings(root: Path, topology: Topology, own_limit_us: int) -> Iterato
 
     obstacles = {cpu: each for cpu in topology.cpus if (each := idle.sleep_obstacle(root, cpu, limit(cpu)))}
     states = idle.idle_states(root, topology.cpus[-1])
-    if re.search(r"^flags\s*:.* hypervisor\b", read_value(root / "proc/cpuinfo"), re.MULTILINE) and not any(
-        state.deep for state in states
-    ):
+    if idle.is_virtual(root) and not any(state.deep for state in states):
         advice = "Its host decides how deeply a CPU sleeps, and gets any saving. Run gpenergyd there instead."
         yield Finding("idle states", "hinders", "this is a virtual machine", advice, rules_out=True)
     elif obstacles:
@@ -49,7 +47,7 @@ def sleep_findings(root: Path, topology: Topology, own_limit_us: int) -> Iterato
         yield Finding("idle states", "hinders", summary, remedy, rules_out=everywhere)
     elif not states:
         advice = "A parked core saves only if it can sleep. Check that the firmware enables C-states."
-        yield Finding("idle states", "hinders", "the kernel lists none", advice, rules_out=True)
+        yield Finding("idle states", "hinders", "the kernel lists no idle states", advice)
     else:
         allowed = min(filter(None, (idle.machine_limit(root), limit(topology.cpus[-1]))))
         deepest = [state for state in states if state.enabled and state.latency_us <= allowed][-1]
@@ -65,21 +63,24 @@ def sleep_findings(root: Path, topology: Topology, own_limit_us: int) -> Iterato
 
 
 def frequency_findings(root: Path, topology: Topology) -> Iterator[Finding]:
-    folder = root / CPU_FOLDER / f"cpu{topology.cpus[0]}/cpufreq"
-    governor, preference, offered = (
-        read_value(folder / name)
-        for name in ("scaling_governor", "energy_performance_preference", "scaling_available_governors")
+    folders = [root / CPU_FOLDER / f"cpu{cpu}/cpufreq" for cpu in topology.cpus]
+    governor, preference = (
+        " and ".join(sorted({read_value(folder / name) for folder in folders} - {""}))
+        for name in ("scaling_governor", "energy_performance_preference")
     )
-    thrifty = next((each for each in _GOVERNORS if each in offered.split()), "schedutil")
+    offered = read_value(folders[0] / "scaling_available_governors").split()
+    summary = f"the governor is {governor}" + (f", with EPP {preference}" if preference else "")
     if governor == "performance":
+        thrifty = next((each for each in _GOVERNORS if each in offered), "schedutil")
         advice = _to_try("cpupower frequency-set -g {}", governor, thrifty)
         yield Finding("frequency", "hinders", "the governor is performance, which keeps clocks high", advice)
+    elif " and " in summary:  # No one command would put that back after a trial.
+        yield Finding("frequency", "note", f"{summary}, on different CPUs")
     elif preference in ("performance", "0"):
         command = f"echo {{}} | tee /{CPU_FOLDER}/cpufreq/*/energy_performance_preference"
         advice = _to_try(command, "performance", "balance_performance")
         yield Finding("frequency", "hinders", "the energy preference (EPP) is performance", advice)
     elif governor:
-        summary = f"the governor is {governor}" + (f", with EPP {preference}" if preference else "")
         yield Finding("frequency", "helps", summary)
 
 
@@ -88,17 +89,18 @@ def _to_try(command: str, now: str, other: str) -> str:
     return f"Measure {other}: sudo gpenergyctl trial --off '{off}' --on '{on}'"
 
 
-def daemons_finding(root: Path, programs: Set[str]) -> Finding:
+def daemons_finding(root: Path, programs: Set[str], cpu: int) -> Finding:
     profile = read_value(root / "etc/tuned/active_profile") if "tuned" in programs else ""
     names = [name for program, name in _DAEMONS.items() if program in programs]
     names += ["TLP"] if (root / "run/tlp").is_dir() else []
-    if _TUNED_AWAKE.search(profile) and idle.machine_limit(root) != math.inf:
+    unknown = idle.machine_limit(root) is None
+    if _TUNED_AWAKE.search(profile) and (unknown or idle.sleep_obstacle(root, cpu, math.inf)):
         advice = (
             "Give the profile force_latency=None under [cpu], and set idle.active_latency_us instead, "
             "so that the limit holds only the active CPUs."
         )
         summary = f"TuneD's profile {profile} limits every CPU's sleep"
-        return Finding("power daemons", "hinders", summary, advice, idle.machine_limit(root) is None)
+        return Finding("power daemons", "hinders", summary, advice, rules_out=unknown)
     if names:
         advice = "These set frequencies and limits, which gpenergyd leaves alone. Keep them."
         return Finding("power daemons", "note", ", ".join(names), advice)

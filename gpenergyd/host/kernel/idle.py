@@ -3,6 +3,7 @@
 import math
 import re
 import sys
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ _DEEP_NAME = re.compile(r"C(?:[2-9]|1\d)")
 """Whatever latency their firmware claims: AMD's C2 cuts the core's power, and may claim 18 µs."""
 MACHINE_LIMIT = "dev/cpu_dma_latency"
 _NO_MACHINE_LIMIT = 2_000_000_000
+_ENABLE_STATES = "Enable C-states in the firmware, and remove any max_cstate= from the kernel's command line."
 
 
 class IdleState(NamedTuple):
@@ -24,7 +26,7 @@ class IdleState(NamedTuple):
 
     @property
     def deep(self) -> bool:
-        return self.latency_us > _SHALLOW_LATENCY_US or bool(_DEEP_NAME.match(self.name))
+        return self.latency_us > _SHALLOW_LATENCY_US or bool(_DEEP_NAME.search(self.name))
 
     @property
     def enabled(self) -> bool:
@@ -55,7 +57,7 @@ def limit_file(root: Path, cpu: int) -> Path:
 
 def parse_limit(text: str) -> float:
     """Microseconds. The kernel writes "0" for no limit, and "n/a" for no latency at all."""
-    return 0 if text == "n/a" else int(text or 0) or math.inf
+    return 0 if text == "n/a" else (text.isdecimal() and int(text)) or math.inf
 
 
 def machine_limit(root: Path) -> float | None:
@@ -71,17 +73,21 @@ def machine_limit(root: Path) -> float | None:
     return limit if limit < _NO_MACHINE_LIMIT else math.inf
 
 
+@cache  # Reading the file wakes every CPU.
+def is_virtual(root: Path) -> bool:
+    return bool(re.search(r"^flags\s*:.* hypervisor\b", read_value(root / "proc/cpuinfo"), re.MULTILINE))
+
+
 def sleep_obstacle(root: Path, cpu: int, cpu_limit: float) -> Obstacle | None:
-    """None if the CPU may sleep deeply under this limit of its own, or if the kernel does not tell."""
+    """None if the CPU may sleep deeply under this limit of its own, or if a hypervisor decides that."""
     if not (states := idle_states(root, cpu)):
-        if "idle=poll" not in read_value(root / "proc/cmdline").split():
-            return None
-        return Obstacle("idle=poll makes idle CPUs spin", "Remove idle=poll from the kernel's command line.")
+        if "idle=poll" in read_value(root / "proc/cmdline").split():
+            return Obstacle("idle=poll makes idle CPUs spin", "Remove it from the kernel's command line.")
+        if read_value(root / CPU_FOLDER / "cpuidle/current_driver") == "none" and not is_virtual(root):
+            return Obstacle("the kernel has no idle states", _ENABLE_STATES)
+        return None
     if not (deep := [state for state in states if state.deep]):
-        return Obstacle(
-            f"the kernel has no idle state deeper than {states[-1].name}",
-            "Enable C-states in the firmware, and remove any max_cstate= from the kernel's command line.",
-        )
+        return Obstacle(f"the kernel has no idle state deeper than {states[-1].name}", _ENABLE_STATES)
     if not (enabled := [state for state in deep if state.enabled]):
         names = " and ".join(state.name for state in deep)
         return Obstacle(f"deep sleep ({names}) is disabled", "Enable it: sudo cpupower idle-set --enable-all")
@@ -89,13 +95,14 @@ def sleep_obstacle(root: Path, cpu: int, cpu_limit: float) -> Obstacle | None:
     if (limit := machine_limit(root)) is not None and limit < latency:
         return Obstacle(
             f"/{MACHINE_LIMIT} is held at {limit} µs, which rules out {name} on every CPU",
-            f"End that limit, which sudo fuser -v /{MACHINE_LIMIT} traces to its program. "
-            f"Set idle.active_latency_us = {max(limit, 1)} instead, so that it holds only the active CPUs.",
+            f"End that limit, which sudo fuser -v /{MACHINE_LIMIT} traces to its program. {_instead(limit)}",
         )
     if cpu_limit < latency:
-        return Obstacle(
-            f"pm_qos_resume_latency_us is {cpu_limit}, which rules out {name}",
-            f"Have whatever sets it write 0. Set idle.active_latency_us = {max(cpu_limit, 1)} instead, "
-            "so that it holds only the active CPUs.",
-        )
+        cause = f"pm_qos_resume_latency_us allows {cpu_limit} µs, which rules out {name}"
+        return Obstacle(cause, f"Have whatever sets it write 0. {_instead(cpu_limit)}")
     return None
+
+
+def _instead(limit: float) -> str:
+    setting = f"idle.active_latency_us = {limit or '1, the nearest to 0,'}"
+    return f"Set {setting} instead, which holds only the active CPUs."

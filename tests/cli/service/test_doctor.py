@@ -97,7 +97,11 @@ def verdict(root):
 
 @pytest.mark.parametrize(
     ("name", "text", "words"),
-    [("proc/cmdline", "ro idle=poll", "idle=poll"), ("proc/cpuinfo", "flags\t: fpu hypervisor sse", "host")],
+    [
+        ("proc/cmdline", "ro idle=poll", "command line"),
+        (f"{CPU}/cpuidle/current_driver", "none", "firmware"),
+        ("proc/cpuinfo", "flags\t: fpu hypervisor sse", "host"),
+    ],
 )
 def test_machine_that_cannot_sleep_is_not_worth_trying(tmp_path, name, text, words):
     found = verdict(build_machine(tmp_path).write(name, text).root)
@@ -124,8 +128,14 @@ def test_best_change_is_deep_sleep_then_the_clock_then_parking(machine):
     ],
 )
 def test_verdict_follows_the_load(demand, awake, deep, worth, words):
-    found = conclude([], smt(8), Activity(3, demand, 300, awake, deep, None), 0.1, parked=0)
+    found = conclude([], smt(8), Activity(3, demand, 300, awake, deep, None), 0.1, known=None)
     assert found.worth_trying == worth and words in found.reason
+
+
+def test_no_trial_is_offered_that_would_end_on_other_governors_than_the_cpus_have(machine):
+    machine.write(f"{FREQUENCY}/scaling_governor", "performance")
+    machine.write(f"{CPU}/cpu7/cpufreq/scaling_governor", "powersave")
+    assert "--off" not in run(machine.root) and "performance and powersave" in run(machine.root)
 
 
 def test_this_machine_is_sampled(tmp_path):
