@@ -138,7 +138,7 @@ class Controller:
         self._active, self._ranking, why = choose_cores(
             layout, floors, self._active, self._ranking, self._forecast, self._offlining.cpus
         )
-        observing = self._observing()
+        observing = self._told_to_observe() or self._pointless()
         depth, offline_note = self._rest(sample, may_test=not observing and self._given_back is None)
         if self._active.resting and not depth:
             costs = self.experiment and not self.experiment.proven(config)
@@ -158,18 +158,23 @@ class Controller:
             blocking=self._sizer.blocking(active.servers),
             forecast=self._forecast,
             reserved=layout.reserved,
-            active_latency_us=0 if observing or self._hands_off else config.idle.active_latency_us,
+            active_latency_us=0
+            if self._hands_off or self._told_to_observe()
+            else config.idle.active_latency_us,
         )
         return self.plan
 
-    def _observing(self) -> str:
-        """Why nothing may be changed, as a clause; or empty."""
-        constraints = self._constraints
+    def _told_to_observe(self) -> str:
+        """Why nothing at all may be changed, as a clause; or empty."""
         if self._config.migrator.mode == "observe" and self._trial is None:
             return 'migrator.mode is "observe"'
-        if constraints.no_deep_sleep and not (constraints.observe_only or self._may_offline()):
-            return f"{constraints.no_deep_sleep} and no core may go offline, so parking would save nothing"
-        return constraints.observe_only
+        return self._constraints.observe_only
+
+    def _pointless(self) -> str:
+        """Why parking would save nothing. The limit on latency stays, since the other limit may end."""
+        if (cause := self._constraints.no_deep_sleep) and not self._may_offline():
+            return f"{cause} and no core may go offline, so parking would save nothing"
+        return ""
 
     def _may_offline(self) -> bool:
         """Whether a core could ever go offline, as things stand."""

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from gpenergyd.control.savings.comparison import watts_saved
+from gpenergyd.control.savings.interval import interval
 from gpenergyd.daemon.kept_file import KeptFile
 from gpenergyd.host.sensors.sleep import Sleep
 from gpenergyd.model.cpus import CpuSet
@@ -25,10 +25,9 @@ def history_file(state_dir: Path) -> StateFile[History]:
 
 def measured_effects(record: SavingsRecord) -> Effects | None:
     """What the present meter has shown, or None until parking has a verdict."""
-    if not (evidence := record.by_meter.get(record.meter or "")):
-        return None
+    evidence = record.evidence
     parking, offlining = (
-        None if each.verdict == "unknown" else watts_saved(each)
+        None if each.verdict == "unknown" else interval(each.saving)
         for each in (evidence.parking, evidence.offlining)
     )
     return Effects(parking, offlining or Interval(0.0, 0.0, 0.0)) if parking else None

@@ -7,13 +7,14 @@ from gpenergyd.host.threads.tasks import Tasks
 from gpenergyd.model.sample import Sample
 from gpenergyd.store import StateFile
 
+LAUNCHERS_NAME = "launchers.json"
 MAX_LAUNCHERS = 4096
 """Far more than a machine has, yet about 100 kB. Those met longest ago are forgotten first."""
 
 
 class LauncherKeeper:
     def __init__(self, state_dir: Path, tasks: Tasks) -> None:
-        self._file = KeptFile(StateFile(state_dir / "launchers.json", list[str], version=1))
+        self._file = KeptFile(StateFile(state_dir / LAUNCHERS_NAME, list[str], version=1))
         self._tasks = tasks
         self._known = tasks.scanner.launchers = dict.fromkeys(self._file.load() or ())
         self._saved = list(self._known)

@@ -17,7 +17,7 @@ from gpenergyd.daemon.metrics import Metrics
 from gpenergyd.daemon.pauses import Holds, Pauses
 from gpenergyd.daemon.protocol import Request
 from gpenergyd.daemon.report import Report
-from gpenergyd.daemon.savings import SavingsKeeper
+from gpenergyd.daemon.savings import SavingsKeeper, idle_conditions
 from gpenergyd.daemon.server import Client
 from gpenergyd.daemon.sleep_watch import SleepWatch
 from gpenergyd.daemon.systemd import Notifier
@@ -120,8 +120,8 @@ class Daemon:
     def tick(self) -> None:
         sample, sampled_cpus = self._host.sample(), self._host.topology.cpus
         self._host.review()
-        if self._savings:
-            self._savings.follow(self._host.meter)
+        if self._savings and sample:
+            self._savings.follow(self._host.meter, idle_conditions(sample, self._config))
             self._controller.experiment = self._savings.experiment
         plan = self._controller.reconfigure(self._host.topology, self._config)
         if sample and sampled_cpus == self._host.topology.cpus:
@@ -135,6 +135,7 @@ class Daemon:
 
     def _slept(self, seconds: float, cpus: Mapping[int, Sleep], parked: CpuSet) -> None:
         self._history.slept(seconds, cpus, parked)
+        # Without idle states, a CPU does not sleep deeply.
         if shares := [cpus[cpu].deep or 0.0 for cpu in parked & cpus.keys()]:
             self._deep_sleep = fmean(shares)
 
@@ -188,6 +189,8 @@ class Daemon:
     def _follow_trial(self, pid: int, parks: bool | None) -> None:
         """A trial belongs to one process, and ends with it at the latest."""
         if self._trial_pid is None and parks is not None:
+            if self._host.is_dry_run:
+                raise UserError("a dry run cannot try parking. Stop it first")
             self._events.when_ended(pid, partial(self._follow_trial, pid, None))
             self._trial_pid = pid
         if pid == self._trial_pid:

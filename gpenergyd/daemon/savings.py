@@ -4,6 +4,7 @@ import math
 import secrets
 from pathlib import Path
 
+from gpenergyd.config import Config
 from gpenergyd.control.savings.experiment import Experiment
 from gpenergyd.daemon.kept_file import KeptFile
 from gpenergyd.model.sample import Sample
@@ -17,6 +18,12 @@ def savings_file(state_dir: Path) -> StateFile[SavingsRecord]:
     return StateFile(state_dir / "savings.json", SavingsRecord, VERSION)
 
 
+def idle_conditions(sample: Sample, config: Config) -> str:
+    if sample.constraints.no_deep_sleep:
+        return "no deep sleep"
+    return f"active within {limit} µs" if (limit := config.idle.active_latency_us) else ""
+
+
 class SavingsKeeper:
     """Owns the Experiment that the Controller runs. Without a meter, `experiment` is None."""
 
@@ -26,13 +33,14 @@ class SavingsKeeper:
         self.record.meter = None
         self.experiment: Experiment | None = None
         self._next_save = -math.inf
-        self.follow(meter)
+        self.follow(meter, self.record.conditions)
 
-    def follow(self, meter: str | None) -> None:
-        """Each meter has its own evidence, and so its own experiment."""
-        if meter and meter != self.record.meter:
-            self.record.meter, self._next_save = meter, -math.inf
-            evidence = self.record.by_meter.setdefault(meter, Evidence())
+    def follow(self, meter: str | None, conditions: str) -> None:
+        """Each meter has its own evidence for each set of conditions, and so its own experiment."""
+        record = self.record
+        if meter and (meter, conditions) != (record.meter, record.conditions):
+            record.meter, record.conditions, self._next_save = meter, conditions, -math.inf
+            evidence = record.by_meter.setdefault(record.key, Evidence())
             self.experiment = Experiment(evidence, secrets.randbits(64))
 
     def after_tick(self, sample: Sample) -> None:

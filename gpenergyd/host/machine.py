@@ -18,7 +18,7 @@ from gpenergyd.host.kernel.netlink import Uevents, subscribe_to_processes
 from gpenergyd.host.kernel.procfs import Procfs, read_file
 from gpenergyd.host.kernel.topology import read_topology
 from gpenergyd.host.latency import LatencyLimits
-from gpenergyd.host.ledger import Ledger, LedgerError
+from gpenergyd.host.ledger import DryRunLedger, Ledger, LedgerError
 from gpenergyd.host.restore import give_back
 from gpenergyd.host.sensors import meters
 from gpenergyd.host.sensors.counters import others_runnable
@@ -67,6 +67,7 @@ class Host:
     def __init__(self, root: Path, procfs: Procfs, ledger: Ledger, config: Config, tree_only: bool) -> None:
         """With `tree_only`, only our own descendants are managed, and no CPU or interrupt is touched."""
         self._root, self._ledger, self._config, self._tree_only = root, ledger, config, tree_only
+        self.is_dry_run = isinstance(ledger, DryRunLedger)
         ledger.accept_damage()
         self._own_mask = frozenset(os.sched_getaffinity(0))
         self.tasks = Tasks(root, procfs, ledger, config, tree_only)

@@ -32,7 +32,7 @@ class Interval:
 
 @dataclass
 class Sums:
-    """Over pairs of blocks, each with a difference d and a weight w."""
+    """Over pairs of blocks, each with a difference d and a weight w. The weight of a new pair is 1."""
 
     count: int = 0
     w: float = 0.0
@@ -51,22 +51,18 @@ class Comparison:
     verdict: Verdict = "unknown"
     pairs: int = 0
     saving: Sums = field(default_factory=Sums)
-    """Watts under the control less watts under the treatment, at equal demand."""
+    """Watts under the control less watts under the treatment."""
     added_waiting: Sums = field(default_factory=Sums)
     """Run-queue seconds a second under the treatment less those under the control."""
     control_watts: float = 0.0
     """The mean over its blocks, like `demand`, which is in CPUs."""
     demand: float = 0.0
     moments: Annotated[tuple[float, ...], Meta(min_length=16, max_length=16)] = (0.0,) * 16
-    """The 4 × 4 cross-products from which the effect of demand on watts is fitted."""
+    """Part of format 1, and not used."""
     seconds_in_force: float = 0.0
     """How long the treatment has been applied, in and out of experiments."""
     due: float = 0.0
     """The `Evidence.seconds` before which no further pair starts."""
-    raw_saving: Sums = field(default_factory=Sums)
-    """The saving as it was read, at whatever demand."""
-    demand_shift: Sums = field(default_factory=Sums)
-    """Demand under the control less that under the treatment."""
 
 
 class Reading(NamedTuple):
@@ -95,4 +91,15 @@ class SavingsRecord:
     meter: str | None = None
     """The one that the daemon last found."""
     by_meter: dict[str, Evidence] = field(default_factory=dict)
-    """Meters cover different parts of a machine, so their watts are never mixed."""
+    """By `key`. Meters cover different parts of a machine, so their watts are never mixed."""
+    conditions: str = ""
+    """The limits on idle states that were last in force. They decide what parking saves."""
+
+    @property
+    def key(self) -> str:
+        return ", ".join(filter(None, (self.meter, self.conditions)))
+
+    @property
+    def evidence(self) -> Evidence:
+        """What the present meter has shown under the present conditions."""
+        return self.by_meter.get(self.key) or Evidence()

@@ -15,7 +15,7 @@ def comparison(watts, verdict=None):
     """The result of pairs that saved `watts`, give or take one."""
     result = Comparison(verdict or ("saves" if watts > 0 else "costs"))
     for pair in range(100):
-        add_pair(result.saving, watts + (-1) ** pair, 1.0)
+        add_pair(result.saving, watts + (-1) ** pair)
     return result
 
 

@@ -52,3 +52,17 @@ def test_unusable_folder_is_a_warning(tmp_path, caplog):
     (tmp_path / "file").touch()
     SavingsKeeper(tmp_path / "file" / "state", "RAPL").close()
     assert "savings.json" in caplog.text
+
+
+def test_results_under_other_limits_on_idle_states_are_kept_apart(tmp_path):
+    (tmp_path / "savings.json").write_text(VERSION_1)
+    keeper = SavingsKeeper(tmp_path, "RAPL")
+    keeper.follow("RAPL", "active within 2 µs")
+    keeper.experiment.evidence.parking.pairs += 1
+    keeper.close()
+    keeper = SavingsKeeper(tmp_path, "RAPL")
+    assert keeper.record.evidence.parking.pairs == 1
+    keeper.follow("RAPL", "")
+    assert (
+        keeper.record.evidence is keeper.experiment.evidence and keeper.record.evidence.parking.pairs == 108
+    )

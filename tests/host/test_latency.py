@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from gpenergyd.host.ledger import Ledger, LedgerError, Limited
+from gpenergyd.model.sample import Constraints
 from tests.control.rig import Rig
 from tests.host.rig import ALL, LAST, OFFLINE, PARKED, REST, WHOLE, mask
 from tests.host.sysroot import CPU
@@ -114,8 +115,10 @@ def test_only_others_limits_count_as_forbidding_deep_sleep(rig, host):
     assert cause() == "/dev/cpu_dma_latency is held at 70 µs, which rules out C6 on every CPU"
 
 
-def test_plan_has_the_limit_under_a_hold_but_not_in_a_pause_or_while_observing():
+def test_plan_has_the_limit_under_a_hold_but_not_in_a_pause_or_when_told_to_observe():
     controller = Rig(8, "active_latency_us=10").controller
     assert controller.give_back("Held.").active_latency_us == 10
     assert controller.give_back("Paused.", hands_off=True).active_latency_us == 0
+    shallow = Rig(8, "active_latency_us=10").settle(0.5, constraints=Constraints(no_deep_sleep="it is held"))
+    assert (shallow.enforce, shallow.active_latency_us) == (False, 10)
     assert Rig(8, "active_latency_us=10", "mode=observe").settle(0.5).active_latency_us == 0

@@ -31,10 +31,9 @@ def test_only_active_cpus_are_kept_out_of_c6_and_others_limits_stand(lab, servic
             limits, before = lab.latency_limits(), lab.deep_sleeps()
             service.wait_ticks(4)
             slept = {cpu for cpu, count in lab.deep_sleeps().items() if count > before[cpu]}
-            if service.status()["changes"] != changes or limits != theirs | dict.fromkeys(active - {1}, "10"):
-                return False
-            assert slept.isdisjoint(active)
-            return slept
+            # A sleep that began before the limit was set is counted when it ends.
+            limited = limits == theirs | dict.fromkeys(active - {1}, "10")
+            return service.status()["changes"] == changes and limited and slept and slept.isdisjoint(active)
 
         wait_for(is_right)
         service.ask("pause")

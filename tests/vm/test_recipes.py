@@ -34,6 +34,7 @@ def test_unattended_rollout_leaves_a_machine_that_cannot_sleep_observing(parking
     [script] = recipe("Unattended rollout", "sh")
     try:
         parking.run(re.sub(r".*apt-get.*", "systemctl reload gpenergyd", script))
+        assert '"worth_trying": false' in parking.run("gpenergyctl doctor --json --for 1s")
         assert parking.status()["mode"] == "observing"
     finally:
         parking.run(f"rm -f {DROP_INS}/observe.toml")

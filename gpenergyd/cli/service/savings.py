@@ -61,7 +61,7 @@ def savings(runtime_dir: Path, state_dir: Path | None, plot: Path | None, as_jso
     if state_dir and not state_dir.is_dir():
         raise InputError(f"--state-dir {state_dir}: there is no such folder")
     record, config = (_read(state_dir), None) if state_dir else _ask(runtime_dir)
-    evidence = record.by_meter.get(record.meter or "", Evidence())
+    evidence = record.evidence
     result = _summary(record.meter, evidence, config)
     if as_json:
         print_json(result)
@@ -103,10 +103,9 @@ def _summary(meter: str | None, evidence: Evidence, config: Config | None) -> Sa
 
 
 def _finding(comparison: Comparison) -> Finding:
-    from gpenergyd.control.savings.comparison import watts_saved
     from gpenergyd.control.savings.interval import interval
 
-    watts, hours = watts_saved(comparison), comparison.seconds_in_force / 3600
+    watts, hours = interval(comparison.saving), comparison.seconds_in_force / 3600
     kwh, waiting = watts and watts.times(hours / 1000), interval(comparison.added_waiting)
     return Finding(comparison.verdict, comparison.pairs, watts, comparison.control_watts, hours, kwh, waiting)
 

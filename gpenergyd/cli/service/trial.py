@@ -66,16 +66,16 @@ def trial(
         raise InputError("--price and --co2 must be numbers, 0 or more")
     # As in the daemon: BLAS threads spin after each call, which would show on the meter.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    from gpenergyd.control.savings.trial import Trial
+    from gpenergyd.control.savings.trial import SHORTEST_SECONDS, Trial
     from gpenergyd.daemon.parking_switch import ParkingSwitch, parking_switch
     from gpenergyd.host.switch import command_switch
 
-    meter, experiment = _meter(), Trial(secrets.randbits(64), at_equal_load=on is None)
+    meter, experiment = _meter(), Trial(secrets.randbits(64))
     with command_switch(off, on) if off and on else parking_switch(runtime_dir) as switch:
         switch(False)
-        click.echo(
-            f"Switching {'the setting' if on else 'parking'} on and off for {roughly(seconds)}.", err=True
-        )
+        click.echo(f"Switching {'it' if on else 'parking'} on and off for {roughly(seconds)}.", err=True)
+        if seconds < SHORTEST_SECONDS:
+            click.echo(f"An answer takes {roughly(SHORTEST_SECONDS)} at least.", err=True)
         try:
             alternate(experiment, switch, _ticks(meter), seconds)
         finally:

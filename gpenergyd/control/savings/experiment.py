@@ -29,6 +29,8 @@ _TIMING = {Depth.PARKED: BRIEF, Depth.OFFLINE: Timing(20.0, 100.0)}
 """Hotplug is slow and rationed."""
 _DEEP_ENOUGH = 0.9
 """Parked cores that sleep deeply for this share of the time leave offlining next to nothing to save."""
+_SLEEP_MEMORY_SECONDS = 300.0
+"""Ten measurements or more, so that one restless moment takes no core offline."""
 
 
 class Experiment:
@@ -42,11 +44,16 @@ class Experiment:
         self._treatment = Depth.PARKED
         self._cut_short = False
         """A burst has ended the present block's treatment."""
-        self.sleeps_deeply: bool | None = None
-        """Whether parked cores do. None until it has been measured."""
+        self._deep_sleep = self._sleep_seconds = 0.0
+        self._sleep_measured_at = -math.inf
         self._time = -math.inf
         self._proven = Depth.PARKED
         self._judged: tuple[int, int, Config] | None = None
+
+    @property
+    def sleeps_deeply(self) -> bool | None:
+        """Whether parked cores do. None until that has been measured for long enough."""
+        return self._deep_sleep >= _DEEP_ENOUGH if self._sleep_seconds >= _SLEEP_MEMORY_SECONDS else None
 
     @property
     def running(self) -> bool:
@@ -83,7 +90,10 @@ class Experiment:
             self.evidence.parking.seconds_in_force += sample.interval
             self.evidence.offlining.seconds_in_force += sample.interval if plan.offline else 0.0
         if sample.deep_sleep is not None:
-            self.sleeps_deeply = sample.deep_sleep >= _DEEP_ENOUGH
+            seconds = min(sample.time - self._sleep_measured_at, _SLEEP_MEMORY_SECONDS / 10)
+            self._sleep_seconds = min(self._sleep_seconds + seconds, _SLEEP_MEMORY_SECONDS)
+            self._deep_sleep += (sample.deep_sleep - self._deep_sleep) * seconds / self._sleep_seconds
+            self._sleep_measured_at = sample.time
         if not unbroken or (self._pair and self._pair.has_stalled(sample, config.predictor.tick)):
             self.abandon()
         if not is_metered(sample):

@@ -19,14 +19,13 @@ _LEAST_PRIOR = 1e-9
 _MAX_ITERATIONS = 100
 
 
-def add_pair(sums: Sums, difference: float, weight: float) -> None:
-    """`weight` must not depend on which block of the pair was treated."""
+def add_pair(sums: Sums, difference: float) -> None:
     sums.count += 1
-    sums.w += weight
-    sums.wd += weight * difference
-    sums.ww += weight**2
-    sums.wwd += weight**2 * difference
-    sums.wwdd += (weight * difference) ** 2
+    sums.w += 1
+    sums.ww += 1
+    sums.wd += difference
+    sums.wwd += difference
+    sums.wwdd += difference**2
     if sums.count == WARM_UP_PAIRS:
         # About zero, a large effect would count as noise and widen its own interval.
         sums.prior += _squares(sums, sums.wd / sums.w)

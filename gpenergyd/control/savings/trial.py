@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpenergyd.control.savings.comparison import compare, pairs_to_go, watts_saved
+from gpenergyd.control.savings.comparison import compare, pairs_to_go
 from gpenergyd.control.savings.interval import interval
 from gpenergyd.control.savings.pair import BRIEF, Pair
 from gpenergyd.model.sample import Sample
 from gpenergyd.model.savings import Comparison, Interval, Verdict
 
 TICK_SECONDS = 1.0
+SHORTEST_SECONDS = 600.0
+"""The pairs of the warm-up, and the seven after which an interval can first exist."""
 _HOURS_A_YEAR = 365.25 * 24
 
 
@@ -36,9 +38,8 @@ class Outcome:
 class Trial:
     """Whoever runs it puts the machine as `on` says, and gives it a sample each tick."""
 
-    def __init__(self, seed: int, at_equal_load: bool) -> None:
-        """Correcting for load narrows the interval, but flatters a setting that stretches the same work."""
-        self._coin, self._at_equal_load = random.Random(seed), at_equal_load
+    def __init__(self, seed: int) -> None:
+        self._coin = random.Random(seed)
         self._comparison = Comparison()
         self._pair: Pair | None = None
         self._seconds, self._busy, self._wakeups = np.zeros(2), np.zeros(2), 0.0
@@ -56,14 +57,14 @@ class Trial:
         self._seconds[int(self.on)] += sample.interval
         self._busy[int(self.on)] += sample.interval * load
         self._wakeups += sample.interval * sample.wakeups
-        if pair and pair.add(sample, load if self._at_equal_load else 0.0, TICK_SECONDS) and pair.blocks:
+        if pair and pair.add(sample, load, TICK_SECONDS) and pair.blocks:
             compare(self._comparison, *pair.blocks)
         if not pair or pair.blocks or pair.has_stalled(sample, TICK_SECONDS):
             self._pair = Pair(self._coin, BRIEF, sample.time)
 
     def outcome(self) -> Outcome:
         comparison = self._comparison
-        watts, waiting = watts_saved(comparison), interval(comparison.added_waiting)
+        watts, waiting = interval(comparison.saving), interval(comparison.added_waiting)
         off_load, on_load = (self._busy / np.maximum(self._seconds, TICK_SECONDS)).tolist()
         needed = (comparison.pairs + pairs_to_go(comparison)) * 2 * sum(BRIEF)
         return Outcome(

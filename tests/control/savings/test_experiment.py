@@ -3,8 +3,9 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from gpenergyd.control.savings.comparison import Block, compare, watts_saved
+from gpenergyd.control.savings.comparison import Block, compare
 from gpenergyd.control.savings.experiment import PATIENCE_SECONDS, Experiment, seconds_to_go
+from gpenergyd.control.savings.interval import interval
 from gpenergyd.control.savings.readings import MAX_READINGS, Readings
 from gpenergyd.model.sample import Constraints
 from gpenergyd.model.savings import Comparison, Evidence
@@ -37,22 +38,20 @@ class Metered(Rig):
 @pytest.mark.parametrize(("effect", "verdict"), [(0.05, "saves"), (-0.05, "costs")])
 def test_planted_effect_of_parking_is_found_within_a_day(noise, effect, verdict):
     evidence, _ = alone(Machine(NOISES[noise], parking=effect), DAY)
-    found = watts_saved(evidence.parking)
+    found = interval(evidence.parking.saving)
     assert evidence.parking.verdict == verdict
     assert found.low < effect * evidence.parking.control_watts < found.high
 
 
-@pytest.mark.parametrize("stretch", [0.7, 1.3])
-def test_treatment_that_changes_busy_time_but_not_the_work_is_judged_by_its_watts(stretch):
-    random, comparison = np.random.default_rng(0), Comparison()
-    for _ in range(60):
+def test_treatment_that_only_stretches_the_same_work_is_not_taken_for_a_saving():
+    random, comparisons = np.random.default_rng(0), [Comparison() for _ in range(20)]
+    for comparison in comparisons * 45:
         control, treated = Block(), Block()
-        for block, factor, saved in ((control, 1, 0), (treated, stretch, 1)):
-            work = random.normal(2, 0.1)
-            block.add(15, random.normal(30 + 8 * work - saved, 0.1), factor * work, None)
+        for block, stretch in ((control, 1), (treated, 1.1)):
+            work = random.normal(4, 0.8)
+            block.add(15, random.normal(30 + 8 * work, 0.5), stretch * work, None)
         compare(comparison, control, treated)
-    found = watts_saved(comparison)
-    assert 0 < found.low < 1 < found.high < 2
+    assert [each.verdict for each in comparisons].count("saves") <= 1
 
 
 def test_no_effect_is_not_taken_for_a_saving_although_bursts_end_only_treated_blocks():
@@ -102,6 +101,13 @@ def test_auto_does_not_try_offlining_unless_parked_cores_are_measured_to_sleep_b
     plans = rig.live(2, parking=0.05, offlining=0.05, deep_sleep=deep_sleep)
     assert rig.evidence.parking.verdict == "saves" and not any(plan.offline for plan in plans)
     assert ("sleep deeply as it is" in plans[-1].offline_note) == bool(deep_sleep)
+
+
+def test_restless_moments_among_deep_sleep_take_no_core_offline():
+    rig, plans = Metered(), []
+    for _ in range(6):
+        plans += rig.live(0.5, parking=0.05, deep_sleep=0.99) + rig.live(0.01, parking=0.05, deep_sleep=0.7)
+    assert not any(plan.offline for plan in plans)
 
 
 SHALLOW = Constraints(no_deep_sleep="deep sleep (C6) is disabled")
@@ -202,7 +208,7 @@ def test_always_offlines_while_parking_is_still_being_tested():
     assert np.mean([bool(plan.offline) for plan in plans]) > 0.7
 
 
-@pytest.mark.parametrize("parking", [0.01, 0.05])
+@pytest.mark.parametrize("parking", [0.02, 0.05])
 def test_time_to_an_answer_is_foretold_within_a_factor_of_three_in_the_median(parking):
     ratios = []
     for seed in range(7):

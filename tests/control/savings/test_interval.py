@@ -8,7 +8,7 @@ from gpenergyd.model.savings import Sums
 def intervals(differences, every):
     sums = Sums()
     for count, difference in enumerate(differences.tolist(), 1):
-        add_pair(sums, difference, 1.0)
+        add_pair(sums, difference)
         if count % every == 0 and (found := interval(sums)):
             yield found
 
