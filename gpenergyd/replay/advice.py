@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpenergyd.gp.model import median_step
 from gpenergyd.model.power import EnergyEstimate
@@ -71,9 +72,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def summarize(replay: Replay) -> Summary:
-    known, scores = ~np.isnan(replay.demand), replay.outcomes[0].scores
-    demand, verdict = replay.demand[known], Verdict.TRY
+def summarize(replay: Replay, times: NDArray[np.float64], demand: NDArray[np.float64]) -> Summary:
+    """`times` and `demand` are the whole trace, of which `replay` may be a sample."""
+    known, scores = ~np.isnan(demand), replay.outcomes[0].scores
+    demand, verdict = demand[known], Verdict.TRY
     if len(demand) < _FEWEST_ROWS:
         verdict = Verdict.SHORT
     elif scores.parked < _LITTLE:
@@ -83,7 +85,7 @@ def summarize(replay: Replay) -> Summary:
     return Summary(
         cpus=replay.cpus,
         rows=len(demand),
-        step_seconds=median_step(replay.times[known]),
+        step_seconds=median_step(times[known]),
         mean_demand=float(demand.mean()),
         peak_demand=float(demand.max()),
         parkable_cpus=scores.parked * replay.cpus,
@@ -135,7 +137,7 @@ def _energy(energy: EnergyEstimate | None) -> tuple[bool, str]:
 
 
 def recommend(replay: Replay, energy: EnergyEstimate | None = None) -> Recommendation:
-    host, (against, saving) = summarize(replay), _energy(energy)
+    host, (against, saving) = summarize(replay, replay.times, replay.demand), _energy(energy)
     verdict = Verdict.NO_SAVING if against and host.verdict in (Verdict.TRY, Verdict.BURSTY) else host.verdict
     could, reasons = _could_park([host]), [saving]
     if host.verdict is Verdict.BURSTY:

@@ -1,4 +1,4 @@
-"""Many hosts, each replayed as it would be alone, and ranked by the CPUs that it could park."""
+"""Many hosts, replayed one by one and ranked by the CPUs that they could park."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -11,6 +11,7 @@ from gpenergyd.replay.chart import Drawing, thumbnail
 from gpenergyd.replay.hosts import listed
 from gpenergyd.replay.load import Load
 from gpenergyd.replay.run import replay_demand
+from gpenergyd.replay.stretches import representative_rows
 
 Item = TypeVar("Item")
 
@@ -80,10 +81,13 @@ def _grouped(pairs: Iterable[tuple[str, Item]]) -> dict[str, list[Item]]:
 
 def replay_host(source: Source, load: Load, config: Config, threads: int) -> Replayed:
     """Keeps only what the ranking shows, so that memory does not grow with the fleet's rows."""
-    result = replay_demand(load.demand, load.cpus, load.times, config, threads=threads, peers=())
-    return Replayed(
-        source, summarize(result), thumbnail(result, result.active, _THUMBNAIL_COLUMNS), load.notes
-    )
+    rows, notes = representative_rows(load.demand), load.notes
+    demand, times = (load.demand, load.times) if rows is None else (load.demand[rows], load.times[rows])
+    if rows is not None:
+        notes += (f"ranked on a sample of {len(rows):,} rows; replay a host alone to score all of its rows",)
+    result = replay_demand(demand, load.cpus, times, config, threads=threads, peers=())
+    summary = summarize(result, load.times, load.demand)
+    return Replayed(source, summary, thumbnail(result, result.active, _THUMBNAIL_COLUMNS), notes)
 
 
 def _names(sources: list[Source]) -> dict[Source, str]:

@@ -50,7 +50,8 @@ def replay_all(jobs: Sequence[Job], options: Options, config: Config) -> Iterato
         assert isinstance(pool, Executor)
         try:
             while waiting or running:
-                while waiting and len(running) < processes:
+                # Some jobs queue, so that a worker does not wait for its next.
+                while waiting and len(running) < 2 * processes - 1:
                     running.add(pool.submit(_work, waiting.popleft(), options, config))
                 show(finished, finished + len(running) + len(waiting))
                 done, running = wait(running, timeout=1, return_when=FIRST_COMPLETED)
