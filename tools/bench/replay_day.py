@@ -17,10 +17,10 @@ from tools.bench.replay import restless_load
 _REPLAY = [sys.executable, "-c", "from gpenergyd.cli.gpenergyctl import main; main()", "replay"]
 
 
-def _replay(path: Path) -> tuple[float, float]:
+def time_replay(*arguments: Path | str) -> tuple[float, float]:
     """The wall seconds and the CPU seconds."""
     before, start = os.times(), time.perf_counter()
-    subprocess.run([*_REPLAY, path], check=True, capture_output=True)
+    subprocess.run([*_REPLAY, *arguments], check=True, capture_output=True)
     wall, after = time.perf_counter() - start, os.times()
     cpu = after.children_user + after.children_system - before.children_user - before.children_system
     return wall, cpu
@@ -38,7 +38,7 @@ def main() -> None:
                 path = Path(folder, f"trace.{suffix}")
                 with path.open("w") as file:
                     file.writelines(lines(busy))
-                wall, cpu = _replay(path)
+                wall, cpu = time_replay(path)
                 print(f"| {name} | {path.stat().st_size / 2**20:.0f} | {wall:.1f} | {cpu:.1f} |", flush=True)
 
 

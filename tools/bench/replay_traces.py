@@ -89,6 +89,12 @@ def outside_the_suite(data: Path) -> Iterator[Load]:
     yield from _later_rows(data, 32, ROWS)
 
 
+def long_traces(data: Path) -> Iterator[Load]:
+    """The traces of a day or more at a fine step, whole."""
+    names = ALIBABA, *(f"request-rates/{name}" for name in RATES[:3])
+    return (_series(data, name, rows=len(_read(data, name).times)) for name in names)
+
+
 def small_machines(data: Path) -> Iterator[Load]:
     for cpus in (2, 4, 8):
         yield from _later_rows(data, cpus, 1000)

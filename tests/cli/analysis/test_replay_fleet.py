@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from gpenergyd.cli.analysis import progress, replay_input
 from gpenergyd.cli.analysis import replay as command
 from gpenergyd.model.errors import InputError
+from gpenergyd.replay import stretches
 
 ROWS = 70
 NOISE = np.random.default_rng(2).uniform(0.9, 1.1, ROWS)
@@ -163,6 +164,19 @@ def test_notes_and_warnings_say_which_hosts_they_are_about(monkeypatch):
     assert "Rows are 10 min apart on 1 of 2 hosts" in result.stdout
     for line in ("'fine.csv': values a little outside", "no host fits --cpus typo*=4", "0 of 2 hosts"):
         assert line in result.stderr
+
+
+def test_a_long_trace_is_ranked_on_a_sample_and_says_so(monkeypatch):
+    monkeypatch.setattr(stretches, "_STRETCHES", 4)
+    percent = np.append(np.repeat([10, 40], 1024), 60)
+    np.savetxt(
+        "long.csv", np.c_[np.arange(2049), percent, percent], "%g", ",", header="time,a,b", comments=""
+    )
+    ranked = hosts("long.csv", "--cpus", "16")["a"]
+    alone = json.loads(replay("long.csv", "--cpus", "16", "--series", "a", "--json").stdout)
+    assert "a sample of 1,024 rows" in ranked["notes"][0]
+    assert (ranked["rows"], ranked["peak_demand"], alone["notes"]) == (2049, pytest.approx(9.6), [])
+    assert ranked["parked"] == pytest.approx(alone["rules"]["gpenergyd"]["parked"], abs=0.02)
 
 
 def test_host_names_stay_text():
