@@ -15,6 +15,7 @@ _MEASURE = re.compile(
     re.IGNORECASE,
 )
 """Names of what is exported beside a host's CPU load: its parts, its extremes, and memory."""
+_LONGEST = 200  # characters of a name that are shown: hosts' names often differ only at their end
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Host:
 
 def listed(names: Sequence[str], most: int = 6) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(quoted, names[:most])) + more
+    return ", ".join(repr(name[:_LONGEST]) for name in names[:most]) + more
 
 
 def matches(pattern: str, name: str) -> bool:

@@ -14,7 +14,7 @@ MEANINGS = {
 }
 VERDICTS = {
     Verdict.BURSTY: "blocking is well over its limit",
-    Verdict.LITTLE: "the host is too busy or too small",
+    Verdict.LITTLE: "the host is too busy, too spiky or too small",
     Verdict.SHORT: "there are too few rows to judge by",
 }
 

@@ -39,7 +39,9 @@ def sources(paths: Sequence[Path]) -> list[Source]:
     """Each file once, however often and by whatever link it was named."""
     files = list({os.path.realpath(path): path for path in reversed(paths)}.values())[::-1]
     shared = os.path.commonpath([os.path.dirname(os.path.abspath(path)) for path in files])
-    return [Source(str(path), os.path.relpath(path, shared)) for path in files]
+    return [
+        Source(str(path), str(path) if shared == "/" else os.path.relpath(path, shared)) for path in files
+    ]
 
 
 def patterns_of(source: Source, options: Options) -> list[str]:

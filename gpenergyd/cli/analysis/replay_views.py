@@ -35,17 +35,22 @@ def host_json(result: Replay, advice: Recommendation, notes: Sequence[str]) -> d
     }
 
 
+def _unicode(text: str) -> str:
+    """A file's name may hold bytes that are not UTF-8, which JSON cannot."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def fleet_json(fleet: Fleet, max_blocking: float) -> dict[str, object]:
     return {
         "recommendation": fleet.recommendation,
         "hosts": [
-            {"name": name, "file": host.source.file, "series": host.source.series or None}
+            {"name": _unicode(name), "file": _unicode(host.source.file), "series": host.source.series or None}
             | asdict(host.summary)
             | {"notes": host.notes}
             for name, host in fleet.hosts.items()
         ],
         "failed": [
-            {"name": name, "file": failure.source.file, "error": failure.error}
+            {"name": _unicode(name), "file": _unicode(failure.source.file), "error": _unicode(failure.error)}
             for name, failure in fleet.failures.items()
         ],
         "max_blocking": max_blocking,

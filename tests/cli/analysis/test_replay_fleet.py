@@ -179,6 +179,12 @@ def test_a_long_trace_is_ranked_on_a_sample_and_says_so(monkeypatch):
     assert ranked["parked"] == pytest.approx(alone["rules"]["gpenergyd"]["parked"], abs=0.02)
 
 
+def test_a_file_name_that_is_not_utf_8_costs_nothing():
+    files = save("caf\udce9.csv", {"cpu": 10}), "gon\udce9.csv"
+    found = json.loads(replay(*files, "--cpus", "8", "--json", "--report", "page.html").stdout)
+    assert (found["hosts"][0]["name"], found["failed"][0]["name"]) == ("caf\\udce9.csv", "gon\\udce9.csv")
+
+
 def test_host_names_stay_text():
     name = "<script>\x1b[31m[bold]{{ title }}"
     result = replay(save("fleet.csv", {name: 10, "db": 20}), "--cpus", "8", "--report", "page.html")
