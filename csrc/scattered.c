@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "interrupt.h"
 #include "vector.h"
 
 /* Runs a statement on each vector from `first` to `end`. Only the last can have `lanes` < LANES. */
@@ -74,7 +75,8 @@ INLINE void add_covariances_body(const struct kernel *kernel, struct points left
                                  int upper, double *out)
 {
     ALIGNED double values[STRIP];
-    for (long i = 0; i < left.count; i++)
+    long row_work = right.count * kernel->count * (20 + left.dimensions);
+    for (long i = 0; i < left.count && (i % 16 || !interrupted(16 * row_work)); i++)
         for (long first = upper ? i : 0; first < right.count; first += STRIP) {
             long count = right.count - first < STRIP ? right.count - first : STRIP;
             double *row = out + i * right.count + first;
@@ -112,7 +114,7 @@ INLINE void add_term_derivatives(const struct term *term, struct points points, 
 {
     ALIGNED double values[STRIP], slopes[STRIP], entries[STRIP];
     long n = points.count, d = points.dimensions;
-    for (long i = 0; i < n; i++) {
+    for (long i = 0; i < n && (i % 16 || !interrupted(16 * (n - i) * (20 + 5 * d))); i++) {
         const double *row = inverse + i * n;
         products[(d + 1) * n + i] += term->variance * weights[i];
         traces[d + 1] += term->variance * row[i];

@@ -79,3 +79,17 @@ def test_ctrl_c_stops_learning_before_it_reaches_the_best_start(step):
     with ctrl_c(lambda: begun):
         list(starmap(operator.call, calls))
     assert starts[0].tolist() == [8.0, 8.0]
+
+
+def test_ctrl_c_stops_covariances_before_the_last_row():
+    points, out = np.zeros((8, 200, 1200)), np.zeros((1200, 1200))
+    with ctrl_c(lambda: out[0, 0]):
+        _native.add_covariances(ROUGH * 8, points, points, False, out)
+    assert not out[-1].any()
+
+
+def test_ctrl_c_stops_derivatives_before_the_last_term():
+    points, products, traces = np.zeros((8, 100, 800)), np.zeros((8 * 102, 800)), np.zeros((8, 102))
+    with ctrl_c(lambda: traces[0, -1]):
+        _native.add_derivatives(ROUGH * 8, points, np.eye(800), np.ones(800), products, traces)
+    assert not traces[-1].any()
