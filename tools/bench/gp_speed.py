@@ -14,7 +14,7 @@ from tools.bench import gp_series
 from tools.bench.gp_peers import PEERS, Ours, TooSlow, predict_in_windows
 from tools.bench.gp_series import Case, milliseconds, observe, print_head, print_row, sample_times, seconds
 
-SIZES = (256, 1000, 10**4, 10**5, 10**6)
+SIZES = (1000, 10**4, 10**5, 10**6)
 EVERY_CASE = [
     Case(*values)
     for values in product(gp_series.FAMILIES, gp_series.SAMPLINGS, gp_series.LENGTHS, gp_series.NOISES)
