@@ -10,7 +10,14 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from gpenergyd.gp.fast.optima import EVIDENCE, best_length, best_optimum, is_doubtful, roughness
+from gpenergyd.gp.fast.optima import (
+    ENOUGH_SAMPLES,
+    EVIDENCE,
+    best_length,
+    best_optimum,
+    is_doubtful,
+    roughness,
+)
 from gpenergyd.gp.fast.search import Optimum, Point, Search, kernel_at
 from gpenergyd.gp.fast.terms import as_terms
 from gpenergyd.gp.kernels import Array, Kernel, Matern, SquaredExponential
@@ -23,7 +30,6 @@ _LATEST = slice(-_SUBSET_SIZES[0], None)  # an unbroken stretch of the same size
 _SEGMENTS = 8  # contiguous parts of that subset, spread out so that no one episode decides
 _NOISE_TOLERANCE = 0.06  # between the subset's noise and the whole series': four standard errors
 _MISFIT_TOLERANCE = 0.02  # in nats a sample, which is about 2% of a forecast's error
-_FORM_SAMPLES = 50  # fewer cannot tell one form of kernel from another
 _LESS_NOISE = 0.8  # another form is for structure that passed for noise, so it must lower the noise this far
 _PLAIN_NOISE = 1 / 3  # of the roughness: with less, a rough kernel may be passing off noise as signal
 _MODEST_RATIO = math.log(2)  # of a scale to the noise, for a second start that assumes more noise
@@ -55,7 +61,7 @@ def learn(
     for part in _spectrum_slices(len(times)):
         starts += _whittle_starts(search, times[part], y[part])
     best = best_optimum(search, *sample, starts, max_iter)
-    if any_form and len(times) >= _FORM_SAMPLES and is_doubtful(best, len(times)):
+    if any_form and len(times) >= ENOUGH_SAMPLES and is_doubtful(best, len(times)):
         least_noise = _PLAIN_NOISE * roughness(times[_LATEST], y[_LATEST])
         kernel, best = _best_form(kernel, search, *sample, best, least_noise, max_iter)
         search = search._replace(terms=as_terms(kernel_at(kernel, best.point, 1.0), 1.0))

@@ -15,6 +15,7 @@ from gpenergyd.gp.kernels import Array
 from gpenergyd.gp.model import spread
 
 EVIDENCE = 3.0  # in nats: more than chance gives a term's two parameters, 19 times in 20
+ENOUGH_SAMPLES = 45  # fewer seldom give such evidence, and their bands allow for the doubt
 _DESCENTS = 4  # how many starts a sum of terms descends from
 _FEW_SAMPLES = 200  # with fewer, residuals can look white although the optimum is a poor one
 _PEAK_NATS = 0.15  # a sample: a descent from a peak seldom gains more
@@ -31,7 +32,7 @@ def best_optimum(search: Search, t: Array, y: Array, starts: list[Point], max_it
         if is_doubtful(best, len(t)):
             best = best_length(search, t, y, best, term, max_iter)
     # A term shorter than the spacing can stand in for the noise, and would then trust each sample too much.
-    if search.is_white(best.point):
+    if len(t) >= ENOUGH_SAMPLES and search.is_white(best.point):
         faint = search.exact(t, y, [search.clamp_start([-math.inf] * len(best.point))], 1, 0)
         return faint if faint.cost < best.cost + EVIDENCE else best
     return best
