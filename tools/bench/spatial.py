@@ -1,5 +1,6 @@
 """The local models on real spatial data beside GPBoost, and their growth with the number of points.
 
+Times are CPU seconds on one core.
 Run as: python -m tools.bench.spatial {heaton,airs,scaling,validate} [--full]
 """
 
@@ -18,8 +19,8 @@ from scipy.spatial import KDTree
 from gpenergyd import gp
 from gpenergyd.formats.table import read_table
 from gpenergyd.gp import scores
+from gpenergyd.gp.workers import one_blas_thread
 
-CORES = 2
 METHODS = {"PIC": gp.PIC, "DDM": gp.DDM, "LPR": gp.LPR, "BaggedGP": gp.BaggedGP}
 PUBLISHED = {
     "PIC, halo=0": partial(gp.PIC, halo=0),
@@ -30,17 +31,14 @@ PUBLISHED = {
 
 
 class InverseDistance:
-    """The mean of 30 neighbours, weighted by distance to the minus `power`."""
-
-    def __init__(self, power):
-        self.power = power
+    """The mean of 30 neighbours, weighted by their inverse distance."""
 
     def fit(self, X, y):
         self.tree, self.y = KDTree(X), y
 
     def predict(self, X, return_std):
-        distances, rows = self.tree.query(X, 30, workers=CORES)
-        return np.average(self.y[rows], axis=1, weights=np.maximum(distances, 1e-9) ** -self.power), None
+        distances, rows = self.tree.query(X, 30)
+        return np.average(self.y[rows], axis=1, weights=1 / np.maximum(distances, 1e-9)), None
 
 
 class Vecchia:
@@ -54,7 +52,7 @@ class Vecchia:
             cov_function="exponential",
             gp_approx="vecchia",
             num_neighbors=20,
-            num_parallel_threads=CORES,
+            num_parallel_threads=1,
         )
         self.learn_from, self.neighbours = learn_from, neighbours
 
@@ -78,34 +76,30 @@ def read(name):
 
 
 def trial(model, train, test):
-    """The mean and sd at the test points, and the seconds spent on training and on testing."""
-    start = time.perf_counter()
+    """The mean and sd at the test points, and the CPU seconds spent on training and on testing."""
+    start = time.process_time()
     model.fit(train[:, :-1], train[:, -1])
-    trained = time.perf_counter()
+    trained = time.process_time()
     mean, sd = model.predict(test[:, :-1], return_std=True)
-    return mean, sd, trained - start, time.perf_counter() - trained
+    return mean, sd, trained - start, time.process_time() - trained
 
 
 def compare(train, test, peers, full):
     print("| Method | RMSE | NLPD | 95% band covers | Train (s) | Test (s) | Total, over PIC's |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     y, first = test[:, -1], None
-    with ProcessPoolExecutor(CORES) as pool:
-        ours = {name: make(executor=pool) for name, make in (METHODS | (PUBLISHED if full else {})).items()}
-        others = {"PIC, one core": gp.PIC(), "Inverse distance": InverseDistance(1)}
-        for name, model in (ours | others | peers).items():
-            mean, sd, training, testing = trial(model, train, test)
-            first = first or training + testing
-            bands = (
-                " | "
-                if sd is None
-                else f"{scores.nlpd(y, mean, sd):.3f} | {scores.coverage(y, mean, sd):.1%}"
-            )
-            print(
-                f"| {name} | {scores.mean_squared_error(y, mean) ** 0.5:.3f} | {bands} "
-                f"| {training:.1f} | {testing:.1f} | {(training + testing) / first:.1f} |",
-                flush=True,
-            )
+    ours = {name: make() for name, make in (METHODS | (PUBLISHED if full else {})).items()}
+    for name, model in (ours | {"Inverse distance": InverseDistance()} | peers).items():
+        mean, sd, training, testing = trial(model, train, test)
+        first = first or training + testing
+        bands = (
+            " | " if sd is None else f"{scores.nlpd(y, mean, sd):.3f} | {scores.coverage(y, mean, sd):.1%}"
+        )
+        print(
+            f"| {name} | {scores.mean_squared_error(y, mean) ** 0.5:.3f} | {bands} "
+            f"| {training:.1f} | {testing:.1f} | {(training + testing) / first:.1f} |",
+            flush=True,
+        )
 
 
 def vecchia_ladder(*settings):
@@ -124,7 +118,7 @@ def heaton(full):
 
 def airs(full):
     rows = np.random.default_rng(0).permutation(read("airs-co2.csv"))
-    peers = {"Inverse squared distance": InverseDistance(2)} | vecchia_ladder((5000, 30), (5000, 100))
+    peers = vecchia_ladder((2000, 30), (5000, 30), (5000, 100), *([(15000, 200)] if full else []))
     compare(rows[len(rows) // 10 :], rows[: len(rows) // 10], peers, full)
 
 
@@ -136,39 +130,35 @@ def validate(full):
     clear[pixels] = True
     folds = [sky[pixels] for sky in (clear[:, ::-1], clear[::-1, ::-1], np.roll(clear, (170, -110), (0, 1)))]
     print("| Method | RMSE in each fold | Mean |\n|---|---|--:|")
-    with ProcessPoolExecutor(CORES) as pool:
-        for name, make in (METHODS | (PUBLISHED if full else {})).items():
-            means = [trial(make(executor=pool), rows[kept], rows[~kept])[0] for kept in folds]
-            errors = [
-                scores.mean_squared_error(rows[~kept, -1], mean) ** 0.5
-                for kept, mean in zip(folds, means, strict=True)
-            ]
-            print(f"| {name} | {', '.join(f'{e:.3f}' for e in errors)} | {np.mean(errors):.3f} |", flush=True)
+    for name, make in (METHODS | (PUBLISHED if full else {})).items():
+        means = [trial(make(), rows[kept], rows[~kept])[0] for kept in folds]
+        errors = [
+            scores.mean_squared_error(rows[~kept, -1], mean) ** 0.5
+            for kept, mean in zip(folds, means, strict=True)
+        ]
+        print(f"| {name} | {', '.join(f'{e:.3f}' for e in errors)} | {np.mean(errors):.3f} |", flush=True)
 
 
-def grow(name, points):
-    """In a fresh process: seconds on one core, the megabytes added at the peak, and the RMSE."""
+def grow(name, points, tested):
+    """In a fresh process: the seconds to fit and to predict, the megabytes added at the peak, and the RMSE."""
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    rng, tested = np.random.default_rng(0), points // 100
+    rng = np.random.default_rng(0)
     X = rng.random((points + tested, 2))
     y = np.sin(9 * X).prod(axis=1) + 0.3 * np.cos(150 * X).prod(axis=1) + 0.1 * rng.normal(size=len(X))
-    rows, start = np.column_stack([X, y]), time.process_time()
-    mean = trial(METHODS[name](), rows[tested:], rows[:tested])[0]
+    rows = np.column_stack([X, y])
+    mean, _, training, testing = trial(METHODS[name](), rows[tested:], rows[:tested])
     megabytes = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
-    return time.process_time() - start, megabytes, scores.mean_squared_error(y[:tested], mean) ** 0.5
+    return training, testing, megabytes, scores.mean_squared_error(y[:tested], mean) ** 0.5
 
 
 def scaling(full):
-    print("| Method | CPU s at 1e5 | at 1e6 | Growth | MB at 1e5 | at 1e6 | Growth | RMSE at 1e6 |")
-    print("|---|--:|--:|--:|--:|--:|--:|--:|")
-    with ProcessPoolExecutor(CORES, get_context("spawn"), max_tasks_per_child=1) as pool:
-        runs = {name: [pool.submit(grow, name, points) for points in (10**5, 10**6)] for name in METHODS}
-        for name, futures in runs.items():
-            (t, mb, _), (more_t, more_mb, error) = (future.result() for future in futures)
+    print("| Method | Points | Queries | Train (s) | Test (s) | MB | RMSE |\n|---|--:|--:|--:|--:|--:|--:|")
+    runs = [(name, points, points // 100) for name in METHODS for points in (10**5, 10**6)]
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+        for run in [("PIC", 10**6, 10**6), *runs]:
+            figures = pool.submit(grow, *run).result()
             print(
-                f"| {name} | {t:.1f} | {more_t:.1f} | {more_t / t:.1f} "
-                f"| {mb:.0f} | {more_mb:.0f} | {more_mb / mb:.1f} | {error:.3f} |",
-                flush=True,
+                "| {} | {:,} | {:,} | {:.1f} | {:.1f} | {:.0f} | {:.3f} |".format(*run, *figures), flush=True
             )
 
 
@@ -182,7 +172,8 @@ def main():
     arguments = parser.parse_args()
     if arguments.benchmark != "scaling" and "GPENERGYD_DATA" not in os.environ:
         parser.error("set GPENERGYD_DATA to the folder that holds spatial/")
-    benchmarks[arguments.benchmark](arguments.full)
+    with one_blas_thread():
+        benchmarks[arguments.benchmark](arguments.full)
 
 
 if __name__ == "__main__":

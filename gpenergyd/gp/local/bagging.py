@@ -15,8 +15,6 @@ from gpenergyd.gp.local.partition import Regions
 from gpenergyd.gp.local.readings import Readings
 from gpenergyd.gp.model import Indices, checked_count
 
-_POOL_FACTOR = 2  # a region's points over a bag's: bags then differ, yet each is dense enough to be accurate
-
 
 def _predict_task(task: tuple[Guess, Readings, Array]) -> tuple[Array, Array]:
     (kernel, noise), bag, X = task
@@ -27,9 +25,9 @@ def _predict_task(task: tuple[Guess, Readings, Array]) -> tuple[Array, Array]:
 class BaggedGP(LocalModel):
     """The average of exact GPs on random samples of the data. For any dimension.
 
-    bags, size: K samples of M points; by default 320, or 640 where more points would help.
+    bags, size: K samples of M points; by default 400, or up to 1,600 where more points would help.
     pool: the data is cut into regions of about so many points, each with bags of its own; by default
-        twice `size`. With len(X) every bag is drawn from all the data, as published.
+        `size`. With len(X) every bag is drawn from all the data, as published.
     replace: draw with replacement, as the bootstrap does.
     weighted: weight the bags by their precision at each point, rather than equally.
     shared: one set of hyper-parameters, or with False each bag's own.
@@ -50,8 +48,8 @@ class BaggedGP(LocalModel):
                 checked_count(name, getattr(self, name))
 
     def _condition(self, data: Readings, rng: np.random.Generator) -> None:
-        size = self.size or self._enough_neighbours(data, 320, rng)
-        self._regions = Regions(data.X, self._units(data.X), self.pool or _POOL_FACTOR * size)
+        size = self.size or 2 * data.enough_neighbours(self.kernel_, self.noise_, 200, 800)
+        self._regions = Regions(data.X, self._units(data.X), self.pool or size)
         blocks = [
             data[self._draw(pool, size, rng)] for pool in self._regions.members for _ in range(self.bags)
         ]

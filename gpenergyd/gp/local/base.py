@@ -6,16 +6,15 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
 from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.local import composite_likelihood, search
-from gpenergyd.gp.local.compiled import compiled
 from gpenergyd.gp.local.composite_likelihood import Guess
-from gpenergyd.gp.local.partition import Item, Neighbours, batches, units
+from gpenergyd.gp.local.partition import Item, batches, units
 from gpenergyd.gp.local.readings import Readings
 from gpenergyd.gp.model import Indices, Model, checked_count, spread
 from gpenergyd.gp.workers import AnyExecutor, Workers, if_running, one_blas_thread
@@ -26,7 +25,6 @@ StageProgress = Callable[[str, int, int], None]
 
 LEARNING_POINTS = 15_000  # the default subset to learn from, so that learning takes no longer on more data
 _LEAST_NOISE = 3e-6  # as a share of the prior's sd: with less, rounding can leave a large block singular
-_MOST_NEIGHBOURS = 640  # Their matrix takes a few milliseconds to factor.
 
 
 def _each(batch: Sequence[Item], function: Callable[..., Result], *shared: object) -> list[Result]:
@@ -81,28 +79,6 @@ class LocalModel(Model):
         subsets = [(block.X, block.first) for block in blocks]
         settings = self.kernel_, self.noise_, spread(data.first), self.max_iter
         return self._each("learning", composite_likelihood.refine, subsets, *settings)
-
-    def _enough_neighbours(self, data: Readings, least: int, rng: np.random.Generator) -> int:
-        """`least`, doubled while that takes a twentieth off the variance, as it does in many dimensions."""
-        sample = rng.permutation(len(data))[:8]
-        kernel = compiled(self.kernel_, data.X.shape[1])
-        nearest = Neighbours(data.X, self._units(data.X)).nearest(data.X[sample], _MOST_NEIGHBOURS + 1)
-
-        @cache
-        def variance(size: int) -> float:
-            left_out = (
-                data[rows[1 : size + 1]].predict(kernel, self.noise_, data.X[rows[:1]]) for rows in nearest
-            )
-            return float(np.mean([np.log(own) for _, own in left_out]))
-
-        size = least
-        while (
-            2 * size <= _MOST_NEIGHBOURS
-            and size < len(data) - 1
-            and variance(2 * size) < variance(size) - 0.05
-        ):
-            size *= 2
-        return size
 
     def _units(self, X: Array) -> Array:
         return units(self.kernel_, X)

@@ -31,12 +31,13 @@ def block_points(dimensions: int) -> int:
     return min(max(100, 50 * dimensions), 500)
 
 
-def learning_blocks(X: Array, y: Array, points: int, units: Array, rng: np.random.Generator) -> list[Subset]:
-    """Blocks to learn from: compact ones of `points` in all, and half as many that are sparser.
+def learning_blocks(
+    X: Array, y: Array, points: int, size: int, units: Array, rng: np.random.Generator
+) -> list[Subset]:
+    """Blocks of `size` to learn from: compact ones of `points` in all, and half as many that are sparser.
 
     A compact block shows the noise and the short range, but it cannot tell a long range from a constant.
     """
-    size = block_points(X.shape[1])
     if points <= max(_WHOLE_POINTS, 1.5 * size):
         rows = np.sort(rng.permutation(len(X))[: max(points, size)])
         return [(X[rows], y[rows])]

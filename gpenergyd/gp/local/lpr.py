@@ -60,7 +60,7 @@ class LPR(LocalModel):
 
     def _condition(self, data: Readings, rng: np.random.Generator) -> None:
         units = self._units(data.X)
-        self._size = self.neighbours or self._enough_neighbours(data, 80, rng)
+        self._size = self.neighbours or data.enough_neighbours(self.kernel_, self.noise_, 80, 640)
         # In this order, points with nearby indices are near each other, and so are the experts of a task.
         self._data = data = data[np.concatenate(leaves(bisect(data.X, 500, units)))]
         X = data.X

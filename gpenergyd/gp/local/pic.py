@@ -23,6 +23,7 @@ from gpenergyd.gp.local.readings import Readings
 from gpenergyd.gp.model import Indices, checked_count, checked_floats
 
 _BLOCK_POINTS = 200  # the default size of a block, whose cost grows with its cube
+_INDUCING = 128  # the default; on maps, more predict no better
 # A block's halo is found by searching around a few probes: some of its own points, and random locations.
 _POINTS_PER_PROBE = 8
 _PROBE_NEIGHBOURS = 60  # enough to reach past the block's own points
@@ -109,13 +110,14 @@ def _squares(columns: Array) -> Array:
 class PIC(LocalModel):
     """Exact within blocks, joined by inducing points that carry the long range. For any dimension.
 
-    inducing: how many inducing points to spread over the data, or the points themselves.
-    blocks: how many blocks; by default one for each 200 points, or 400 where more would help.
+    inducing: how many inducing points to spread over the data, or the points themselves; by default 128.
+    blocks: how many blocks; by default one for each 200 points.
     halo: a block that predicts also takes in up to so many points around it. With 0 it is as published.
+    Where that sharpens predictions, the default blocks and inducing points grow up to four times.
     See `LocalModel` for the other settings.
     """
 
-    inducing: int | ArrayLike = 128
+    inducing: int | ArrayLike | None = None
     blocks: int | None = None
     halo: int = 100
 
@@ -123,15 +125,17 @@ class PIC(LocalModel):
         self._halo = checked_count("halo", self.halo, least=0)
         if self.blocks is not None:
             checked_count("blocks", self.blocks)
+        if self.inducing is None:
+            return
         if np.ndim(self.inducing) == 0:
             checked_count("inducing", self.inducing, least=0)
         elif as_points(checked_floats("inducing", self.inducing)).shape[1] != X.shape[1]:
             raise ValueError(f"the inducing points must have {X.shape[1]} dimensions, as X has")
 
-    def _inducing_points(self, X: Array, units: Array) -> Array:
-        if np.ndim(self.inducing):
+    def _inducing_points(self, X: Array, units: Array, default: int) -> Array:
+        if self.inducing is not None and np.ndim(self.inducing):
             return as_points(self.inducing)
-        wanted = checked_count("inducing", self.inducing, least=0)
+        wanted = default if self.inducing is None else checked_count("inducing", self.inducing, least=0)
         if wanted == 0 or wanted >= len(X):
             return X[:wanted]
         return np.array([X[rows].mean(axis=0) for rows in blocks(X, len(X) / wanted, units)])
@@ -139,16 +143,12 @@ class PIC(LocalModel):
     def _condition(self, data: Readings, rng: np.random.Generator) -> None:
         self._data, X = data, data.X
         units = self._units(X)
-        self._regions = Regions(
-            X,
-            units,
-            max(1, len(X) / self.blocks)
-            if self.blocks
-            else self._enough_neighbours(data, _BLOCK_POINTS, rng),
-        )
+        size = data.enough_neighbours(self.kernel_, self.noise_, _BLOCK_POINTS, 4 * _BLOCK_POINTS)
+        self._regions = Regions(X, units, max(1, len(X) / self.blocks) if self.blocks else size)
         probes = rng.uniform(X.min(axis=0), X.max(axis=0), (len(X) // _POINTS_PER_PROBE + 1, X.shape[1]))
         self._probes = {label: probes[rows] for label, rows in self._regions.assign(probes).items()}
-        self._prior = _Prior(self.kernel_, self.noise_, self._inducing_points(X, units))
+        inducing = self._inducing_points(X, units, _INDUCING * size // _BLOCK_POINTS)
+        self._prior = _Prior(self.kernel_, self.noise_, inducing)
         self.inducing_ = self._prior.inducing
         tasks = batches([data[rows] for rows in self._regions.members])
         statistics = sum(self._map("fitting", _sufficient_statistics, tasks, self._prior), np.zeros(1))

@@ -17,6 +17,7 @@ from gpenergyd.gp.kernels.tilted import TiltedMatern
 from gpenergyd.gp.local.composite_likelihood import (
     Guess,
     Subset,
+    block_points,
     count,
     descend,
     learning_blocks,
@@ -24,6 +25,7 @@ from gpenergyd.gp.local.composite_likelihood import (
     summed_expansion,
 )
 from gpenergyd.gp.local.partition import batches, span, units
+from gpenergyd.gp.local.readings import Readings
 from gpenergyd.gp.model import spread
 from gpenergyd.gp.newton import Expansion
 from gpenergyd.gp.workers import AnyExecutor, Workers
@@ -87,12 +89,15 @@ class Search:
     def run(self, given: Guess, any_form: bool, points: int, rng: np.random.Generator) -> Guess:
         """Learn from so many points. Unless `any_form`, the kernel keeps the form of the given one."""
         X, y = self.X, self.y
-        blocks = learning_blocks(X, y, points, span(X), rng)
+        size = block_points(X.shape[1])
+        blocks = learning_blocks(X, y, points, size, span(X), rng)
         if not any_form and len(blocks) == 1:
             return self._exact(given, blocks[0])
         start = self._best_default(given[1], blocks) if any_form else self._best_given(given, blocks)
-        if X.shape[1] > 2:  # Only now is it known along which inputs a block must be compact.
-            blocks = learning_blocks(X, y, points, units(start[0], X), rng)
+        if X.shape[1] > 2:  # Only now is it known how large a block must be, and along which inputs compact.
+            unmerged = Readings(X, y, np.ones(len(y), np.intp), y)
+            size = max(size, unmerged.enough_neighbours(*start, 160, 1280))
+            blocks = learning_blocks(X, y, points, size, units(start[0], X), rng)
         workers = Workers(batches(blocks, points // _POINTS_PER_TASK + 1), self.executor)
 
         def summed(kernel: Kernel, noise: float) -> Expansion:
