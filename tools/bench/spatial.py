@@ -140,7 +140,7 @@ def validate(full):
 
 
 def grow(name, points, tested):
-    """In a fresh process: the seconds to fit and to predict, the megabytes added at the peak, and the RMSE."""
+    """In a fresh process: seconds to fit and to predict, the megabytes added at the peak, and the RMSE."""
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     rng = np.random.default_rng(0)
     X = rng.random((points + tested, 2))

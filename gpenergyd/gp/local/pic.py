@@ -69,15 +69,21 @@ class _InducingPosterior:
     root: Array
 
 
+def _whitened(features: Array, y: Array, factor: Array) -> Array:
+    """V, with y as a last row, times the inverse of the factor's transpose."""
+    rows = np.empty((len(features) + 1, len(y)), order="F")
+    rows[:-1], rows[-1] = features, y
+    white: Array = blas.dtrsm(1.0, factor, rows, side=1, lower=True, trans_a=True, overwrite_b=True)
+    return white
+
+
 def _sufficient_statistics(batch: Sequence[Readings], prior: _Prior) -> Array:
     """The upper triangle of Σ [Vᵀ y]ᵀ·Λ⁻¹·[Vᵀ y] over blocks, where Λ is a block's remainder with noise."""
     size = len(prior.inducing) + 1
     total = np.zeros((size, size))
     for block in batch:
         features, factor = prior.factorise(block)
-        white = np.empty((size, len(block)), order="F")
-        white[:-1], white[-1] = features, block.y
-        white = blas.dtrsm(1.0, factor, white, side=1, lower=True, trans_a=True, overwrite_b=True)
+        white = _whitened(features, block.y, factor)
         blas.dsyrk(1.0, white, 1.0, total.T, lower=True, overwrite_c=True)
     return total
 
@@ -87,14 +93,17 @@ def _predict_block(
 ) -> tuple[Array, Array]:
     block, targets = task
     features, factor = prior.factorise(block)
+    white = _whitened(features, block.y, factor)
+    white_features, white_y = white[:-1], white[-1]
     moments = []
     for part in np.array_split(targets, len(targets) // 256 + 1):
         own = prior.features(part)
-        remainder = (prior.kernel.matrix(part, block.X) - own.T @ features).T
-        weights = likelihood.solve(factor, remainder)
-        loading = own - features @ weights
-        latent = prior.kernel.diagonal(part) - _squares(own) - np.einsum("ij,ij->j", weights, remainder)
-        mean = block.y @ weights + posterior.mean @ loading
+        remainder = prior.kernel.matrix(block.X, part).T
+        remainder = blas.dtrsm(1.0, factor, remainder, side=1, lower=True, trans_a=True, overwrite_b=True)
+        remainder -= (white_features.T @ own).T
+        latent = prior.kernel.diagonal(part) - _squares(own) - _squares(remainder.T)
+        loading = own - (remainder @ white_features.T).T
+        mean = remainder @ white_y + posterior.mean @ loading
         variance = np.maximum(latent, 0) + _squares(_times(posterior.root, loading)) + prior.noise**2
         moments.append((mean, variance))
     mean, variance = np.concatenate(moments, axis=1)

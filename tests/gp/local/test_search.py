@@ -30,7 +30,7 @@ def test_noise_is_told_from_a_short_term_in_many_dimensions(function, n, d):
     assert gp.PIC().fit(*noisy(function, n, d)).noise_ == pytest.approx(0.1, rel=0.2)
 
 
-@pytest.mark.parametrize("start", [(gp.SquaredExponential(0.02, 2), 0.1)])
+@pytest.mark.parametrize("start", [(gp.SquaredExponential(), None), (gp.SquaredExponential(0.02, 2), 0.1)])
 def test_given_kernel_does_not_take_a_cycle_for_noise(start):
     assert gp.PIC(*start).fit(*noisy(cycle_on_a_trend, 600, 1)).noise_ == pytest.approx(0.1, rel=0.3)
 
