@@ -1,79 +1,79 @@
 """Dates and times of day, as spreadsheets and locales write them. What is not a time gives NaN."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gpenergyd.formats.arrays import Floats, Indexes, coded
 from gpenergyd.formats.files import quoted
 
-Floats = NDArray[np.float64]
-
 HOUR, DAY = 3600.0, 86400.0
+Days = Mapping[int, tuple[str, str]]  # from each of these stamps on: the date, and a time on it before them
+CLOCK = r"(\d{1,2})[:.時时시] ?(\d\d)[:.分분] ?(\d\d)"  # as the C library's locales write it
 
-CLOCK = r"(\d{1,2})[:.時时시] ?(\d\d)[:.分분] ?(\d\d)"
-"""Hours, minutes and seconds, as the C library's locales write them."""
-
-_TOOL_CLOCK = re.compile(rf"(?:([AP])\.?M\.? )?{CLOCK}(?: ?([AP])\.?M\b)?", re.IGNORECASE)
+_TOOL_CLOCK = re.compile(rf"(?:([AP])\.?M\.? )?(?<![a-z\d]){CLOCK}(?: ?([AP])\.?M\b)?", re.IGNORECASE)
 _SHEET_CLOCK = re.compile(
-    r"(?<![\d:])(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*(?:((?i:[AP]))\.?[Mm]\.?)?\s*(?:[A-Z]{3,5}|Z)?$"
+    r"(?<![\d:])(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*(?:([APap])\.?[Mm]\.?)? *(?:[A-Z]{3,5}|Z)?"
+    r"(?=(?: \d{4})?$)"  # `date` prints the year last
 )
 _UNIX = re.compile(r"\d{9,10}(?:\.\d*)?")
 _QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])|Q([1-4])[- ](\d{4})")
-_YEAR_FIRST = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y年%m月%d日", "%Y년 %m월 %d일")
-_MONTH_NAMED = ("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y")
-_MONTHS = ("%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%B %Y", "%b-%Y")
-_UNMISTAKABLE = (*_YEAR_FIRST, *_MONTH_NAMED, *_MONTHS, "%d.%m.%Y", "%d.%m.%y")
-_MONTH_FIRST = (*_UNMISTAKABLE, "%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y", "%m-%d-%y")
-_DAY_FIRST = (*_UNMISTAKABLE, "%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y", "%d-%m-%y")
+_FORMS = ("%Y %m %d", "%d %b %Y", "%d %b %y", "%b %d %Y", "%a %b %d %Y", "%Y %m", "%m %Y", "%b %Y", "%b %y")
 
 
 class Times(NamedTuple):
     seconds: Floats
-    dates: bool
-    """Whether the seconds are Unix time, read from dates."""
+    dates: bool  # whether the seconds are Unix time, read from dates
     notes: tuple[str, ...] = ()
+
+    def of(self, rows: Indexes) -> "Times":
+        return self._replace(seconds=self.seconds[rows])
 
 
 def _unix_time(text: str) -> float:
     """Of Unix seconds or an ISO 8601 date, which is UTC unless it names an offset."""
     if _UNIX.fullmatch(text):
         return float(text)
-    with suppress(ValueError):
+    try:
         moment = datetime.fromisoformat(text.removesuffix(" UTC"))
-        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-    return np.nan
-
-
-def _since_midnight(hours: str, minutes: str, seconds: str | None, half: str | None) -> float:
-    """`half` is A or P on a 12-hour clock."""
-    second = float((seconds or "0").replace(",", "."))
-    if int(hours) > (12 if half else 24) or int(minutes) > 59 or second >= 61:
+    except ValueError:
         return np.nan
-    hour = int(hours) % 12 + 12 * (half.upper() == "P") if half else int(hours)
-    return HOUR * hour + 60 * int(minutes) + second
+    return moment.timestamp() if moment.tzinfo else (moment - datetime(1970, 1, 1)).total_seconds()
 
 
-@lru_cache(4096)
-def midnight(date: str, day_first: bool = False) -> float:
+def _since_midnight(clocks: Iterable[Sequence[str | None]]) -> Floats:
+    """Of hours, minutes, seconds, and A or P on a 12-hour clock."""
+    hours, minutes, seconds, halves = np.array(list(clocks), object).reshape(-1, 4).T
+    hour, minute = hours.astype(float), minutes.astype(float)
+    second = np.array([float(cell.replace(",", ".")) if cell else 0 for cell in seconds])
+    morning, evening = np.isin(halves, ["A", "a"]), np.isin(halves, ["P", "p"])
+    exists = (hour <= np.where(morning | evening, 12, 24)) & (minute < 60) & (second < 61)
+    hour = np.where(morning | evening, hour % 12 + 12 * evening, hour)
+    return np.where(exists, HOUR * hour + 60 * minute + second, np.nan)
+
+
+def _midnight(date: str, day_first: bool) -> float:
     """The Unix time at which a day, month or quarter begins."""
     if quarter := _QUARTER.fullmatch(date):
         date = f"{quarter[1] or quarter[4]}-{3 * int(quarter[2] or quarter[3]) - 2}"
-    for form in _DAY_FIRST if day_first else _MONTH_FIRST:
+    # Words are cut to three letters, as in Jan. Where points divide a date, the day comes first.
+    parts = [number or word for number, word in re.findall(r"(\d+)|([A-Za-z]{1,3})[A-Za-z]*", date)]
+    order = "%d %m" if day_first or "." in date else "%m %d"
+    for form in (f"{order} %Y", f"{order} %y", *_FORMS) if len(parts) < 5 else ():
         with suppress(ValueError):
-            return datetime.strptime(date, form).replace(tzinfo=UTC).timestamp()
+            return datetime.strptime(" ".join(parts), form).replace(tzinfo=UTC).timestamp()
     return np.nan
 
 
 def _on_dates(dates: Sequence[str], clock: Floats, day_first: bool | None = None) -> Times:
     """Times of day joined to their dates. `day_first` only settles a tie."""
-    readings = [np.array([midnight(date, order) for date in dates]) for order in (False, True)]
+    distinct, codes = coded(dates)
+    readings = [np.array([_midnight(date, order) for date in distinct])[codes] for order in (False, True)]
     # Read the wrong way round, some dates do not exist, or neighbours lie months apart.
     faults = [(np.isnan(one).sum(), np.diff(np.unique(one[one == one])).max(initial=0)) for one in readings]
     order = faults[1] < faults[0] if faults[0] != faults[1] else day_first
@@ -88,13 +88,20 @@ def _on_dates(dates: Sequence[str], clock: Floats, day_first: bool | None = None
     return Times(readings[bool(order)] + clock, dates=True, notes=(note,) * bool(doubt))
 
 
+def in_place(seconds: Floats) -> Floats:
+    """The times of a log, with NaN for one that is hours away from two close neighbours."""
+    before, after = np.r_[np.nan, seconds][:-1], np.r_[seconds, np.nan][1:]
+    return np.where((np.abs(seconds - before) > HOUR) & (np.abs(after - before) < HOUR / 2), np.nan, seconds)
+
+
 def _past_midnight(clock: Floats) -> Floats:
     """Times of day as a running count. A step back of over an hour is midnight."""
-    known, running = clock[~np.isnan(clock)], clock.copy()
+    running = in_place(clock)
+    known = running[~np.isnan(running)]
     before = np.r_[0, known][:-1]
     # From 12 to 1 is a 12-hour clock, in a language whose AM and PM we do not know.
     jumps = np.select([(before // HOUR == 12) & (known // HOUR == 1), before - known > HOUR], [DAY / 2, DAY])
-    running[~np.isnan(clock)] += jumps.cumsum()
+    running[~np.isnan(running)] += jumps.cumsum()
     return running
 
 
@@ -110,35 +117,34 @@ def past_summer_time(times: Times) -> Times:
     return Times(seconds, times.dates, times.notes + (note,) * bool(ends.any()))
 
 
-def log_times(stamps: Sequence[str], days: Mapping[int, str], day_first: bool | None = None) -> Times:
-    """Times of day as sar and mpstat print them. `days` has the date from each index on, if it is named."""
-    if stamps and _UNIX.fullmatch(stamps[0].strip()):
-        return parse_times(stamps)
-    matches = map(_TOOL_CLOCK.search, stamps)
-    clock = np.array([_since_midnight(m[2], m[3], m[4], m[1] or m[5]) if m else np.nan for m in matches])
-    dates: list[str] = []
+def log_times(stamps: list[str], days: Days | None = None, day_first: bool | None = None) -> Times:
+    """The times of a log. `days` is for stamps that lack the date."""
+    if not days or (stamps and _UNIX.fullmatch(stamps[0])):
+        return past_summer_time(parse_times(stamps))
+    clock, dates = np.empty(len(stamps)), list[str]()
     for start, end in pairwise([*days, len(stamps)]):
-        clock[start:end] = _past_midnight(clock[start:end])
-        dates += [days[start]] * (end - start)
+        found = map(_TOOL_CLOCK.search, [days[start][1], *stamps[start:end]])
+        clocks = _since_midnight((m[2], m[3], m[4], m[1] or m[5]) if m else [None] * 4 for m in found)
+        clock[start:end] = _past_midnight(clocks)[1:]
+        dates += [days[start][0]] * (end - start)
     times = _on_dates(dates, clock, day_first)
     if (np.isnan(times.seconds) != np.isnan(clock)).any():
-        numbers = {date: day for day, date in enumerate(dict.fromkeys(dates))}
-        times = Times(clock + [DAY * numbers[date] for date in dates], dates=False)
+        times = Times(clock + DAY * coded(dates)[1], dates=False)
     return past_summer_time(times)
 
 
-def parse_times(cells: Sequence[str]) -> Times:
+def parse_times(cells: Iterable[str]) -> Times:
     """Read a column of dates, of times of day, or of both."""
-    seconds = np.array([_unix_time(cell.strip()) for cell in cells])
-    if not len(rest := np.flatnonzero(np.isnan(seconds))):
-        return Times(seconds, dates=True)
-    clocks = [(cell := cells[at].strip(), _SHEET_CLOCK.search(cell)) for at in rest.tolist()]
-    dates = [cell[: found.start()].rstrip(" ,T") if found else cell or "-" for cell, found in clocks]
-    clock = np.array([_since_midnight(*found.groups()) if found else 0.0 for _, found in clocks])
-    if 2 * dates.count("") > len(cells):
+    distinct, codes = coded(cells)
+    seconds = np.array([_unix_time(cell.strip()) for cell in distinct])
+    rest = np.flatnonzero(np.isnan(seconds))
+    found = [(cell := distinct[at].strip(), _SHEET_CLOCK.search(cell)) for at in rest.tolist()]
+    dates = [cell[: m.start()].rstrip(" ,T@") + cell[m.end() :] if m else cell or "-" for cell, m in found]
+    clock = _since_midnight(m.groups() if m else ("0", "0", "", "") for _, m in found)
+    if 2 * dates.count("") > len(distinct):
         seconds[:] = np.nan
-        seconds[rest] = _past_midnight(np.where([not date for date in dates], clock, np.nan))
-        return Times(seconds, dates=False)
+        seconds[rest] = np.where([not date for date in dates], clock, np.nan)
+        return Times(_past_midnight(seconds[codes]), dates=False)
     times = _on_dates(dates, clock)
     seconds[rest] = times.seconds
-    return times._replace(seconds=seconds)
+    return times._replace(seconds=seconds[codes])

@@ -1,7 +1,9 @@
 """Users' files as text, within a size limit, and errors that point into them."""
 
 from codecs import BOM_UTF8
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,7 +12,10 @@ from gpenergyd.model.errors import InputError
 # A file is read whole, so these limits bound the memory that it can take.
 MAX_BYTES = 512 << 20
 MAX_VALUES = 50_000_000
-HEAD_BYTES = 400_000
+_HEAD_BYTES = 400_000
+SA_MAGIC = (b"\x96\xd5", b"\xd5\x96")  # the first bytes of sysstat's binary files, in either byte order
+Content = memoryview | bytes
+T = TypeVar("T")
 
 
 class FormatError(Exception):
@@ -18,7 +23,6 @@ class FormatError(Exception):
 
     def __init__(self, cause: str, line: int | None = None) -> None:
         super().__init__(cause if line is None else f"line {line}: {cause}")
-        self.cause = cause
         self.line = line
 
     def in_file(self, path: Path) -> InputError:
@@ -35,44 +39,34 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
-def head_of(text: str) -> str:
-    """The start of a text: enough to tell its format by, even after turbostat's long preamble."""
-    return "\n".join(line[:2000] for line in text[:HEAD_BYTES].split("\n", 2000)[:2000])
-
-
 def check_size(rows: int, columns: int) -> None:
     if rows * columns > MAX_VALUES:
-        raise FormatError(
-            f"{rows:,} rows of {columns:,} values are more than the limit of {MAX_VALUES:,} values"
-        )
+        raise FormatError(f"{rows:,} rows of {columns:,} are more than the limit of {MAX_VALUES:,} values")
 
 
-def read_content(path: Path) -> memoryview:
-    """The whole of a file or pipe, less a byte-order mark."""
-    too_large = f"larger than the limit of {MAX_BYTES >> 20} MiB; cut out the part that you need"
+def read_file(path: Path, parse: Callable[[memoryview], T], known_formats: str = "") -> T:
+    """Parse the whole of a file or pipe, less a byte-order mark. Raises InputError with line and cause."""
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise FormatError(too_large)
+        # NumPy asks for huge pages, which fill twice as fast. Those that stay untouched cost nothing.
+        buffer, size = np.empty(MAX_BYTES + 1, np.uint8).data, path.stat().st_size
         with path.open("rb") as file:
-            # NumPy asks for huge pages, which fill twice as fast. Those that stay untouched cost nothing.
-            buffer = np.empty(MAX_BYTES + 1, np.uint8).data
-            content = buffer[: file.readinto(buffer)]
+            if size > MAX_BYTES or (size := file.readinto(buffer)) > MAX_BYTES:
+                raise FormatError(f"over the limit of {MAX_BYTES >> 20} MiB; cut out the part that you need")
+        if 0 in buffer[: min(size, 64)] and bytes(buffer[:2]) not in SA_MAGIC:
+            raise NoTableError("not UTF-8 text; unpack it if it is compressed, or save it as CSV in UTF-8")
+        return parse(buffer[3 if size > 2 and bytes(buffer[:3]) == BOM_UTF8 else 0 : size])
     except OSError as error:
-        raise FormatError(error.strerror or str(error)) from None
-    if 0 in content[:4096]:
-        raise NoTableError("not UTF-8 text; unpack it if it is compressed, or save it as CSV in UTF-8")
-    if len(content) > MAX_BYTES:
-        raise FormatError(too_large)
-    return content[len(BOM_UTF8) :] if bytes(content[: len(BOM_UTF8)]) == BOM_UTF8 else content
+        raise InputError(f"{path}: {error.strerror or error}") from None
+    except FormatError as error:
+        raise InputError(f"{error.in_file(path)}{known_formats * isinstance(error, NoTableError)}") from None
 
 
-def as_text(content: memoryview) -> str:
+def decoded(content: Content) -> str:
     """Numbers are ASCII, so bytes that are not UTF-8 can only spoil a name."""
     text = str(content, "utf-8", "replace")
-    if not text or text.isspace():
-        raise FormatError("the file is empty")
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
-def read_text(path: Path) -> str:
-    return as_text(read_content(path))
+def head_of(content: Content) -> str:
+    """The start of a text: enough to tell its format by, even after turbostat's long preamble."""
+    return "\n".join(line[:2000] for line in decoded(content[:_HEAD_BYTES]).split("\n", 2000)[:2000])

@@ -1,114 +1,135 @@
-"""Monitoring tools' logs: rows under headings, among other output. NumPy parses the rows."""
+"""Monitoring tools' logs: a row for each CPU and time, under headings, among other output."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import compress, count
-from typing import Any, NamedTuple, TypeVar
+from itertools import compress, count, pairwise, repeat
+from operator import is_, length_hint
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gpenergyd.formats.arrays import Floats, Indexes
 from gpenergyd.formats.damage import Damage
-from gpenergyd.formats.files import quoted
+from gpenergyd.formats.files import Content, decoded, quoted
+from gpenergyd.formats.readings import ALL, Readings, busy_percent, cpu_of
 
-Heading = TypeVar("Heading")
-Columns = dict[str, NDArray[Any]]
-"""Some rows' columns by name, with each row's `line` and the line of its `heading`."""
+Names = tuple[str, ...]
+"""A heading's columns. Those in `_KINDS` are read, and `time` may repeat. Other shares begin with %."""
+_NamesOf = Callable[[str], Names | None]
+NO_ROW: Names = ()
+OTHER_SECTION: Names = ("",)
 
-_PIECE_CHARACTERS = 1 << 19  # parsed at once: enough to repay NumPy's call, and they fit the cache
+_KINDS = {"time": "U32"} | dict.fromkeys(("CPU", "Unix time", "Busy%", "%idle", "%iowait", "%steal"), "f8")
+_LINE_END = re.compile(b"\n")
+_PIECE_BYTES = 1 << 18  # parsed at once: enough to repay NumPy's call, and they fit the cache
 _HOPELESS = 10_000  # once the damaged rows outnumber the others by so many, the rest is not tried
 
 
-class Rows(NamedTuple):
-    texts: list[str]
-    lines: NDArray[np.intp]
-    headings: NDArray[np.intp]
-    """The line of the heading above each."""
-
-    def only(self, kept: Sequence[object]) -> "Rows":
-        mask = np.fromiter(kept, object, len(kept)).astype(bool)
-        return Rows(list(compress(self.texts, kept)), self.lines[mask], self.headings[mask])
-
-
-def _readable(texts: list[str], load: Callable[[list[str]], object]) -> list[bool]:
-    """Which rows can be loaded, found by bisection."""
-    with suppress(ValueError):
-        load(texts)
-        return [True] * len(texts)
-    half = len(texts) // 2
-    return _readable(texts[:half], load) + _readable(texts[half:], load) if half else [False]
+@np.errstate(all="ignore")
+def _busy(named: dict[str, Any]) -> Floats:
+    """Each row's utilization: infinite if it is no number, and NaN for the zeros of an offline CPU."""
+    if "Busy%" in named:
+        return np.where(np.isnan(named["Busy%"]), np.inf, named["Busy%"])
+    resting, stolen = named["%idle"] + named.get("%iowait", 0), named.get("%steal", 0)
+    busy, zeros = busy_percent(resting, stolen), np.flatnonzero(resting == -stolen)
+    for name in named.keys() - _KINDS.keys() if len(zeros) else ():
+        zeros = zeros[np.strings.strip(named[name][zeros], b"0.") == b""] if name[:1] == "%" else zeros
+    busy[np.isnan(busy)] = np.inf
+    busy[zeros] = np.nan
+    return busy
 
 
-class Log:
-    def __init__(self, text: str, separator: str | None = None) -> None:
-        self.damage = Damage()
-        self._text, self._separator, self._read = self.damage.uncut(text, separator), separator, 0
+class Log(Readings):
+    """The readings of a log, which NumPy parses.
 
-    def _pieces(self) -> Iterator[list[str]]:
-        """The lines, some at a time, with decimal points."""
-        start = 0
-        while start < len(self._text):
-            end = self._text.find("\n", start + _PIECE_CHARACTERS) + 1 or len(self._text)
-            piece, start = self._text[start:end], end
-            yield (piece if self._separator == "," else piece.replace(",", ".")).split("\n")
+    `names_of` gives a heading's columns, OTHER_SECTION, NO_ROW, or None for what may be a row. Rows that are
+    `ragged` may have more cells than names. Where some row does not fit, each is passed through `mend`.
+    """
 
-    def sections(self, heading_of: Callable[[str], Heading | None]) -> Iterator[tuple[Heading, Rows]]:
-        """Each heading with the lines under it, in pieces. A heading that repeats goes on with a section."""
-        heading: Heading | None = None
-        heading_line, first_line = 0, 1
-        for texts in self._pieces():
-            found, lines = list(map(heading_of, texts)), first_line + np.arange(len(texts))
-            above, starts, headings = np.full(len(texts), heading_line), [0], [heading]
-            for at in compress(count(), found):
-                texts[at], above[at] = "", first_line + at
-                if found[at] != headings[-1]:
-                    starts.append(at)
-                    headings.append(found[at])
-            above = np.maximum.accumulate(above)
-            for heading, part in zip(headings, map(slice, starts, [*starts[1:], None]), strict=True):
-                if heading:
-                    yield heading, Rows(texts[part], lines[part], above[part]).only(texts[part])
-            heading_line, first_line = above[-1], int(lines[-1])
-
-    def parse(
+    def __init__(
         self,
-        rows: Rows,
-        names: Sequence[str],
-        kinds: Mapping[str, Any],
-        as_row: Callable[[str], str | None],
-        *,
+        content: Content,
+        names_of: _NamesOf,
+        separator: str | None = None,
         ragged: bool = False,
-    ) -> Columns:
-        """Parse rows that have a cell for each name or, if `ragged`, up to the last name in `kinds`.
+        mend: Callable[[str, Names], str] = lambda row, _: row,
+    ) -> None:
+        self.damage, self.stamps, self.headings = Damage(), [], dict[int, str]()
+        self._separator, self._ragged, self._mend, self._rows = separator, ragged, mend, 0
+        parts = [self._read(*batch) for batch in self._batches(content, names_of) if batch[2]]
+        empty = (*np.empty((3, 0), np.int32), *np.empty((2, 0)))
+        columns = map(np.concatenate, zip(empty, *parts, strict=True))
+        self.lines, self.samples, self.cpus, self.busy, self.unix_times = columns
 
-        A kind is a dtype, or a function from a cell to a number. Other cells are kept only as a few bytes.
-        Where some line does not fit, `as_row` mends each or gives None for other output. The rest is damage.
-        """
-        used = {at: kinds.get(name, "S6") for at, name in enumerate(names) if name in kinds or not ragged}
-        load = partial(
-            np.loadtxt,
-            dtype=[(str(at), float if callable(kind) else kind) for at, kind in used.items()],
-            converters={at: kind for at, kind in used.items() if callable(kind)},
-            usecols=list(used) if ragged else None,
-            delimiter=self._separator,
-            comments=None,
-            ndmin=1,
-        )
-        cells = np.empty(0, load.keywords["dtype"])
-        with suppress(ValueError):
-            cells = load(rows.texts) if any(map(str.strip, rows.texts)) else cells
-        if len(cells) < len(rows.texts):
-            mended = [as_row(text) or "" for text in rows.texts]
-            rows = rows._replace(texts=mended).only(mended)
+    def _pieces(self, content: Content) -> Iterator[tuple[int, list[str]]]:
+        """The lines, with decimal points, some at a time; and the number of the first."""
+        start, line = 0, 1
+        while start < len(content):
+            found = _LINE_END.search(content, start + _PIECE_BYTES, len(content) - _PIECE_BYTES)
+            end = found.end() if found else len(content)
+            piece = decoded(content[start:end])
+            piece = piece if found else self.damage.uncut(piece, self._separator, line)
+            yield line, (texts := (piece if self._separator == "," else piece.replace(",", ".")).split("\n"))
+            start, line = end, line + len(texts) - 1
+
+    def _batches(self, content: Content, names_of: _NamesOf) -> Iterator[tuple[Names, Indexes, list[str]]]:
+        """The names, line numbers and rows of like sections, some at a time."""
+        names, wanted = OTHER_SECTION, False
+        for line, texts in self._pieces(content):
+            kinds = [names_of(row) if row else NO_ROW for row in texts]
+            is_row, starts = bytearray(map(is_, kinds, repeat(None))), {0: names}
+            for top, end in pairwise([0, *compress(count(), kinds), len(texts)]):
+                if found := kinds[top]:
+                    self.headings[line + top], wanted = texts[top], found != OTHER_SECTION
+                    if wanted and found != names:
+                        starts[top] = names = found
+                if not wanted:
+                    is_row[top:end] = bytes(end - top)
+            for top, end in pairwise([*starts, len(texts)]):
+                rows = list(compress(texts[top:end], is_row[top:end]))
+                yield starts[top], line + top + np.flatnonzero(is_row[top:end]), rows
+
+    def _fitting(self, rows: dict[int, str], load: Callable[[Iterator[str]], object]) -> dict[int, str]:
+        """The rows that can be loaded. NumPy stops at each that cannot, and is then given the rest."""
+        lines, rest = list(rows), iter(list(rows.values()))
+        while length_hint(rest):
             try:
-                cells = load(rows.texts) if rows.texts else cells[:0]
+                load(rest)
             except ValueError:
-                readable = _readable(rows.texts, load)
-                for text, line in compress(zip(rows.texts, rows.lines, strict=True), np.invert(readable)):
-                    self.damage.add([line], f"{quoted(' '.join(text.split()))} does not fit its heading")
-                self.damage.notes(self._read + _HOPELESS)
-                rows = rows.only(readable)
-                cells = load(rows.texts) if rows.texts else cells[:0]
-        self._read += len(cells)
-        return {names[at]: cells[str(at)] for at in used} | {"line": rows.lines, "heading": rows.headings}
+                cells = rows.pop(line := lines[-1 - length_hint(rest)]).split(self._separator)
+                if 2 * sum(cell[:1].isdigit() for cell in cells) < len(cells):
+                    self.damage.foreign.append(line)
+                else:
+                    self.damage.add([line], f"{quoted(' '.join(cells))} does not fit its heading")
+        self.damage.notes(self._rows + _HOPELESS)
+        return rows
+
+    def _read(self, names: Names, lines: Indexes, rows: list[str]) -> tuple[Any, ...]:
+        table = np.empty(0, [(str(at), _KINDS.get(name, "S6")) for at, name in enumerate(names)])
+        load = partial(np.loadtxt, dtype=table.dtype, delimiter=self._separator, comments=None, ndmin=1)
+        converters = {at: cpu_of for at, name in enumerate(names) if name == "CPU"}
+        load = partial(load, converters=converters, usecols=range(len(names)) if self._ragged else None)
+        with suppress(ValueError):
+            table = load(rows) if rows[0].strip() else table
+        if len(table) < len(rows):
+            mended = zip(lines.tolist(), (self._mend(row, names) for row in rows), strict=True)
+            kept = self._fitting({line: row for line, row in mended if row.strip()}, load)
+            lines, table = np.array([*kept], int), load(list(kept.values())) if kept else table[:0]
+        self._rows += len(table)
+        named = {name: table[str(at)] for at, name in enumerate(names)}
+        stamps = [table[str(at)] for at, name in enumerate(names) if name == "time"]
+        # A sample begins after some other line, and where the printed time changes.
+        begins = np.diff(lines, prepend=-1) > 1
+        for column in stamps:
+            begins[1:] |= column[1:] != column[:-1]
+        samples = len(self.stamps) + begins.cumsum(dtype=np.int32) - 1
+        self.stamps += map(" ".join, zip(*(column[begins].tolist() for column in stamps), strict=True))
+        cpus = named["CPU"].astype(np.int32) if "CPU" in names else np.full(len(table), ALL)
+        times = named["Unix time"].copy() if "Unix time" in names else np.broadcast_to(np.nan, len(table))
+        return lines.astype(np.int32), samples, cpus, _busy(named), times
+
+    def rows_under(self) -> Indexes:
+        """Which of the headings each row stands under."""
+        return np.searchsorted(list(self.headings), self.lines) - 1

@@ -8,21 +8,17 @@ from gpenergyd.model.errors import InputError
 from gpenergyd.store import write_atomically
 
 
-def _same(one: Path, other: Path) -> bool:
-    return one.samefile(other) if one.exists() and other.exists() else one.resolve() == other.resolve()
-
-
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
     """Refuse, before any work, an output that cannot be written or would replace another file in use."""
     in_use = [path for path in inputs if path]
     for path in filter(None, outputs):
-        if any(_same(path, other) for other in in_use):
+        linked = path.exists() and any(other.exists() and path.samefile(other) for other in in_use)
+        if linked or path.resolve() in map(Path.resolve, in_use):
             raise InputError(f"{path} is already an input or output of this command; choose another name")
         if path.is_dir():
             raise InputError(f"{path} is a directory; name a file")
         if path.is_file() or not path.exists():
-            folder = path.resolve().parent
-            if not folder.is_dir():
+            if not (folder := path.resolve().parent).is_dir():
                 raise InputError(f"{path}: there is no directory {folder}")
             if not os.access(folder, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
                 raise InputError(f"{path}: no permission to write it")

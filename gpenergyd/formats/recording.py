@@ -1,34 +1,30 @@
 """A trace that grows a row at a time, and is a whole CSV file whenever it ends."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gpenergyd.formats.arrays import Floats
 from gpenergyd.formats.files import MAX_VALUES
 from gpenergyd.formats.layout import MAX_LINES
 from gpenergyd.formats.table import format_header, format_rows
 from gpenergyd.model.errors import InputError
 
 
-class Recording:
+class Recording(AbstractContextManager["Recording"]):
     def __init__(self, path: Path, cpus: Sequence[int]) -> None:
         try:
             self._file = path.open("xb", buffering=0)
         except FileExistsError:
-            raise InputError(
-                f"{path} exists, and record never replaces a file; choose another name"
-            ) from None
-        self._path = path
+            raise InputError(f"{path} exists, and record never replaces a file; name another") from None
         self._header = format_header(["time", *(f"cpu{cpu}" for cpu in cpus)])
-        self._whole_bytes = 0
-        self.rows = 0
+        self._path, self._whole_bytes, self.rows = path, 0, 0
         self.max_rows = min(MAX_LINES - 1, MAX_VALUES // (1 + len(cpus)))
         """The most rows that the trace reader takes."""
 
-    def append(self, wall_time: float, utilization: NDArray[np.float64]) -> None:
+    def append(self, wall_time: float, utilization: Floats) -> None:
         cells = np.append(round(wall_time, 3), (100 * utilization).round(2))
         line = (("" if self.rows else self._header) + format_rows(cells[:, None])).encode()
         try:
@@ -37,13 +33,9 @@ class Recording:
             while written < len(line):
                 written += self._file.write(line[written:])
         except OSError as error:
-            raise InputError(
-                f"{self._path}: {error.strerror}; it keeps its first {self.rows:,} rows"
-            ) from None
+            cause = f"{error.strerror}; it keeps its first {self.rows:,} rows"
+            raise InputError(f"{self._path}: {cause}") from None
         self._whole_bytes, self.rows = self._whole_bytes + written, self.rows + 1
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         with self._file:

@@ -1,99 +1,70 @@
 """The tables of `sadf -d`, and sysstat's binary sa files, which sadf turns into them."""
 
-import csv
-import os
 import re
+import shutil
 import subprocess
-from collections import Counter
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from dataclasses import replace
+from tempfile import NamedTemporaryFile
 
-from gpenergyd.formats.dates import parse_times, past_summer_time
-from gpenergyd.formats.files import FormatError, quoted, read_text
-from gpenergyd.formats.log import Log
-from gpenergyd.formats.readings import SYSSTAT, Readings, sysstat_busy
+import numpy as np
+
+from gpenergyd.formats.arrays import coded
+from gpenergyd.formats.dates import log_times
+from gpenergyd.formats.files import Content, FormatError, decoded, head_of
+from gpenergyd.formats.log import OTHER_SECTION, Log, Names
+from gpenergyd.formats.readings import refuse_several
 from gpenergyd.model.trace import Trace
 
+SADF = re.compile(r"^(?=.*\binterval\b)(?=.*\btimestamp\b)(?=.*\bhostname\b).*?([;,\t]).*", re.I | re.M)
+_CPU_LOAD = ("-d", "-U", "--", "-u", "-P", "ALL")
 _COMMAND = "sadf -d FILE -- -u -P ALL"
-_MAGIC = (b"\x96\xd5", b"\xd5\x96")  # the first bytes of an sa file, in either byte order
-_HEADING = re.compile(r"^(?=.*\binterval\b)(?=.*\btimestamp\b)(?=.*\bhostname\b).*?([;,\t]).*", re.I | re.M)
-_NO_ROW = re.compile(r"LINUX-RESTART|;COM |^\D*$")
+_NO_ROW = re.compile(r"LINUX-RESTART|[;,\t]COM ")
+_ROLES = {"hostname": "time", "timestamp": "time", "cpu": "CPU"}
 
 
-def is_sadf(head: str) -> bool:
-    return bool(_HEADING.search(head))
-
-
-def _as_printed(text: str) -> str:
-    """Undo what a spreadsheet does on saving: quotes, another separator, and empty cells that pad rows."""
-    heading = _HEADING.search(text)
-    if not heading or (
-        heading[0].startswith("# hostname;interval;timestamp;") and ";\n" not in text[:100_000]
-    ):
-        return text
-    try:
-        rows = csv.reader(text.split("\n"), delimiter=heading[1], skipinitialspace=True)
-        return "\n".join(";".join(map(str.strip, row)).rstrip(";") for row in rows)
-    except csv.Error as error:
-        raise FormatError(f"not CSV: {error}") from None
-
-
-def _names(line: str) -> list[str] | None:
+def _names(line: str) -> Names | None:
     if "imestamp" not in line and "IMESTAMP" not in line:
         return None
-    return ["CPU" if name == "cpu" else name for name in line.lower().replace("# ", "").strip().split(";")]
+    names = re.findall(r'[^\s#";,]+', line.lower())
+    if "%idle[...]" in names:
+        raise FormatError("sadf -h puts all CPUs on one line; run it without -h")
+    cpu_load = {*_ROLES, "%idle"} <= {*names}
+    return tuple(_ROLES.get(name, name) for name in names) if cpu_load else OTHER_SECTION
 
 
-def parse_sadf(text: str) -> Trace:
-    log = Log(_as_printed(text), ";")
-    readings, hosts = Readings(log.damage), Counter[str]()
-    kinds = SYSSTAT | {"CPU": "f8", "hostname": "O", "timestamp": "O"}
-    for names, rows in log.sections(_names):
-        if "%idle[...]" in names:
-            raise FormatError("sadf -h puts all CPUs on one line; run it without -h")
-        if {"hostname", "timestamp", "CPU", "%idle"} <= set(names):
-            cells = log.parse(rows, names, kinds, lambda line: None if _NO_ROW.search(line) else line)
-            hosts.update(cells["hostname"])
-            readings.add(cells["line"], [cells["timestamp"]], cells["CPU"], sysstat_busy(cells))
-    # A name that stands in one row alone is a damaged one.
-    if len(named := [host for host, rows in hosts.items() if rows > 1]) > 1:
-        raise FormatError(f"holds both {' and '.join(map(quoted, named[:2]))}; use a file for each host")
-    return readings.trace(past_summer_time(parse_times(readings.stamps)), None, _COMMAND)
+def _mend(row: str, _: Names) -> str:
+    """A spreadsheet may have saved the table with quotes, decimal commas and empty cells that pad rows."""
+    row = re.sub(r'"([^"]*)"', lambda cell: cell[1].replace(",", "."), row).rstrip(";,\t")
+    return "" if _NO_ROW.search(row) else row
 
 
-def is_sa_file(path: Path) -> bool:
-    # Looking into a pipe would use up its first bytes.
-    if not (path.is_file() and os.access(path, os.R_OK)):
-        return False
-    with path.open("rb") as file:
-        return file.read(2) in _MAGIC
+def parse_sadf(content: Content) -> Trace:
+    heading = SADF.search(head_of(content))
+    log = Log(content, _names, heading[1] if heading else ";", mend=_mend)
+    # The host is read as the first word of the time. A name that stands in one row alone is a damaged one.
+    stamps = [stamp.replace('"', "").strip().partition(" ") for stamp in log.stamps]
+    hosts, codes = coded(stamp[0] for stamp in stamps)
+    refuse_several([hosts[code] for code in np.flatnonzero(np.bincount(codes[log.samples]) > 1)])
+    return log.trace(log_times([stamp[2] for stamp in stamps]), None, _COMMAND)
 
 
-def _sadf(output: Path, *arguments: str | Path) -> str | None:
-    """Run sadf. Returns its complaint if it fails."""
-    try:
-        with output.open("wb") as file:
-            result = subprocess.run(
-                ["sadf", *arguments],
-                stdout=file,
-                stderr=subprocess.PIPE,
-                env={"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"},
-                errors="replace",
-            )
-    except FileNotFoundError:
-        raise FormatError("a binary sa file, which only sadf can read; install the sysstat package") from None
-    return " ".join(result.stderr.split()) or f"status {result.returncode}" if result.returncode else None
+def _sadf(content: Content, *options: str) -> subprocess.CompletedProcess[bytes]:
+    if not (program := shutil.which("sadf")):
+        raise FormatError("a binary sa file, which only sadf can read; install the sysstat package")
+    with NamedTemporaryFile() as file:
+        file.write(content)
+        file.flush()
+        return subprocess.run([program, file.name, *options], capture_output=True, env={"LC_ALL": "C"})
 
 
-def read_sa_file(path: Path) -> Trace:
-    with TemporaryDirectory() as folder:
-        table, converted = Path(folder, "table"), Path(folder, "converted")
-        cpu_load = ("--", "-u", "-P", "ALL")
-        complaint = _sadf(table, "-d", "-U", path.absolute(), *cpu_load)
-        # sadf reads the files of earlier releases only after converting them.
-        if complaint and not _sadf(converted, "-c", path.absolute()):
-            complaint = _sadf(table, "-d", "-U", converted, *cpu_load) and complaint
-        if complaint or not table.stat().st_size:
-            cause = complaint or "it has under two samples of CPU utilization, or a newer sysstat wrote it"
-            raise FormatError(f"sadf cannot read it ({cause}). Where it was written, run: {_COMMAND}")
-        return parse_sadf(read_text(table))
+def parse_sa_file(content: memoryview) -> Trace:
+    result = _sadf(content, *_CPU_LOAD)
+    # sadf reads the files of earlier releases only after converting them.
+    if result.returncode and (converted := _sadf(content, "-c").stdout):
+        result = _sadf(converted, *_CPU_LOAD)
+    complaint = " ".join(re.sub(r": /\S+", "", decoded(result.stderr)).split())  # less the copy's name
+    if not result.stdout:
+        cause = complaint or "it has under two samples of CPU utilization, or a newer sysstat wrote it"
+        raise FormatError(f"sadf cannot read it ({cause}). Where it was written, run: {_COMMAND}")
+    trace = parse_sadf(result.stdout)
+    return replace(trace, notes=(*trace.notes, f"sadf stopped: {complaint}")) if result.returncode else trace

@@ -2,68 +2,36 @@
 
 from array import array
 from functools import lru_cache
+from typing import Any
 
 import msgspec
 import numpy as np
 from msgspec import Raw, Struct
+from msgspec.structs import astuple
 
 from gpenergyd.formats.damage import Damage
-from gpenergyd.formats.dates import log_times, parse_times, past_summer_time
+from gpenergyd.formats.dates import log_times
 from gpenergyd.formats.files import FormatError
 from gpenergyd.formats.json_text import decode
 from gpenergyd.formats.readings import Readings, busy_percent, cpu_of
 from gpenergyd.model.trace import Trace
 
 _SAMPLE_BYTES = 1 << 24  # more than the largest machine prints at a time
-
-
-class _Load(Struct, gc=False, kw_only=True):
-    """In the order in which mpstat prints them, which msgspec finds fastest."""
-
-    cpu: str | int
-    usr: float = 0
-    nice: float = 0
-    sys: float = 0
-    iowait: float = 0
-    irq: float = 0
-    soft: float = 0
-    steal: float = 0
-    guest: float = 0
-    gnice: float = 0
-    idle: float
-    user: float = 0
-    system: float = 0
-
-    def no_rest(self) -> float:
-        """0, or NaN for an offline CPU, for which older sysstat prints nothing but zeros."""
-        return 0.0 if any(msgspec.structs.astuple(self)[1:]) else np.nan
-
-
-class _DatedStamp(Struct):
-    date: str
-    time: str
+_SHARES = ("usr", "nice", "sys", "iowait", "irq", "soft", "steal", "guest", "gnice", "user", "system")
+_FIELDS: Any = [("cpu", str | int), *((share, float, 0.0) for share in _SHARES), ("idle", float)]
+_Load: Any = msgspec.defstruct("_Load", _FIELDS, gc=False, kw_only=True)
 
 
 class _Statistics(Struct, rename="kebab"):
-    timestamp: str | _DatedStamp = ""
+    timestamp: str | dict[str, object] = ""
     cpu_load: tuple[_Load, ...] = ()
-    cpu_load_all: tuple[_Load, ...] = ()
-    """Where sysstat before 11.5 puts the columns of `-u ALL`."""
+    cpu_load_all: tuple[_Load, ...] = ()  # where sysstat before 11.5 puts the columns of `-u ALL`
 
 
 class _Host(Struct, rename="kebab"):
-    statistics: list[Raw]
-    """Each is decoded in its turn, so that a day's millions of records are never held at once."""
+    statistics: list[Raw]  # each is decoded in its turn, so that millions of records are never held at once
     number_of_cpus: int | None = None
     date: str = ""
-
-
-class _Sysstat(Struct):
-    hosts: list[_Host]
-
-
-class _Document(Struct):
-    sysstat: _Sysstat
 
 
 def _host(content: memoryview, damage: Damage) -> _Host:
@@ -72,7 +40,7 @@ def _host(content: memoryview, damage: Damage) -> _Host:
     closed = b"".join(tail[-200:].split()).endswith(b"]}}")
     last = -1 if closed else tail.rfind(b"{", 0, max(0, tail.rfind(b'"timestamp"')))
     whole = content if last < 0 else b"".join([content[: last - len(tail)], b"{}]}]}}"])
-    hosts = decode(whole, _Document).sysstat.hosts
+    hosts: list[_Host] = decode(whole, dict[str, dict[str, list[_Host]]]).get("sysstat", {}).get("hosts", [])
     if len(hosts) != 1:
         raise FormatError(f"holds {len(hosts)} hosts; use a file for each")
     damage.add([len(hosts[0].statistics)] * (last >= 0), "the JSON is cut short")
@@ -81,11 +49,10 @@ def _host(content: memoryview, damage: Damage) -> _Host:
 
 def parse_sysstat_json(content: memoryview) -> Trace:
     damage, decoder = Damage("sample"), msgspec.json.Decoder(_Statistics, strict=False)
-    host, readings = _host(content, damage), Readings(damage)
+    host, sizes, stamps = _host(content, damage), dict[int, int](), list[str]()
     # Nearly every sample lists the same CPUs as the one before.
-    numbers = lru_cache(1)(lambda *labels: array("d", [cpu_of(str(label)) for label in labels]))
-    dated, sizes, stamps = False, dict[int, int](), list[str]()
-    cpus, resting, stolen = array("d"), array("d"), array("d")
+    numbers = lru_cache(1)(lambda *labels: array("q", [int(cpu_of(str(label))) for label in labels]))
+    cpus, resting, stolen = array("q"), array("d"), array("d")
     for index, raw in enumerate(host.statistics, 1):
         try:
             statistics = decoder.decode(raw)
@@ -94,15 +61,13 @@ def parse_sysstat_json(content: memoryview) -> Trace:
         except (ValueError, msgspec.ValidationError) as error:
             damage.add([index], str(error))
             continue
-        sizes[index], dated = len(loads), dated or isinstance(stamp, _DatedStamp)
-        stamps.append(stamp if isinstance(stamp, str) else f"{stamp.date} {stamp.time}")
-        resting.fromlist([load.idle + load.iowait or load.no_rest() for load in loads])
+        sizes[index] = len(loads)
+        stamps.append(stamp if isinstance(stamp, str) else f"{stamp.get('date')} {stamp.get('time')}")
+        # Older sysstat prints nothing but zeros for an offline CPU.
+        resting.fromlist([one.idle + one.iowait or (0 if any(astuple(one)[1:]) else np.nan) for one in loads])
         stolen.fromlist([load.steal for load in loads])
-    places, printed = (np.repeat(one, [*sizes.values()]) for one in ([*sizes], np.array(stamps, object)))
-    readings.add(places, [printed], cpus, busy_percent(resting, stolen))
-    times = (
-        past_summer_time(parse_times(readings.stamps))
-        if dated
-        else log_times(readings.stamps, {0: host.date})
-    )
+    samples = np.arange(len(sizes)).repeat([*sizes.values()])
+    places, busy = np.array([*sizes], int)[samples], busy_percent(resting, stolen)
+    times = log_times(stamps, {0: (host.date, "")} if host.date else {})
+    readings = Readings(places, samples, np.asarray(cpus), busy, stamps, damage)
     return readings.trace(times, host.number_of_cpus, "mpstat -P ALL -o JSON 1")

@@ -5,20 +5,17 @@ from pathlib import Path
 
 from gpenergyd.formats.cloudwatch import parse_cloudwatch
 from gpenergyd.formats.csv_trace import parse_csv_trace
-from gpenergyd.formats.files import HEAD_BYTES, FormatError, NoTableError, as_text, head_of, read_content
-from gpenergyd.formats.nmon import is_nmon, parse_nmon
+from gpenergyd.formats.files import SA_MAGIC, NoTableError, head_of, read_file
+from gpenergyd.formats.nmon import NMON, parse_nmon
 from gpenergyd.formats.prometheus import parse_prometheus
-from gpenergyd.formats.sadf import is_sa_file, is_sadf, parse_sadf, read_sa_file
+from gpenergyd.formats.sadf import SADF, parse_sa_file, parse_sadf
 from gpenergyd.formats.sysstat_json import parse_sysstat_json
 from gpenergyd.formats.sysstat_text import is_sysstat_text, parse_sysstat_text
 from gpenergyd.formats.turbostat import TurbostatLog, is_turbostat
-from gpenergyd.formats.vmstat import is_vmstat, parse_vmstat
+from gpenergyd.formats.vmstat import VMSTAT, parse_vmstat
 from gpenergyd.model.trace import Trace
 
-_KNOWN = (
-    "A trace is CSV, an sa file, the output of sar, mpstat, sadf, vmstat, nmon or turbostat, "
-    "or the JSON of Prometheus or CloudWatch"
-)
+_KNOWN = ". A trace is CSV, sa, sar, mpstat, sadf, vmstat, nmon, turbostat, or Prometheus or CloudWatch JSON"
 _JSON = re.compile(r'\s*(?:\{\s*["}]|\[\s*[{\]])')
 _BY_KEY = {
     b"sysstat": parse_sysstat_json,
@@ -26,28 +23,25 @@ _BY_KEY = {
     **dict.fromkeys((b"Datapoints", b"MetricDataResults"), parse_cloudwatch),
 }
 _BY_HEADING = (
-    (is_nmon, parse_nmon),
-    (is_sadf, parse_sadf),
+    (NMON.search, parse_nmon),
+    (SADF.search, parse_sadf),
     (is_sysstat_text, parse_sysstat_text),
-    (is_turbostat, lambda text: TurbostatLog(text).trace),
-    (is_vmstat, parse_vmstat),
+    (is_turbostat, lambda content: TurbostatLog(content).trace),
+    (VMSTAT.search, parse_vmstat),
 )
 
 
 def _parse(content: memoryview) -> Trace:
-    head = head_of(as_text(content[:HEAD_BYTES]))
+    if bytes(content[:2]) in SA_MAGIC:
+        return parse_sa_file(content)
+    head = head_of(content)
     if _JSON.match(head) or '"sysstat":' in head or '"resultType":' in head:
         if not (key := re.search(rb'"(%s)"\s*:' % b"|".join(_BY_KEY), content)):
             raise NoTableError("JSON of an unknown kind")
         return _BY_KEY[key[1]](content)
-    return next((parse for fits, parse in _BY_HEADING if fits(head)), parse_csv_trace)(as_text(content))
+    return next((parse for fits, parse in _BY_HEADING if fits(head)), parse_csv_trace)(content)
 
 
 def read_trace(path: Path) -> Trace:
     """Read recorded load. Raises InputError with the file, line and cause."""
-    try:
-        return read_sa_file(path) if is_sa_file(path) else _parse(read_content(path))
-    except NoTableError as error:
-        raise FormatError(f"{error.cause}. {_KNOWN}", error.line).in_file(path) from None
-    except FormatError as error:
-        raise error.in_file(path) from None
+    return read_file(path, _parse, _KNOWN)

@@ -1,44 +1,38 @@
-"""The output of vmstat, with times from `-t`, from a script that stamps each line, or none."""
+"""The output of vmstat, with times from `-t`, from a script that stamps its lines, or none."""
 
 import re
+from statistics import mode
 
 import numpy as np
 
-from gpenergyd.formats.dates import Times, parse_times, past_summer_time
-from gpenergyd.formats.log import Log
-from gpenergyd.formats.readings import ALL, Readings, busy_percent
+from gpenergyd.formats.dates import Times, log_times
+from gpenergyd.formats.files import Content, head_of
+from gpenergyd.formats.log import NO_ROW, Log, Names
 from gpenergyd.model.trace import Trace
 
-_HEADING = re.compile(r"(.*?)\b(r +b +swpd\b.* us +sy +id(?: +(?:wa|st|gu)\b)*)(.*)")
-_ROW = re.compile(r"(?!.*procs).*\d\s+\d")
+VMSTAT = re.compile(r"\br\s+b\s+swpd\b.*\sus\s+sy\s+id(?:\s+(?:wa|st|gu)\b)*")
+_ROW = re.compile(r"(?m)^(.*(?:[^\S\n]+\d+(?!\S)){12})(.*)")  # up to the last count, and what follows it
+_SHARES = {"us": "%user", "sy": "%system", "id": "%idle", "wa": "%iowait", "st": "%steal", "gu": "%guest"}
+_PAGE = 20  # vmstat repeats its heading after more rows than this, so one that comes sooner begins a new run
 
 
-def _names(line: str) -> list[str] | None:
-    if not (heading := "swpd" in line and _HEADING.match(line)):
-        return None
-    # With -t, the name of the zone stands above a date and a time.
-    before, after = len(heading[1].split()), 2 * bool(heading[3].strip())
-    clock = [f"time {at}" for at in range(before + after)]
-    return [*clock[:before], *heading[2].split(), *clock[before:]]
+def parse_vmstat(content: Content) -> Trace:
+    # A time may stand before or after the counts, with or without a name above it.
+    shapes = [(len(row[1].split()), len(row[2].split())) for row in _ROW.finditer(head_of(content[:20_000]))]
+    width, after = mode(shapes or [(0, 0)])
 
+    def names_of(line: str) -> Names | None:
+        if not (heading := "swpd" in line and VMSTAT.search(line)):
+            return NO_ROW if "procs " in line else None
+        names = [_SHARES.get(name, name) for name in heading[0].split()]
+        return (*["time"] * (width - len(names)), *names, *["time"] * after)
 
-def is_vmstat(head: str) -> bool:
-    return any(map(_names, head.split("\n")))
-
-
-def parse_vmstat(text: str) -> Trace:
-    log, timed = Log(text), True
-    readings, notes = Readings(log.damage), ["the first row is vmstat's mean since boot, and is left out"]
-    for names, rows in log.sections(_names):
-        clock = [name for name in names if name.startswith("time ")]
-        kinds = dict.fromkeys(("id", "wa", "st"), "f8") | dict.fromkeys(clock, "O")
-        cells = log.parse(rows, names, kinds, lambda line: line if _ROW.match(line) else None)
-        busy = busy_percent(cells["id"] + cells.get("wa", 0), cells.get("st", 0))
-        busy[: not readings.stamps], timed = np.nan, timed and bool(clock)
-        readings.add(cells["line"], [cells[name] for name in clock] or [cells["line"]], ALL, busy)
-    if timed:
-        times = past_summer_time(parse_times(readings.stamps))
-    else:
-        times = Times(np.arange(float(len(readings.stamps))), dates=False)
+    log = Log(content, names_of)
+    firsts = np.flatnonzero(np.diff(log.rows_under(), prepend=-1))
+    log.busy[firsts[np.diff(firsts, prepend=0) < _PAGE]] = np.nan
+    notes = ["the first row of a run of vmstat is the mean since boot, and is left out"]
+    if not log.stamps:
+        log.samples = np.arange(len(log.lines))
         notes.append("there are no times, so rows are taken to be a second apart; vmstat -t prints them")
-    return readings.trace(times._replace(notes=(*times.notes, *notes)), None, "vmstat -t 1")
+    times = log_times(log.stamps) if log.stamps else Times(log.samples.astype(float), dates=False)
+    return log.trace(times._replace(notes=(*times.notes, *notes)), None, "vmstat -t 1")

@@ -16,6 +16,8 @@ JANUARY_31 = 1706659200
         ("1/31/2024 1:05:00 PM", "1/31/2024 1:05:30 PM"),
         ("31.01.2024 13:05:00", "31.01.2024 13:05:30"),
         ("31 Jan 2024 13:05:00", "31 Jan 2024 13:05:30"),
+        ("Wed Jan 31 13:05:00 UTC 2024", "Wed Jan 31 13:05:30 UTC 2024"),
+        ('"Jan 31, 2024 @ 13:05:00.000"', '"Jan 31, 2024 @ 13:05:30.000"'),
         ("45322.5451388889", "45322.5454861111"),
         ("1706706300", "1706706330"),
         ("1706706300000", "1706706330000"),
@@ -24,6 +26,21 @@ JANUARY_31 = 1706659200
 def test_every_spelling_of_a_time_gives_the_same_seconds(saved, first, second):
     trace = read_trace(saved(f"time,cpu\n{first},1\n{second},2\n"))
     assert (trace.times - JANUARY_31).tolist() == [47100, 47130]
+
+
+@pytest.mark.parametrize(
+    ("name", "later", "seconds"),
+    [
+        ("seconds", 45323, 1),
+        ("time_s", 45323, 1),
+        ("time", 45382, 60),
+        ("date", 45323, 86400),
+        ("Time (min)", 45323, 60),
+        ("elapsed_hours", 45323, 3600),
+    ],
+)
+def test_the_name_or_the_step_tells_the_unit_of_times(saved, name, later, seconds):
+    assert np.ptp(read_trace(saved(f"{name},cpu\n45322,1\n{later},2\n")).times) == seconds
 
 
 def test_date_and_time_may_have_a_column_each(saved):
@@ -59,9 +76,11 @@ def test_one_column_alone_is_a_value_a_second(saved):
     [
         ("time,cpu\n1,5\n2,6\n1,7\n", "line 4: the same time as line 2"),
         ("time,cpu\n2024-02-30,5\n2024-02-31,6\n", "line 2: no time such as"),
-        ("time,used\n1,900 MiB\n2,1.2 GiB\n", r"line 2: column 'used' has units in its cells \(MiB, GiB"),
-        ("time,rate\n1,900\n2,950\n3,1.2 K\n", "line 4: column 'rate' has units"),
+        ("time,used\n1,900 MiB\n2,1.2 GiB\n", "line 2: column 'used': '900 MiB' has a unit"),
+        ("time,rate\n1,900\n2,950\n3,1.2 K\n", "line 4: column 'rate': '1.2 K' has a unit"),
         ("time,cpu0,cpu1\n1,5,5 pct\n", "line 2: column 'cpu1': '5 pct' is not a number"),
+        ("time,cpu\n45322,5\n45323,6\n", "seconds or a spreadsheet's day number; say which by naming"),
+        ("time,cpu\n45322,5\n45322.25,6\n", "seconds or a spreadsheet's day number"),
         ("time\n1\n2\n", "no column of values"),
         ("Dear reader,\nhello.\n", "line 1: no rows of numbers under 'Dear reader,'. A trace is CSV"),
         ("a,b\n1,2\nf(x, y, z)\ng(x, y, z)\n", "A trace is CSV, .*nmon"),
@@ -81,6 +100,7 @@ def test_a_bad_trace_names_its_line_and_cause(saved, text, message):
         ("202312", "202401", ["2023-12", "2024-01"]),
         ("2023-12", "2024-01", ["2023-12", "2024-01"]),
         ("Dec 2023", "Jan 2024", ["2023-12", "2024-01"]),
+        ("Dec-23", "Jan-24", ["2023-12", "2024-01"]),
         ("2023-Q4", "Q1 2024", ["2023-10", "2024-01"]),
         ("45322", "45323", ["2024-01-31", "2024-02-01"]),
     ],

@@ -43,7 +43,7 @@ FILES = {
 
 @pytest.fixture(params=[100, 100_000], ids=["in pieces", "at once"], autouse=True)
 def pieces(request, monkeypatch):
-    monkeypatch.setattr(log, "_PIECE_CHARACTERS", request.param)
+    monkeypatch.setattr(log, "_PIECE_BYTES", request.param)
 
 
 def damage(trace):
@@ -92,6 +92,47 @@ def test_the_note_names_the_line(saved, kind, line):
 def test_a_file_that_is_mostly_damaged_is_refused_with_its_first_fault(saved, kind):
     with pytest.raises(InputError, match=r"line \d: .* does not fit its heading"):
         read_trace(saved(FILES[kind].replace(".00\n", "x.00\n")))
+
+
+@pytest.mark.parametrize("kind", ["sar", "sadf", "turbostat", "nmon"])
+def test_a_row_that_other_output_overwrote_is_not_an_offline_cpu(saved, kind):
+    lines = ("out of memory\n" if "44.00" in line else line for line in FILES[kind].splitlines(keepends=True))
+    trace = read_trace(saved("".join(lines)))
+    assert trace.values.tolist() == BUSY[:4] + BUSY[5:]
+    assert trace.notes[0].startswith("lines of other output are left out: 1, from line")
+
+
+@pytest.mark.parametrize("row", ["{0},{0}.25%", '"{0}","{0}.25"', "{0}.25,2024-01-31 10:00:1{0}"])
+def test_a_last_cell_of_any_spelling_may_be_cut(saved, row):
+    text = "\n".join(["cpu,time" if ":" in row else "time,cpu", *map(row.format, range(6))])
+    assert len(read_trace(saved(text)).times) == 6
+    for lost in (2, 3):
+        trace = read_trace(saved(text[:-lost]))
+        assert (len(trace.times), len(damage(trace))) == (5, 1)
+
+
+@pytest.mark.parametrize("kind", ["csv", "sar", "sadf", "turbostat", "nmon"])
+def test_the_zero_bytes_that_a_crash_leaves_cost_their_row(saved, kind):
+    trace = read_trace(saved(FILES[kind].replace("46.00", "\0" * 50 + "46").replace("54.00", "\0" * 50)))
+    assert (trace.values.tolist(), bool(trace.notes)) == (BUSY[:6] + BUSY[7:], True)
+
+
+@pytest.mark.parametrize(("kind", "wrong"), [("sar", "03:00:04"), ("sadf", "23:00:04")])
+def test_one_wrong_hour_does_not_move_the_times_after_it(saved, kind, wrong):
+    trace = read_trace(saved(FILES[kind].replace("10:00:04", wrong)))
+    assert (np.ptp(trace.times), len(trace.times), len(damage(trace))) == (7, 7, 1)
+
+
+@pytest.mark.parametrize(
+    "heading", ["CPU\tBusy%", "r b swpd us sy id", "00:00:00 CPU %idle", "AAA,progname,"]
+)
+def test_a_log_that_has_only_begun_says_how_to_make_one(saved, heading):
+    with pytest.raises(InputError, match="no samples of CPU utilization; make them with"):
+        read_trace(saved(heading + "\n"))
+
+
+def test_stray_quotes_do_not_swallow_the_rows_between_them(saved):
+    assert read_trace(saved('time,cpu,note\n1,5,"a\n2,6,b\n3,7,"c\n')).values.tolist() == [[5], [6], [7]]
 
 
 def test_a_date_that_is_cut_to_its_year_is_no_number(saved):

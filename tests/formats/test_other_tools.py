@@ -32,20 +32,27 @@ CPU_ALL,T0002,50.0,0.0,0.0,50.0,0.0,,2
 
 
 @pytest.mark.parametrize(
-    ("heading", "row", "times"),
+    ("heading", "row", "start"),
     [
-        ("{}", "{}", [1, 2]),
-        ("{}  UTC", "{} 2024-03-17 09:00:{}0", [NINE + 10, NINE + 20]),
-        ("2024-03-17 09:00:00 {}", "2024-03-17 09:00:{1}0 {0}", [NINE + 10, NINE + 20]),
+        ("{}", "{}", 0),
+        ("{}  UTC", "{} 2024-03-17 09:00:{:02}", NINE),
+        ("{}", "{}\t2024-03-17 09:00:{:02} CET", NINE),
+        ("2024-03-17 09:00:00 {}", "2024-03-17 09:00:{1:02} {0}", NINE),
+        ("{}", "Sun Mar 17 09:00:{1:02} UTC 2024 {0}", NINE),
     ],
-    ids=["plain", "-t", "stamped by a script"],
+    ids=["plain", "-t", "-t of RHEL 6", "stamped by a script", "rows stamped by date"],
 )
-def test_vmstat_gives_the_machine_without_its_mean_since_boot(saved, heading, row, times):
+def test_vmstat_gives_the_machine_without_its_mean_since_boot(saved, heading, row, start):
     head = [heading.format(BANNER), heading.format(NAMES)]
-    rows = [row.format(ROW + cpu, at) for at, cpu in enumerate(CPU)]
-    trace = read_trace(saved("\n".join([*head, *rows[:2], *head, rows[2], ""])))
-    assert (trace.times.tolist(), trace.values.tolist()) == (times, [[20], [25]])
-    assert not any("damaged" in note for note in trace.notes)
+    rows = [row.format(ROW + cpu, at) for at, cpu in enumerate([CPU[0], *[CPU[1]] * 20, CPU[2]])]
+    trace = read_trace(saved("\n".join([*head, *rows[:21], *head, rows[21], ""])))
+    assert ((trace.times - start).tolist(), trace.values.tolist()) == ([*range(1, 22)], [[20]] * 20 + [[25]])
+    assert not any("damaged" in note or "other output" in note for note in trace.notes)
+
+
+def test_each_of_several_short_runs_of_vmstat_loses_its_mean_since_boot(saved):
+    run = "\n".join([BANNER, NAMES, ROW + CPU[0], ROW + CPU[1], ""])
+    assert read_trace(saved(3 * run)).values.tolist() == [[20]] * 3
 
 
 @pytest.mark.parametrize("order", [list, sorted], ids=["as written", "sorted, as nmon advises"])
@@ -80,6 +87,11 @@ def test_cloudwatch_points_are_put_in_order(saved, reply):
     trace = read_trace(saved(json.dumps(reply)))
     assert (trace.names, trace.times.tolist()) == (("CPU",), [NINE, NINE + 300])
     assert trace.values.tolist() == [[4], [7]]
+
+
+def test_a_cloudwatch_reply_that_lacks_pages_says_so(saved):
+    result = {"Id": "m", "Timestamps": [EARLIER], "Values": [4], "StatusCode": "PartialData"}
+    assert "not complete" in read_trace(saved(json.dumps({"MetricDataResults": [result]}))).notes[0]
 
 
 def test_each_cloudwatch_statistic_is_a_series_and_a_bad_point_is_noted(saved):

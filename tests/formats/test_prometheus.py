@@ -37,6 +37,7 @@ def test_a_real_servers_answers_read_right(samples, name, names, cpus, percent):
         ([({**COUNTER, "mode": "idle"}, [500, 507, 2, 11])], [10, 30], [30, 10]),
         ([({"cpu": "0", "mode": "idle"}, [500, 507, 516])], [10, 20], [30, 10]),
         ([({**COUNTER, "mode": "idle"}, [5, 9, 9, 23, 23, 41, 41])], [30, 50], [30, 10]),
+        ([({"__name__": "saved", "mode": "idle"}, [500, 507, 516])], [10, 20], [30, 10]),
         ([({"cpu": "0"}, [0.3, 0.1])], [0, 10], [30, 10]),
         ([({"mode": "idle"}, [7]), ({"mode": "user"}, [2]), ({"mode": "system"}, [1])], [0], [30]),
     ],
@@ -44,6 +45,7 @@ def test_a_real_servers_answers_read_right(samples, name, names, cpus, percent):
         "a reboot",
         "counters without a name",
         "scrapes that repeat",
+        "counters under another name",
         "busy shares",
         "modes summed over CPUs",
     ],
@@ -65,6 +67,24 @@ def test_usual_queries_give_busy_percent(saved, series, times, percent):
 def test_values_that_are_labelled_idle_are_left_open(saved, labels, values):
     trace = read_trace(saved(answer(({"cpu": "0", **labels}, values))))
     assert (trace.meaning, trace.values.ravel().tolist()) == ("idle or busy", [70, 90])
+
+
+@pytest.mark.parametrize("value", ["+Inf", "1e308", "x"])
+@pytest.mark.parametrize("modes", [{None: 0.3}, {"idle": 0.7, "user": 0.2, "system": 0.1}])
+def test_a_point_that_is_no_number_costs_only_itself(saved, modes, value):
+    series = (({"mode": mode} if mode else {}, [share, value, share]) for mode, share in modes.items())
+    trace = read_trace(saved(answer(*series)))
+    assert (trace.times.tolist(), trace.values.ravel().tolist()) == ([0, 20], pytest.approx([30, 30]))
+    assert "point 2" in trace.notes[0]
+
+
+def test_one_wild_value_does_not_turn_shares_into_percent(saved):
+    assert read_trace(saved(answer(({}, [0.3] * 60 + [1e9])))).values[0] == pytest.approx(30)
+
+
+def test_a_servers_warnings_are_passed_on(saved):
+    text = answer(({}, [0.3])).replace('"status"', '"warnings": ["partial response"], "status"')
+    assert "partial response" in read_trace(saved(text)).notes[0]
 
 
 def test_counters_of_instances_may_be_scraped_at_different_times(saved):

@@ -19,7 +19,7 @@ Core\tCPU\tBusy%\tBzy_MHz\tPkgWatt
 
 @pytest.mark.parametrize("text", [LOG, PREAMBLE + LOG, LOG.replace("\t", "    ").replace("Busy%", "%Busy")])
 def test_a_log_gives_each_cpu_and_the_watts(saved, text):
-    trace, summary = read_trace(saved(text)), TurbostatLog(text).summary
+    trace, summary = read_trace(saved(text)), TurbostatLog(text.encode()).summary
     assert (trace.values.tolist(), trace.times.tolist()) == ([[10, 20], [30, 40]], [0, 5])
     assert "5 s a row is assumed" in trace.notes[0]
     columns = dict(zip(summary.names, summary.values.T.tolist(), strict=True))
@@ -36,6 +36,11 @@ def test_a_summary_log_is_one_series_with_its_own_times(saved):
     trace = read_trace(saved(text))
     assert (trace.values.tolist(), trace.cpus) == ([[1.5], [2.5]], None)
     assert trace.times.tolist() == [1700000000.25, 1700000001.25]
+
+
+def test_a_summary_that_lost_a_cell_is_not_read_from_the_wrong_column(saved):
+    trace = read_trace(saved("Avg_MHz\tBusy%\tPkgWatt\n50\t1.50\t5.0\n2.50\t6.0\n70\t3.50\t7.0\n"))
+    assert (trace.values.tolist(), "line 3" in trace.notes[0]) == ([[1.5], [3.5]], True)
 
 
 def test_cpus_without_a_number_are_not_taken_for_summaries(saved):

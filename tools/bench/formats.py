@@ -9,6 +9,7 @@ import os
 import subprocess
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -93,12 +94,15 @@ def _nmon(busy: Percent) -> Iterator[str]:
         yield f"ZZZZ,T{second + 1:04},{_clock(second)},31-JAN-2024\n"
         for cpu, percent in enumerate(row, 1):
             yield f"CPU{cpu:03},T{second + 1:04},{percent},0.0,0.0,{100 - percent:.2f},0.0\n"
+        for tag in ("MEM", "VM", "PROC", "NET", "NETPACKET", "JFSFILE", "DISKBUSY", "DISKREAD", "DISKWRITE"):
+            yield f"{tag},T{second + 1:04},1.0,2.0,3.0,4.0\n"
 
 
 def _series_as_rows(busy: Percent) -> Iterator[str]:
-    yield "time,cpu,busy\n"
+    yield "time,series,busy\n"
     for second, row in enumerate(busy.tolist()):
-        yield "".join(f"{START + second},{cpu},{percent}\n" for cpu, percent in enumerate(row))
+        stamp = f"2024-01-31T{_clock(second)}Z"
+        yield "".join(f"{stamp},cpu{cpu},{percent}\n" for cpu, percent in enumerate(row))
 
 
 def _prometheus(busy: Percent) -> Iterator[str]:
@@ -109,8 +113,8 @@ def _prometheus(busy: Percent) -> Iterator[str]:
     yield "]}}\n"
 
 
-def _loadtxt(path: Path) -> object:
-    return np.loadtxt(path, delimiter=",", skiprows=1)
+def _loadtxt(path: Path, usecols: int | None = None) -> object:
+    return np.loadtxt(path, delimiter=",", skiprows=1, usecols=usecols)
 
 
 def _loadtxt_commas(path: Path) -> object:
@@ -129,7 +133,7 @@ def _json(path: Path) -> object:
 CASES = (
     ("CSV", "csv", _csv, "numpy.loadtxt", _loadtxt),
     ("CSV, decimal commas", "csv", _spreadsheet, "numpy.loadtxt", _loadtxt_commas),
-    ("CSV, series as rows", "csv", _series_as_rows, "numpy.loadtxt", _loadtxt),
+    ("CSV, series as rows", "csv", _series_as_rows, "numpy.loadtxt", partial(_loadtxt, usecols=2)),
     ("sar text", "txt", _sar, "awk, summing a column", _awk),
     ("mpstat text", "txt", _mpstat, "awk, summing a column", _awk),
     ("sadf -d", "csv", _sadf, "awk, summing a column", _awk),
