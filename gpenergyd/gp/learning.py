@@ -19,6 +19,7 @@ _ROUGH = 30  # times the tolerance, for a descent that only has to find the neig
 _SUBSET = 400  # the points on which the start for twice as many, or more, is found
 _CLUMPS = 4
 _MARGIN = 0.1  # in deviance for each point: about what a descent gains on a scan's rough values
+_HINT = math.log(2)  # a length that is out of proportion by more than this may be meant so
 _PATTERN = 4.0  # standard errors by which neighbouring residuals must agree to be no accident
 _SETTLED = 0.1  # in ln(noise): if the prior moves the noise by less, the data can do without it
 _MIN_NOISE = 1e-5  # as a share of the targets' spread
@@ -83,10 +84,11 @@ class Learning:
 
     def _from_scan(self, kernel: Kernel, noise: float) -> Start:
         X, y = self._X, self._y
-        starts = lengths.scan(kernel, lengths.entries(kernel, X.shape[1]), np.arange(X.shape[1]), X, y)
+        rows, even = lengths.entries(kernel, X.shape[1]), lengths.in_proportion(kernel, X)
+        starts = lengths.scan(even, rows, np.arange(X.shape[1]), X, y)
         best = self._descend(*starts[0][1:] if starts else (kernel, noise))
-        if kernel.names.count("scale") > 1:
-            # Parts compete to explain the same variation, and the given values may say which is which.
+        if kernel.names.count("scale") > 1 or np.any(abs(even.theta - kernel.theta) > _HINT):
+            # Parts and axes compete to explain the same variation, and the given values may say which should.
             best = _better(best, self._descend(kernel, noise))
         return self._try(starts[1:2], best)
 
@@ -104,7 +106,7 @@ class Learning:
         starts = lengths.scan(kernel, rows[[row]], np.array([axis]), X, y)
         entry = rows[row, axis]
         return self._try(
-            [each for each in starts if each[1].theta[entry] < kernel.theta[entry] - 0.7][:1], best
+            [each for each in starts if each[1].theta[entry] < kernel.theta[entry] - lengths.RUNG][:1], best
         )
 
     def _try(self, starts: list[Start], best: Start) -> Start:

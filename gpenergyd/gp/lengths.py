@@ -11,12 +11,12 @@ from scipy.spatial.distance import cdist
 from gpenergyd.gp import likelihood
 from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.local.compiled import compiled
-from gpenergyd.gp.model import ConvergenceError, Indices
+from gpenergyd.gp.model import ConvergenceError, Indices, extent
 
 Start = tuple[float, Kernel, float]
 """A deviance, and the kernel and noise that have it."""
 
-_RUNG = math.log(2)  # between the lengths that are tried: a cycle is likely over about this range
+RUNG = math.log(2)  # between the lengths that are tried: a cycle is likely over about this range
 _MOST_RUNGS = 24
 _RATIOS = 0.25 ** np.arange(9)  # of the noise to the kernel's scale
 _PROBES = 64  # the points whose nearest neighbours show the spacing
@@ -28,6 +28,15 @@ def entries(kernel: Kernel, dimensions: int) -> Indices:
     runs = np.split(moved, np.flatnonzero(np.diff(moved) > 1) + 1)
     rows = [row for run in runs for row in ([run] if len(run) == dimensions else run.repeat(dimensions))]
     return np.hstack([moved[:0], *rows]).reshape(-1, dimensions)
+
+
+def in_proportion(kernel: Kernel, X: Array) -> Kernel:
+    """The kernel with lengths that are the same share of each axis' range, where it has one for each."""
+    theta, ranges = kernel.theta, np.log(extent(X))
+    for row in entries(kernel, X.shape[1]):
+        if row[0] != row[-1]:
+            theta[row] = ranges + np.mean(theta[row] - ranges)
+    return kernel.with_theta(theta)
 
 
 def scan(kernel: Kernel, rows: Indices, axes: Indices, X: Array, y: Array) -> list[Start]:
@@ -55,8 +64,8 @@ def _shifts(points: Array) -> list[float]:
         return [0.0]
     longest = math.log(distances.max())
     nearest = np.sort(np.where(distances > 0, distances, np.inf).min(axis=1))
-    rungs = round((longest - math.log(nearest[len(nearest) // 2])) / _RUNG) + 1
-    return [longest - rung * _RUNG for rung in range(min(max(rungs, 3), _MOST_RUNGS))]
+    rungs = round((longest - math.log(nearest[len(nearest) // 2])) / RUNG) + 1
+    return [longest - rung * RUNG for rung in range(min(max(rungs, 3), _MOST_RUNGS))]
 
 
 def _with_best_scales(kernel: Kernel, ratio: int, X: Array, y: Array) -> tuple[Start, int]:
