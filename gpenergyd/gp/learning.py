@@ -14,8 +14,9 @@ from gpenergyd.gp.local.compiled import Compiled, compiled
 from gpenergyd.gp.model import ConvergenceError, Indices, extent, spread
 from gpenergyd.gp.newton import Expansion, minimise
 
-_TOLERANCE = 1e-6  # in deviance for each point
-_ROUGH = 30  # times the tolerance, for a descent that only has to find the neighbourhood
+_SMALL = 8000  # separations, up to which numpy is done before the call to C is prepared
+_TOLERANCE = 2e-4  # in deviance: far less than the data can tell apart
+_ROUGH_TOLERANCE = 0.02  # for a descent that only has to find the neighbourhood
 _SUBSET = 400  # the points on which the start for twice as many, or more, is found
 _CLUMPS = 4
 _MARGIN = 0.1  # in deviance for each point: about what a descent gains on a scan's rough values
@@ -30,8 +31,8 @@ _MOSTLY_NOISE = 0.9  # as a share of the targets' spread
 
 
 def expand(kernel: Kernel, noise: float, X: Array, y: Array) -> Expansion:
-    """`likelihood.expand`, in C if the kernel allows."""
-    quick = compiled(kernel, X.shape[1])
+    """`likelihood.expand`, in C if the kernel allows and that is quicker."""
+    quick = compiled(kernel, X.shape[1]) if X.size * len(X) > _SMALL else kernel
     return (
         quick.expand(noise, X, y) if isinstance(quick, Compiled) else likelihood.expand(kernel, noise, X, y)
     )
@@ -138,10 +139,9 @@ class Learning:
 
         if not math.isfinite(plain(start).value):
             return math.inf, kernel, noise
-        tolerance = _TOLERANCE * len(self._y)
-        descent = minimise(with_prior, start, bounds, max(0.02, _ROUGH * tolerance), self._max_iter)
+        descent = minimise(with_prior, start, bounds, _ROUGH_TOLERANCE, self._max_iter)
         if -np.linalg.solve(descent.metric, slope)[-1] < _SETTLED:
-            descent = minimise(plain, descent.theta, bounds, tolerance, self._max_iter)
+            descent = minimise(plain, descent.theta, bounds, _TOLERANCE, self._max_iter)
         return plain(descent.theta).value, *likelihood.unpack(kernel, descent.theta)
 
 
