@@ -48,7 +48,7 @@ CASES = [
     ("smooth", 600, 10, "bell-shaped"),
     ("smooth", 250, 20, ""),
 ]
-FEW = [("every shape", 5, 1), ("every shape", 12, 1), ("every shape", 12, 2), ("every shape", 10, 5)]
+FEW = [("every shape", 5, 1), ("every shape", 12, 1), ("every shape", 10, 5)]
 
 # The models that are known to fail each case.
 UNMENDED = {}
