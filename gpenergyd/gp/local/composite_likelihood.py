@@ -23,6 +23,7 @@ Guess = tuple[Kernel, float]
 
 _WHOLE_POINTS = 400  # Up to this many points are learned from as one block, which is the exact likelihood.
 _THINNING = 8  # Each level samples this many times fewer points, so its blocks reach further.
+_LEAST_COUNT = 1000  # Fewer points get the tolerance of so many: a finer one only fits their chance.
 _PARAMETER_COST = 3  # in deviance: Akaike's 2, times the 1.5 blocks that a point is in
 
 
@@ -105,7 +106,7 @@ def descend(
 
     try:
         return likelihood.learn(
-            objective, *start, count=points, spread=spread, max_iter=max_iter, tolerance=tolerance
+            objective, *start, count=points, spread=spread, max_iter=max_iter, tolerance=tolerance * max(1, _LEAST_COUNT / points)
         )
     except ConvergenceError:  # Another start may do, and if none does then conditioning says why.
         return start
