@@ -13,7 +13,7 @@ import numpy as np
 
 from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.local import composite_likelihood, search
-from gpenergyd.gp.local.composite_likelihood import Guess
+from gpenergyd.gp.local.composite_likelihood import Block, Guess
 from gpenergyd.gp.local.partition import Item, batches, units
 from gpenergyd.gp.local.readings import Readings
 from gpenergyd.gp.model import Indices, Model, checked_count, spread
@@ -24,7 +24,6 @@ StageProgress = Callable[[str, int, int], None]
 """A callback for the stage ("learning", "fitting" or "predicting"), the steps done, and their total."""
 
 LEARNING_POINTS = 15_000  # the default subset to learn from, so that learning takes no longer on more data
-_LEAST_NOISE = 3e-6  # as a share of the prior's sd: with less, rounding can leave a large block singular
 
 
 def _each(batch: Sequence[Item], function: Callable[..., Result], *shared: object) -> list[Result]:
@@ -65,7 +64,7 @@ class LocalModel(Model):
                 (self.kernel_, self.noise_), self.kernel is None, round(fraction * len(X)), rng
             )
             prior = math.sqrt(self.kernel_.diagonal(X[:: len(X) // 1000 + 1]).max())
-            self.noise_ = max(self.noise_, _LEAST_NOISE * prior)
+            self.noise_ = max(self.noise_, composite_likelihood.LEAST_NOISE * prior)
             self._report("learning", self.max_iter, self.max_iter)
 
     def _step(self) -> None:
@@ -76,7 +75,7 @@ class LocalModel(Model):
         """A kernel and a noise for each block."""
         if shared or len(blocks) == 1 or not self.optimize:
             return [(self.kernel_, self.noise_)] * len(blocks)
-        subsets = [(block.X, block.first) for block in blocks]
+        subsets = [Block(block.X, block.first) for block in blocks]
         settings = self.kernel_, self.noise_, spread(data.first), self.max_iter
         return self._each("learning", composite_likelihood.refine, subsets, *settings)
 

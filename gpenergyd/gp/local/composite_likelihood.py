@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from operator import add
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,17 +15,25 @@ from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.local.compiled import Compiled, compiled
 from gpenergyd.gp.local.partition import blocks
 from gpenergyd.gp.model import ConvergenceError, Indices, extent
-from gpenergyd.gp.newton import Expansion
+from gpenergyd.gp.newton import Expansion, minimise
 
-Subset = tuple[Array, Array]
-"""Points and their centred targets."""
 Guess = tuple[Kernel, float]
 """A kernel and a noise."""
 
+
+class Block(NamedTuple):
+    """Points, their centred targets, and the weight of their likelihood in the sum."""
+
+    X: Array
+    y: Array
+    weight: float = 1.0
+
+
 _WHOLE_POINTS = 400  # Up to this many points are learned from as one block, which is the exact likelihood.
 _THINNING = 8  # Each level samples this many times fewer points, so its blocks reach further.
+LEAST_NOISE = 2e-6  # as a share of the signal: with less, rounding can leave a large block singular
 _LEAST_COUNT = 1000  # Fewer points get the tolerance of so many: a finer one only fits their chance.
-_PARAMETER_COST = 3  # in deviance: Akaike's 2, times the 1.5 blocks that a point is in
+_PARAMETER_COST = 3  # in deviance: Akaike's 2, and a margin since blocks share points
 
 
 def block_points(dimensions: int) -> int:
@@ -34,14 +43,15 @@ def block_points(dimensions: int) -> int:
 
 def learning_blocks(
     X: Array, y: Array, points: int, size: int, units: Array, rng: np.random.Generator
-) -> list[Subset]:
+) -> list[Block]:
     """Blocks of `size` to learn from: compact ones of `points` in all, and half as many that are sparser.
 
     A compact block shows the noise and the short range, but it cannot tell a long range from a constant.
+    A sparse block weighs what its sample does in the data, so that the sum is near the exact likelihood.
     """
     if points <= max(_WHOLE_POINTS, 1.5 * size):
         rows = np.sort(rng.permutation(len(X))[: max(points, size)])
-        return [(X[rows], y[rows])]
+        return [Block(X[rows], y[rows])]
     wanted, levels = math.ceil(points / size), math.ceil(math.log(len(X) / size, _THINNING))
 
     def draw(sample_size: int, number: int) -> list[Indices]:
@@ -54,20 +64,24 @@ def learning_blocks(
                 break
         return drawn
 
-    chosen = draw(len(X), wanted)
+    chosen = [Block(X[rows], y[rows]) for rows in draw(len(X), wanted)]
+    number = math.ceil(wanted / (2 * levels))
     for level in range(1, levels + 1):
-        chosen += draw(max(size, len(X) // _THINNING**level), math.ceil(wanted / (2 * levels)))
-    return [(X[rows], y[rows]) for rows in chosen]
+        sample_size = max(size, len(X) // _THINNING**level)
+        weight = min(1, wanted / number * sample_size / len(X))
+        chosen += [Block(X[rows], y[rows], weight) for rows in draw(sample_size, number)]
+    return chosen
 
 
-def summed_expansion(batch: Sequence[Subset], kernel: Kernel, noise: float) -> Expansion:
+def summed_expansion(batch: Sequence[Block], kernel: Kernel, noise: float) -> Expansion:
     kernel = compiled(kernel, batch[0][0].shape[1])
     expand = kernel.expand if isinstance(kernel, Compiled) else partial(likelihood.expand, kernel)
-    return reduce(add, (expand(noise, X, y) for X, y in batch))
+    parts = [(expand(noise, X, y), weight) for X, y, weight in batch]
+    return reduce(add, (Expansion(w * e.value, w * e.gradient, w * e.curvature) for e, w in parts))
 
 
-def count(batch: Sequence[Subset]) -> int:
-    return sum(len(y) for _, y in batch)
+def count(batch: Sequence[Block]) -> int:
+    return sum(len(block.y) for block in batch)
 
 
 def _noise_prior(kernel: Kernel, noise: float, points: int) -> Expansion:
@@ -80,11 +94,11 @@ def _noise_prior(kernel: Kernel, noise: float, points: int) -> Expansion:
     return Expansion(-weight * math.log(noise), -weight * np.eye(size)[-1], np.zeros((size, size)))
 
 
-def score(batch: Sequence[Subset], guess: Guess) -> float:
+def score(batch: Sequence[Block], guess: Guess) -> float:
     """The deviance, plus a cost for each parameter, so that kernels of different forms can be compared."""
     kernel, noise = compiled(guess[0], batch[0][0].shape[1]), guess[1]
     try:
-        deviance = sum(likelihood.deviance(kernel, noise, X, y) for X, y in batch)
+        deviance = sum(weight * likelihood.deviance(kernel, noise, X, y) for X, y, weight in batch)
     except ConvergenceError:
         return math.inf
     return deviance + _PARAMETER_COST * len(guess[0].theta)
@@ -92,7 +106,7 @@ def score(batch: Sequence[Subset], guess: Guess) -> float:
 
 def descend(
     start: Guess,
-    batch: Sequence[Subset],
+    batch: Sequence[Block],
     spread: float,
     max_iter: int,
     tolerance: float = 3e-4,
@@ -104,22 +118,25 @@ def descend(
     def objective(kernel: Kernel, noise: float) -> Expansion:
         return expand(kernel, noise) + _noise_prior(kernel, noise, points)
 
+    theta, bounds = likelihood.start_and_bounds(*start, spread, LEAST_NOISE)
+    least_gain = tolerance * max(points, _LEAST_COUNT)
     try:
-        return likelihood.learn(
-            objective, *start, count=points, spread=spread, max_iter=max_iter, tolerance=tolerance * max(1, _LEAST_COUNT / points)
+        descent = minimise(
+            partial(likelihood.expand_at, objective, start[0]), theta, bounds, least_gain, max_iter
         )
     except ConvergenceError:  # Another start may do, and if none does then conditioning says why.
         return start
+    return likelihood.unpack(start[0], descent.theta)
 
 
-def refine(block: Subset, kernel: Kernel, noise: float, spread: float, max_iter: int) -> Guess:
+def refine(block: Block, kernel: Kernel, noise: float, spread: float, max_iter: int) -> Guess:
     """One block's own hyper-parameters, under a standard normal prior on their log ratios to the shared ones.
 
     Without the prior, a block with few points, or flat ones, claims a certainty that it does not have.
     """
     shared = likelihood.pack(kernel, noise)
-    X, y = block
-    pieces = [(X[rows], y[rows]) for rows in blocks(X, block_points(X.shape[1]), extent(X))]
+    X, y, _ = block
+    pieces = [Block(X[rows], y[rows]) for rows in blocks(X, block_points(X.shape[1]), extent(X))]
 
     def objective(kernel: Kernel, noise: float) -> Expansion:
         prior = Expansion.of_quadratic(likelihood.pack(kernel, noise) - shared, 0.0, 2 * np.eye(len(shared)))

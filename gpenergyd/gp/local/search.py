@@ -15,8 +15,8 @@ from gpenergyd.gp.exact import ExactGP
 from gpenergyd.gp.kernels import Array, Kernel, Matern, SquaredExponential
 from gpenergyd.gp.kernels.tilted import TiltedMatern
 from gpenergyd.gp.local.composite_likelihood import (
+    Block,
     Guess,
-    Subset,
     block_points,
     count,
     descend,
@@ -55,8 +55,10 @@ def default_kernels(X: Array, y: Array) -> list[Kernel]:
 def _with_detail(guess: Guess, X: Array) -> Iterator[Guess]:
     """The guess with most of its noise given to a new term that is short along one axis, as a cycle's is."""
     (kernel, noise), ranges = guess, span(X)
+    size = min(len(X), block_points(len(ranges)))
+    spacing = (size / len(X)) ** (1 / len(ranges)) / size  # along an axis, within a block
     for axis in np.eye(len(ranges), dtype=bool):
-        for share in (1 / 16, 1 / 64, 1 / 256):
+        for share in np.geomspace(1 / 16, spacing, max(1, round(math.log(1 / 4 / spacing, 4)))):
             yield SquaredExponential(ranges * np.where(axis, share, 10), 0.8 * noise) + kernel, 0.6 * noise
 
 
@@ -72,7 +74,7 @@ def _form(guess: Guess) -> list[float | None]:
     return [getattr(term, "nu", None) for term in guess[0].terms]
 
 
-def _few(blocks: Sequence[Subset], points: int) -> Sequence[Subset]:
+def _few(blocks: Sequence[Block], points: int) -> Sequence[Block]:
     return blocks[:: math.ceil(count(blocks) / points)]
 
 
@@ -91,40 +93,54 @@ class Search:
         X, y = self.X, self.y
         size = block_points(X.shape[1])
         blocks = learning_blocks(X, y, points, size, span(X), rng)
-        if not any_form and len(blocks) == 1:
-            return self._exact(given, blocks[0])
         start = self._best_default(given[1], blocks) if any_form else self._best_given(given, blocks)
         if X.shape[1] > 2:  # Only now is it known how large a block must be, and along which inputs compact.
             unmerged = Readings(X, y, np.ones(len(y), np.intp), y)
             size = max(size, unmerged.enough_neighbours(*start, 160, 1280))
             blocks = learning_blocks(X, y, points, size, units(start[0], X), rng)
-        workers = Workers(batches(blocks, points // _POINTS_PER_TASK + 1), self.executor)
+        # Equal weights teach the long range, which bridges gaps, far better. But a kernel that cannot serve
+        # both ranges then serves the long one, and takes all detail for noise.
+        end = self._finish(start, [Block(block.X, block.y) for block in blocks])
+        more = _few(blocks, _FINAL_POINTS)
+        return (
+            end
+            if score(more, end) < score(more, start) + _CLOSE * count(more)
+            else self._finish(start, blocks)
+        )
+
+    def _finish(self, start: Guess, blocks: list[Block]) -> Guess:
+        workers = Workers(batches(blocks, count(blocks) // _POINTS_PER_TASK + 1), self.executor)
 
         def summed(kernel: Kernel, noise: float) -> Expansion:
             self.on_step()
             return reduce(add, workers.map(summed_expansion, kernel, noise))
 
-        return descend(start, blocks, spread(y), self.max_iter, 1e-4, summed)
+        return descend(start, blocks, spread(self.y), self.max_iter, 1e-4, summed)
 
-    def _try(self, starts: list[Guess], blocks: Sequence[Subset]) -> list[Guess]:
+    def _try(self, starts: list[Guess], blocks: Sequence[Block]) -> list[Guess]:
         return Workers(starts, self.executor).map(
             descend, blocks, spread(self.y), self.max_iter, progress=lambda *_: self.on_step()
         )
 
-    def _exact(self, given: Guess, block: Subset) -> Guess:
-        self.on_step()
-        model = ExactGP(*given, max_iter=self.max_iter, center=False).fit(*block)
-        return model.kernel_, model.noise_
+    def _best_given(self, given: Guess, blocks: Sequence[Block]) -> Guess:
+        """The given values or, if it is better, where they or `ExactGP`'s wider search lead.
 
-    def _best_given(self, given: Guess, blocks: Sequence[Subset]) -> Guess:
-        """The given values or, if it is better, where they or `ExactGP`'s wider search lead."""
-        # The blocks run from the most compact to the sparsest, and a sparse one may repeat another's rows.
-        scales = (blocks[0], blocks[5 * len(blocks) // 6], blocks[-1])
-        rows = np.unique(np.vstack([np.column_stack(block)[:_SEARCHED_ROWS] for block in scales]), axis=0)
-        starts = [given, self._exact(given, (rows[:, :-1], rows[:, -1]))]
+        That search runs on a compact block, for the short range, and on a mix of blocks, for the long one.
+        """
+        X, y, _ = blocks[0]
+        samples = [np.column_stack([X, y])]
+        if len(blocks) > 1:
+            # The last third of the blocks grow ever sparser, and may repeat another's rows.
+            scales = (blocks[0], blocks[5 * len(blocks) // 6], blocks[-1])
+            samples.append(
+                np.unique(np.vstack([np.column_stack(b[:2])[:_SEARCHED_ROWS] for b in scales]), axis=0)
+            )
+        learn = partial(ExactGP, *given, max_iter=self.max_iter, center=False)
+        fits = [learn().fit(rows[:, :-1], rows[:, -1]) for rows in samples]
+        starts = [given, *((fit.kernel_, fit.noise_) for fit in fits)]
         return min([given, *self._try(starts, _few(blocks, _TRIAL_POINTS))], key=partial(score, blocks))
 
-    def _best_default(self, noise: float, blocks: Sequence[Subset]) -> Guess:
+    def _best_default(self, noise: float, blocks: Sequence[Block]) -> Guess:
         """The best of the default kernels, with a term added or dropped if that helps."""
         few, more = _few(blocks, _TRIAL_POINTS), _few(blocks, _FINAL_POINTS)
         on_fewest, on_more = partial(score, _few(blocks, _TRIAL_POINTS // 3)), cache(partial(score, more))

@@ -32,7 +32,13 @@ def test_noise_is_told_from_a_short_term_in_many_dimensions(function, n, d):
 
 @pytest.mark.parametrize("start", [(gp.SquaredExponential(), None), (gp.SquaredExponential(0.02, 2), 0.1)])
 def test_given_kernel_does_not_take_a_cycle_for_noise(start):
-    assert gp.PIC(*start).fit(*noisy(cycle_on_a_trend, 600, 1)).noise_ == pytest.approx(0.1, rel=0.3)
+    X, y = noisy(lambda X: cycle_on_a_trend(10 * X), 3000, 1)
+    assert gp.PIC(*start).fit(10 * X, y).noise_ == pytest.approx(0.1, rel=0.3)
+
+
+def test_faint_cycle_and_noise_are_found_on_a_steep_trend():
+    X, y = noisy(lambda X: 5000 * X[:, 0] + 0.3 * np.sin(1000 * X[:, 0]), 2000, 1)
+    assert gp.PIC().fit(X, y).noise_ == pytest.approx(0.1, rel=0.2)
 
 
 @pytest.mark.parametrize(("n", "sd"), [(120, 0.1), (900, 0.1), (900, 0)])
