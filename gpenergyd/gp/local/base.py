@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -46,6 +46,14 @@ class LocalModel(Model):
     seed: int = 0
     executor: AnyExecutor = None
     progress: StageProgress | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Models that were pickled before `Readings` hold their points and targets apart.
+        if "_X" in state:
+            state["_data"] = Readings.unmerged(state.pop("_X"), state.pop("_y"))
+        if "_bags" in state and isinstance(state["_bags"][0][1], tuple):
+            state["_bags"] = [(guess, Readings.unmerged(*bag)) for guess, bag in state["_bags"]]
+        self.__dict__.update(state)
 
     def _default_kernel(self, X: Array, y: Array) -> Kernel:
         return search.default_kernels(X, y)[0]

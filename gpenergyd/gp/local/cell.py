@@ -8,6 +8,7 @@ The correction is δ(x) = φ(x)ᵀu, with a basis function φ_i for each check p
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,11 @@ class Cell:
     data: Readings
     checks: Array
     published: bool
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "X" in state:  # pickled before `Readings`
+            state["data"] = Readings.merged(state.pop("X"), state.pop("y"))
+        self.__dict__.update(state)
 
 
 @dataclass(frozen=True)

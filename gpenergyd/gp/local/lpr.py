@@ -14,7 +14,7 @@ from gpenergyd.gp.local.partition import Neighbours, batches, bisect, by_label, 
 from gpenergyd.gp.local.readings import Readings
 from gpenergyd.gp.model import Indices, checked_count
 
-_QUERIES = 50_000  # predicted at once: this bounds the memory that their experts' neighbour lists take
+_LISTED = 4_000_000  # queries times neighbours that are predicted at once, which bounds the lists' memory
 
 
 @dataclass(frozen=True)
@@ -70,12 +70,13 @@ class LPR(LocalModel):
         self._sites = Neighbours(self.sites_, units)
         blocks = [data[rows] for rows in self._neighbours.nearest(self.sites_, size)]
         self.parameters_ = self._own_parameters(blocks, data, self.shared)
-        self._parameters = [(compiled(kernel, X.shape[1]), noise) for kernel, noise in self.parameters_]
 
     def _task(self, centres: Indices, queries: list[Array]) -> _Experts:
         members = self._neighbours.nearest(self._data.X[centres], self._size)
         used, renumbered = np.unique(members, return_inverse=True)
-        parameters = [self._parameters[site] for site in self._sites.nearest(self._data.X[centres])[:, 0]]
+        sites = self._sites.nearest(self._data.X[centres])[:, 0].tolist()
+        kernels = {site: compiled(self.parameters_[site][0], self.n_features_in_) for site in set(sites)}
+        parameters = [(kernels[site], self.parameters_[site][1]) for site in sites]
         return _Experts(self._data[used], renumbered.reshape(members.shape), parameters, queries)
 
     def _mix(self, X: Array) -> tuple[Array, Array]:
@@ -92,5 +93,5 @@ class LPR(LocalModel):
         return fusion.mixture(means, variances, fusion.precision_weights(variances))
 
     def _moments(self, X: Array) -> tuple[Array, Array]:
-        groups = leaves(bisect(X, _QUERIES, self._units(self._data.X)))
+        groups = leaves(bisect(X, _LISTED / self._size, self._units(self._data.X)))
         return in_row_order(groups, [self._mix(X[rows]) for rows in groups])

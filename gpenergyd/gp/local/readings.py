@@ -34,6 +34,10 @@ class Readings:
         counts = np.diff(starts, append=len(X))
         return Readings(X[starts], np.add.reduceat(y, starts) / counts, counts, y[starts])
 
+    @staticmethod
+    def unmerged(X: Array, y: Array) -> Readings:
+        return Readings(X, y, np.ones(len(y), np.intp), y)
+
     def __len__(self) -> int:
         return len(self.y)
 

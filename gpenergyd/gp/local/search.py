@@ -95,18 +95,15 @@ class Search:
         blocks = learning_blocks(X, y, points, size, span(X), rng)
         start = self._best_default(given[1], blocks) if any_form else self._best_given(given, blocks)
         if X.shape[1] > 2:  # Only now is it known how large a block must be, and along which inputs compact.
-            unmerged = Readings(X, y, np.ones(len(y), np.intp), y)
-            size = max(size, unmerged.enough_neighbours(*start, 160, 1280))
+            size = max(size, Readings.unmerged(X, y).enough_neighbours(*start, 160, 1280))
             blocks = learning_blocks(X, y, points, size, units(start[0], X), rng)
         # Equal weights teach the long range, which bridges gaps, far better. But a kernel that cannot serve
         # both ranges then serves the long one, and takes all detail for noise.
         end = self._finish(start, [Block(block.X, block.y) for block in blocks])
         more = _few(blocks, _FINAL_POINTS)
-        return (
-            end
-            if score(more, end) < score(more, start) + _CLOSE * count(more)
-            else self._finish(start, blocks)
-        )
+        if score(more, end) < score(more, start) + _CLOSE * count(more):
+            return end
+        return self._finish(start, blocks)
 
     def _finish(self, start: Guess, blocks: list[Block]) -> Guess:
         workers = Workers(batches(blocks, count(blocks) // _POINTS_PER_TASK + 1), self.executor)
