@@ -26,5 +26,6 @@ def pivot(seconds: Floats, columns: Indexes, values: Floats, width: int) -> tupl
     times = np.unique(seconds[np.diff(seconds, prepend=np.nan) != 0])
     check_size(len(times), width * values[:1].size)
     table = np.full((len(times), width, *values.shape[1:]), np.nan)
-    table[np.searchsorted(times, seconds)[::-1], columns[::-1]] = values[::-1]
+    # The last value that is assigned stays. NumPy would walk views that are all reversed in their old order.
+    table[np.searchsorted(times, seconds)[::-1].copy(), columns[::-1]] = values[::-1]
     return times, table

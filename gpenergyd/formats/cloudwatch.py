@@ -45,6 +45,5 @@ def parse_cloudwatch(content: memoryview) -> Trace:
     # A series may come in several pages, of which only the last is complete.
     if {one.id for one in results} != {one.id for one in results if one.status_code == "Complete"}:
         notes += ("CloudWatch says that the reply is not complete",)
-    return Trace(
-        times, (reply.label,) if names == ["Average"] else tuple(names), table, dates=True, notes=notes
-    )
+    names = [reply.label] if names == ["Average"] else names
+    return Trace(times, tuple(names), table, dates=True, notes=notes)

@@ -67,7 +67,7 @@ def _find_times(table: Table, sound: Mask) -> tuple[Times, list[str]]:
     if dated := [name for name, cell in usual.items() if _TIME_NAME.fullmatch(name) or is_date(cell)]:
         # The date and the time of day may have a column each.
         days = [name for name in dated if ":" not in usual[name]]
-        clocks = [name for name in dated if ":" in usual[name].lstrip()[:3]]
+        clocks = [name for name in dated if ":" in usual[name][:3]]
         if days and clocks:
             return parse_times(table.text[days[0]] + " " + table.text[clocks[0]]), [days[0], clocks[0]]
         return parse_times(table.text[dated[0]]), dated[:1]
@@ -81,7 +81,7 @@ def _find_times(table: Table, sound: Mask) -> tuple[Times, list[str]]:
 
 def _labels(table: Table, used: list[str], rows: Indexes, seconds: Floats) -> dict[str, list[str]]:
     """The columns that say which series a row is of, where series are given as rows."""
-    columns = {name: list(map(str.strip, table.text[name][rows])) for name in table.text if name not in used}
+    columns = {name: table.text[name][rows].tolist() for name in table.text if name not in used}
     shared = 2 * len(np.unique(seconds)) <= len(rows) + 1
     if shared and len(set(table.names) - set(used)) > 1:
         for name in filter(_SERIES_NAME.fullmatch, table.names):

@@ -21,7 +21,8 @@ _NamesOf = Callable[[str], Names | None]
 NO_ROW: Names = ()
 OTHER_SECTION: Names = ("",)
 
-_KINDS = {"time": "U32"} | dict.fromkeys(("CPU", "Unix time", "Busy%", "%idle", "%iowait", "%steal"), "f8")
+_KINDS = dict.fromkeys(("Unix time", "Busy%", "%idle", "%iowait", "%steal"), "f8")
+_KINDS |= {"time": "U32", "CPU": "S8"}
 _LINE_END = re.compile(b"\n")
 _PIECE_BYTES = 1 << 18  # parsed at once: enough to repay NumPy's call, and they fit the cache
 _HOPELESS = 10_000  # once the damaged rows outnumber the others by so many, the rest is not tried
@@ -45,7 +46,8 @@ class Log(Readings):
     """The readings of a log, which NumPy parses.
 
     `names_of` gives a heading's columns, OTHER_SECTION, NO_ROW, or None for what may be a row. Rows that are
-    `ragged` may have more cells than names. Where some row does not fit, each is passed through `mend`.
+    `ragged` may have more cells than names, and those of all CPUs are kept in `summaries`. If a row does
+    not fit, each is passed through `mend`.
     """
 
     def __init__(
@@ -56,7 +58,7 @@ class Log(Readings):
         ragged: bool = False,
         mend: Callable[[str, Names], str] = lambda row, _: row,
     ) -> None:
-        self.damage, self.stamps, self.headings = Damage(), [], dict[int, str]()
+        self.damage, self.stamps, self.headings, self.summaries = Damage(), [], dict[int, str](), list[str]()
         self._separator, self._ragged, self._mend, self._rows = separator, ragged, mend, 0
         parts = [self._read(*batch) for batch in self._batches(content, names_of) if batch[2]]
         empty = (*np.empty((3, 0), np.int32), *np.empty((2, 0)))
@@ -109,14 +111,14 @@ class Log(Readings):
     def _read(self, names: Names, lines: Indexes, rows: list[str]) -> tuple[Any, ...]:
         table = np.empty(0, [(str(at), _KINDS.get(name, "S6")) for at, name in enumerate(names)])
         load = partial(np.loadtxt, dtype=table.dtype, delimiter=self._separator, comments=None, ndmin=1)
-        converters = {at: cpu_of for at, name in enumerate(names) if name == "CPU"}
-        load = partial(load, converters=converters, usecols=range(len(names)) if self._ragged else None)
+        load = partial(load, usecols=range(len(names)) if self._ragged else None)
         with suppress(ValueError):
             table = load(rows) if rows[0].strip() else table
         if len(table) < len(rows):
             mended = zip(lines.tolist(), (self._mend(row, names) for row in rows), strict=True)
             kept = self._fitting({line: row for line, row in mended if row.strip()}, load)
-            lines, table = np.array([*kept], int), load(list(kept.values())) if kept else table[:0]
+            lines, rows = np.array([*kept], int), [*kept.values()]
+            table = load(rows) if rows else table[:0]
         self._rows += len(table)
         named = {name: table[str(at)] for at, name in enumerate(names)}
         stamps = [table[str(at)] for at, name in enumerate(names) if name == "time"]
@@ -126,7 +128,10 @@ class Log(Readings):
             begins[1:] |= column[1:] != column[:-1]
         samples = len(self.stamps) + begins.cumsum(dtype=np.int32) - 1
         self.stamps += map(" ".join, zip(*(column[begins].tolist() for column in stamps), strict=True))
-        cpus = named["CPU"].astype(np.int32) if "CPU" in names else np.full(len(table), ALL)
+        labels = named["CPU"] if "CPU" in names else np.full(len(rows), b"all", "S8")
+        distinct, codes = np.unique(labels.view("u8"), return_inverse=True)  # numbers sort faster than text
+        cpus = np.array([cpu_of(one.decode("latin-1")) for one in distinct.view("S8")], np.int32)[codes]
+        self.summaries += [rows[at] for at in np.flatnonzero(cpus == ALL).tolist()] if self._ragged else ()
         times = named["Unix time"].copy() if "Unix time" in names else np.broadcast_to(np.nan, len(table))
         return lines.astype(np.int32), samples, cpus, _busy(named), times
 

@@ -9,9 +9,7 @@ from gpenergyd.formats.files import FormatError, quoted
 
 _MISSING = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "undefined"})
 
-_NUMBER = (
-    r"[+-]?(?:(?:[1-9]\d{0,2}(?:[G '’]\d{3})+|\d+)(?:[M]\d*)?|[M]\d+)(?:[eE][+-]?\d+)?"  # G groups, M marks
-)
+_NUMBER = r"[+-]?(?:(?:[1-9]\d{0,2}(?:[G '’]\d{3})+|\d+)(?:[M]\d*)?|[M]\d+)(?:[eE][+-]?\d+)?"  # Group, Mark
 _WITH_MARK = {mark: re.compile(_NUMBER.replace("G", by).replace("M", mark)) for mark, by in (".,", ",.")}
 _WITH_UNIT = re.compile(r"[-\d.,]*\d ?((?:[kKMGT]i?B?|[BM]il|B|[mµn]?s|k?W|req|ops)(?:/s)?)")
 _TO_PLAIN = {".": str.maketrans("", "", ", '’"), ",": str.maketrans(",", ".", ". '’")}

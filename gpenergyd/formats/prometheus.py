@@ -14,7 +14,6 @@ from gpenergyd.model.trace import Trace
 
 _Labels = dict[str, str]
 _Column = tuple[_Labels, Floats]
-
 _COUNTERS = ("node_cpu_seconds_total", "node_cpu")
 _ADVICE = "query every mode instead: rate(node_cpu_seconds_total[1m])"
 _FULL_SHARE = 1.1  # scrapes jitter, so the rate of one CPU can be a little over 1

@@ -1,5 +1,6 @@
 """Monitoring tools print a reading for each CPU at each time. This gathers such readings into a trace."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
@@ -29,13 +30,11 @@ def busy_percent(resting: ArrayLike, stolen: ArrayLike) -> Floats:
 
 
 @lru_cache(2 * MAX_CPUS)
-def cpu_of(label: str) -> float:
-    """The CPU number that a label stands for. nmon's CPU001 is the first. Raises ValueError."""
-    if label.strip() in ("all", "-", "-1", "CPU_ALL"):
-        return ALL
-    if not 0 <= (number := int(label.removeprefix("CPU")) - label.startswith("CPU")) < MAX_CPUS:
-        raise ValueError(f"{quoted(label)} is not a CPU number")
-    return float(number)
+def cpu_of(label: str) -> int:
+    """The CPU number that a label stands for, or less than ALL if it is none. nmon's CPU001 is the first."""
+    if not (found := re.fullmatch(r'[ "]*(?:all|-1?|CPU_ALL|(CPU)?(\d{1,5}))[ "]*', label)):
+        return ALL - 1
+    return int(found[2]) - bool(found[1]) if found[2] else ALL
 
 
 def refuse_several(hosts: Collection[str]) -> None:
@@ -59,6 +58,7 @@ class Readings:
         """`times` are those of the samples, and the machine has `count` CPUs. Raises FormatError."""
         seconds = in_place(times.seconds)[self.samples]
         wild = (self.busy < -_OVERSHOOT) | (self.busy > 100 + _OVERSHOOT)
+        wild |= (self.cpus < ALL) | (self.cpus >= MAX_CPUS)
         self.damage.add(self.lines[wild & ~np.isnan(seconds)], "not a CPU and its percentages")
         for at in np.flatnonzero(np.isnan(seconds)):
             # Closing rows have a word such as "Average:" in place of a time.
@@ -81,7 +81,8 @@ class Readings:
         if per_cpu := known[:, numbers != ALL].any():
             known[:, numbers == ALL] = False
         rows, columns = known.any(axis=1) & ~short, known.any(axis=0)
-        table = table[rows][:, columns]
+        # Rounding removes the binary dust that 100 − idle leaves.
+        table = table[rows][:, columns].round(6)
         counts = {
             "incomplete samples are left out": short.sum(),
             "readings that repeat an earlier time are left out": len(busy) - sizes.sum(),
@@ -91,8 +92,7 @@ class Readings:
         return Trace(
             seconds[rows],
             tuple(f"cpu{number}" for number in numbers[columns]) if per_cpu else ("all",),
-            # Rounding removes the binary dust that 100 − idle leaves.
-            np.where(np.isinf(table), np.nan, table.clip(0, 100).round(6)),
+            np.where(np.isinf(table), np.nan, table.clip(0, 100)),
             dates=times.dates,
             cpus=int(columns.sum()) if per_cpu else count,
             notes=(*notes, *(f"{what}: {number:,}" for what, number in counts.items() if number)),

@@ -21,8 +21,7 @@ class Recording(AbstractContextManager["Recording"]):
             raise InputError(f"{path} exists, and record never replaces a file; name another") from None
         self._header = format_header(["time", *(f"cpu{cpu}" for cpu in cpus)])
         self._path, self._whole_bytes, self.rows = path, 0, 0
-        self.max_rows = min(MAX_LINES - 1, MAX_VALUES // (1 + len(cpus)))
-        """The most rows that the trace reader takes."""
+        self.max_rows = min(MAX_LINES - 1, MAX_VALUES // (1 + len(cpus)))  # that the reader takes
 
     def append(self, wall_time: float, utilization: Floats) -> None:
         cells = np.append(round(wall_time, 3), (100 * utilization).round(2))

@@ -40,7 +40,8 @@ def _host(content: memoryview, damage: Damage) -> _Host:
     closed = b"".join(tail[-200:].split()).endswith(b"]}}")
     last = -1 if closed else tail.rfind(b"{", 0, max(0, tail.rfind(b'"timestamp"')))
     whole = content if last < 0 else b"".join([content[: last - len(tail)], b"{}]}]}}"])
-    hosts: list[_Host] = decode(whole, dict[str, dict[str, list[_Host]]]).get("sysstat", {}).get("hosts", [])
+    document = decode(whole, dict[str, dict[str, list[_Host] | str | float]])  # the latter is a version
+    hosts: list[_Host] = found if isinstance(found := document.get("sysstat", {}).get("hosts"), list) else []
     if len(hosts) != 1:
         raise FormatError(f"holds {len(hosts)} hosts; use a file for each")
     damage.add([len(hosts[0].statistics)] * (last >= 0), "the JSON is cut short")
@@ -51,16 +52,16 @@ def parse_sysstat_json(content: memoryview) -> Trace:
     damage, decoder = Damage("sample"), msgspec.json.Decoder(_Statistics, strict=False)
     host, sizes, stamps = _host(content, damage), dict[int, int](), list[str]()
     # Nearly every sample lists the same CPUs as the one before.
-    numbers = lru_cache(1)(lambda *labels: array("q", [int(cpu_of(str(label))) for label in labels]))
+    numbers = lru_cache(1)(lambda *labels: array("q", [cpu_of(str(label)) for label in labels]))
     cpus, resting, stolen = array("q"), array("d"), array("d")
     for index, raw in enumerate(host.statistics, 1):
         try:
             statistics = decoder.decode(raw)
-            loads, stamp = statistics.cpu_load or statistics.cpu_load_all, statistics.timestamp
-            cpus.extend(numbers(*[load.cpu for load in loads]))
         except (ValueError, msgspec.ValidationError) as error:
             damage.add([index], str(error))
             continue
+        loads, stamp = statistics.cpu_load or statistics.cpu_load_all, statistics.timestamp
+        cpus.extend(numbers(*[load.cpu for load in loads]))
         sizes[index] = len(loads)
         stamps.append(stamp if isinstance(stamp, str) else f"{stamp.get('date')} {stamp.get('time')}")
         # Older sysstat prints nothing but zeros for an offline CPU.

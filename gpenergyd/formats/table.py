@@ -5,7 +5,7 @@ import io
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ from gpenergyd.formats.output import write_output
 from gpenergyd.model.text import printable
 
 _SWAP = str.maketrans(",.", ".,")
-_CHUNK_ROWS = 512  # parsed at once: few, because one odd cell sends its whole chunk the slow way
+_CHUNK_ROWS = 2048  # parsed at once: few, because one odd cell sends its whole chunk the slow way
 
 
 class Table(NamedTuple):
@@ -46,11 +46,11 @@ def _read_chunk(layout: Layout, start: int, number: Callable[[str], float], dama
         # NumPy knows only decimal points, so the marks are swapped for it, and back again in text.
         swap = layout.decimal_mark == ","
         plain = "\n".join(rows).translate(_SWAP).split("\n") if swap else rows
+        # Equal cells become one string, which saves memory and later comparisons.
+        text = cache(lambda cell: (cell.translate(_SWAP) if swap else cell).strip())
+        load = partial(np.loadtxt, converters={i: text for i, one in enumerate(layout.numeric) if not one})
         with suppress(ValueError):
-            read = np.loadtxt(plain, table.dtype, None, layout.separator, quotechar='"').reshape(len(rows))
-            for i in np.flatnonzero(np.invert(layout.numeric) & swap).tolist():
-                read[str(i)] = [cell.translate(_SWAP) for cell in read[str(i)]]
-            return read
+            return load(plain, table.dtype, None, layout.separator, quotechar='"').reshape(len(rows))
     cells = [split(row, layout.separator) for row in rows]
     needed = max((i + 1 for i, name in enumerate(layout.names) if name and layout.numeric[i]), default=width)
     for at in [at for at, row in enumerate(cells) if len(row) != width]:
@@ -60,7 +60,7 @@ def _read_chunk(layout: Layout, start: int, number: Callable[[str], float], dama
             cells[at] = []
         cells[at] = (cells[at] + [""] * width)[:width]
     for i, column in enumerate(zip(*cells, strict=True)):
-        table[str(i)] = list(map(number, column)) if layout.numeric[i] else column
+        table[str(i)] = list(map(number if layout.numeric[i] else str.strip, column))
     return table
 
 

@@ -2,14 +2,15 @@
 
 import re
 from functools import lru_cache
+from itertools import compress
 from statistics import mode
 
 import numpy as np
 
 from gpenergyd.formats.arrays import Mask
 from gpenergyd.formats.dates import Times
-from gpenergyd.formats.files import Content, decoded, head_of
-from gpenergyd.formats.log import OTHER_SECTION, Log, Names
+from gpenergyd.formats.files import Content, head_of
+from gpenergyd.formats.log import NO_ROW, OTHER_SECTION, Log, Names
 from gpenergyd.formats.numbers import to_number
 from gpenergyd.formats.readings import ALL, Readings
 from gpenergyd.formats.table import Table
@@ -21,7 +22,6 @@ _BUSY = re.compile(r"(?<!\S)(?:Busy%|%Busy|%c0)(?!\S)")  # its names, from the n
 _NO_HEADING = re.compile(r"^time(?:_s)?\b|[,;]|\s--?[a-z]|\S\s+\d")  # a CSV header, a command or a row
 _PLACES = ("CPU", "Package", "Die", "L3", "Node", "Core", "pk", "cor")
 _PREFIX = re.compile(r"^\d{10}[\d.]*:", re.MULTILINE)  # collectors put a Unix time before each line
-_ELAPSED = re.compile(r"^(?:\d+ +)?[\d.]+ sec$", re.MULTILINE)  # printed after a command
 
 
 @lru_cache(64)
@@ -46,7 +46,7 @@ def _names(line: str) -> Names | None:
     if "%" in line and (names := _printed(line)):
         return _needed(names)
     # A new run's preamble, where lines may begin with a number, ends the rows of the one before.
-    return OTHER_SECTION if "turbostat v" in line else None
+    return OTHER_SECTION if "turbostat v" in line else NO_ROW if " sec" in line else None
 
 
 def is_turbostat(head: str) -> bool:
@@ -68,15 +68,16 @@ class TurbostatLog:
     """A parsed log. Raises FormatError."""
 
     def __init__(self, content: Content) -> None:
-        text = decoded(content).replace(":", " ") if _PREFIX.search(head_of(content)) else decoded(content)
-        log = Log((_ELAPSED.sub("", text) if " sec\n" in text else text).encode(), _names, ragged=True)
+        stamped = _PREFIX.search(head_of(content))
+        log = Log(bytes(content).replace(b":", b" ") if stamped else content, _names, ragged=True)
         under, names = log.rows_under(), list(map(_printed, log.headings.values()))
         placed = np.array([not set(_PLACES).isdisjoint(one) for one in names], bool)[under]
         opens, summaries = np.diff(under, prepend=-1) != 0, log.cpus == ALL
         if not placed.all() and _lists_cpus(log, opens):
             summaries &= placed | opens
-        texts, self._lines, self._damage = text.split("\n"), log.lines[summaries], log.damage
-        self._rows = [(names[under[at]], texts[log.lines[at] - 1].split()) for at in summaries.nonzero()[0]]
+        self._lines, self._damage = log.lines[summaries], log.damage
+        texts = compress(log.summaries, summaries[log.cpus == ALL])
+        self._rows = [(names[at], text.split()) for at, text in zip(under[summaries], texts, strict=True)]
         # Only the rows of CPUs lack cells, so a summary of an unusual width has lost or gained some.
         spare = [len(cells) - len(heading) for heading, cells in self._rows]
         log.busy[np.flatnonzero(summaries)[np.not_equal(spare, mode(spare or [0]))]] = np.inf

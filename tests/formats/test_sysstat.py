@@ -37,6 +37,11 @@ def test_sadf_output_and_the_binary_file_agree_with_sar(samples, name):
     assert trace.values.tolist() == BUSY
 
 
+def test_the_json_of_older_sadf_names_its_version(saved, samples):
+    text = (samples / "sadf.json").read_text().replace('"hosts"', '"sysdata-version": 2.15, "hosts"')
+    assert read_trace(saved(text)).values.tolist() == BUSY
+
+
 def test_sar_without_each_cpu_is_one_series_of_a_known_machine(samples):
     trace = read_trace(samples / "sar-human-all.txt")
     assert (trace.values.tolist(), trace.cpus) == ([[42.5], [42], [55], [16.5]], 2)
@@ -64,6 +69,11 @@ def test_mpstat_gives_cpus_and_not_nodes(samples, name, time, busy):
 )
 def test_time_runs_on(saved, clocks, seconds):
     assert (read_trace(saved(series(*clocks))).times - NEW_YEAR).tolist() == seconds
+
+
+def test_of_two_readings_at_one_time_the_first_counts(saved):
+    trace = read_trace(saved(series("00:00:00", "00:00:01") + "00:00:01  all  50.00  0.00  50.00\n"))
+    assert (trace.values.tolist(), "repeat an earlier time" in trace.notes[0]) == ([[10]], True)
 
 
 def test_daily_reports_may_be_joined_in_any_order(saved):
