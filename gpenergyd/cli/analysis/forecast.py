@@ -38,8 +38,12 @@ def _is_percent(name: str) -> bool:
 def _horizon(value: object) -> int | timedelta:
     """A count of rows, or a length of time, which has a unit."""
     text = str(value).strip()
-    if not text[-1:].isalpha():
+    if text.isdecimal():
         return int(click.IntRange(1, MAX_HORIZON)(text))
+    if not text[-1:].isalpha():
+        raise click.BadParameter(f"{text!r} is neither a count of rows nor a time such as 6h, 1d or 3mo")
+    if match := re.fullmatch(r"([0-9]{1,6}) ?(mo|y)", text):
+        text = f"{int(match[1]) * 365 / (12 if match[2] == 'mo' else 1):f}d"
     return timedelta(seconds=min(duration(text), timedelta.max.days * 86400))
 
 
@@ -87,6 +91,7 @@ def _as_json(forecasts: dict[str, SeriesForecast]) -> dict[str, object]:
             "mean": one.mean.tolist(),
             "sd": one.sd.tolist(),
             "periods": one.periods,
+            "outliers": one.outliers.tolist(),
         }
         for name, one in forecasts.items()
     }
@@ -99,7 +104,7 @@ def _as_json(forecasts: dict[str, SeriesForecast]) -> dict[str, object]:
     type=_horizon,
     metavar="N|DURATION",
     required=True,
-    help="How far to forecast: a number of rows, or a time such as 6h or 1d.",
+    help="How far to forecast: a number of rows, or a time such as 6h, 1d or 3mo.",
 )
 @click.option("--series", "wanted", multiple=True, metavar="NAME", help="Only this series. May be repeated.")
 @values_option
@@ -119,7 +124,7 @@ def forecast(
 
     TRACE is any file that replay reads. Daily, weekly and other cycles are found in the data.
     """
-    from gpenergyd.cli.analysis.forecast_views import draw_forecasts, print_forecasts
+    from gpenergyd.cli.analysis.forecast_views import draw_forecasts, outlier_notes, print_forecasts
 
     check_plot(plot, path)
     trace = load_trace(path, values)
@@ -129,7 +134,7 @@ def forecast(
     reasons = [f"no forecast of {name}: {reason}" for name, reason in skipped.items()]
     if not forecasts:
         raise InputError(f"{path}: {reasons[0]}")
-    for text in (*trace.notes, *reasons):
+    for text in (*trace.notes, *outlier_notes(trace, forecasts), *reasons):
         note(text)
     if plot:
         draw_forecasts(plot, trace, forecasts)

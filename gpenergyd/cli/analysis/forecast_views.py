@@ -37,7 +37,7 @@ def _dates(times: Array) -> Any:
     return np.rint(times * 1000).astype("datetime64[ms]")
 
 
-def _unit(seconds: float, least: float) -> tuple[str, int]:
+def _unit(seconds: float, least: float) -> tuple[str, float]:
     """The name and length of the largest unit of time that fits `least` times into `seconds`."""
     return next((unit for unit in _UNITS.items() if seconds >= least * unit[1]), ("seconds", 1))
 
@@ -50,13 +50,28 @@ def _describe(name: str, periods: Sequence[float]) -> str:
     return printable(name) + (f" (every {' and '.join(lengths)})" if lengths else "")
 
 
+def _labels(trace: Trace, times: Array) -> list[str]:
+    if not trace.dates:
+        return [f"{time:.15g}" for time in times]
+    return list(np.datetime_as_string(_dates(times), "ms" if np.any(times % 1) else "s"))
+
+
+def outlier_notes(trace: Trace, forecasts: Mapping[str, SeriesForecast]) -> list[str]:
+    """One note for all series, since a fleet may have outliers in most of them."""
+    found = {name: one.outliers for name, one in forecasts.items() if len(one.outliers)}
+    if not found:
+        return []
+    name, times = next(iter(found.items()))
+    values = trace.values[:, trace.names.index(name)]
+    row = np.where(np.isnan(values), np.inf, np.abs(trace.times - times[0])).argmin()
+    first = f"{values[row]:g} in {name!r} at {_labels(trace, trace.times[[row]])[0]}"
+    return [f"outliers are left out: {sum(map(len, found.values())):,}, the first {first}"]
+
+
 def print_forecasts(trace: Trace, forecasts: Mapping[str, SeriesForecast]) -> None:
     tables = []
     for name, one in forecasts.items():
-        if trace.dates:
-            labels = np.datetime_as_string(_dates(one.times), "ms" if np.any(one.times % 1) else "s").tolist()
-        else:
-            labels = [f"{time:.15g}" for time in one.times]
+        labels = _labels(trace, one.times)
         width = max(4, *map(len, labels))
         heading = f"{'time':{width}}" + "".join(f"{title:>12}" for title in ("mean", "sd", "95% from", "to"))
         size = max(np.abs(one.mean).max(), one.sd.max())

@@ -7,12 +7,14 @@ import numpy as np
 from gpenergyd.cli.analysis.traces import own_rows
 from gpenergyd.gp.kernels import Array
 from gpenergyd.gp.seasonal.forecasting import SeriesForecast, forecast_or_reason, trace_step
+from gpenergyd.gp.seasonal.seasons import YEAR_SECONDS
 
-MONTH = 730 * 3600
+MONTH = YEAR_SECONDS / 12
 """A twelfth of 365 days. The model sees months of this one length."""
 LAST_DATE = 2e11  # Unix seconds: short of the year 9999, where dates end
 _DAY = 86400
-_SUMMER_TIME = 3600  # in UTC, a local midnight may fall this much earlier for half of the year
+_MEAN_MONTH = 365.2425 / 12 * _DAY
+_LATE = 4 * _DAY  # how far weekends, holidays and summer time may move a monthly row
 
 
 def _starts(months: Array) -> Array:
@@ -47,13 +49,22 @@ class Series:
 def on_own_steps(times: Array, values: Array, percent: bool, dates: bool) -> Series:
     rows = own_rows(times, ~np.isnan(values))
     times, values = times[rows], values[rows]
-    if dates and len(times) > 1 and np.abs(times).max() < LAST_DATE and np.diff(times).min() > 27 * _DAY:
-        months = (times + _SUMMER_TIME).astype("datetime64[s]").astype("datetime64[M]").astype(float)
-        days = (times + _SUMMER_TIME - _starts(months)) // _DAY
-        last = times[-1] - _starts(months[-1:])[0] - days[-1] * _DAY
-        for calendar in (_Calendar(30, last), _Calendar(int(days.max()), last)):
-            if np.abs(calendar.times(months) - times).max() <= _SUMMER_TIME:
-                return Series(MONTH * months, values, percent, calendar)
+    if (
+        dates
+        and len(times) > 1
+        and np.abs(times).max() < LAST_DATE
+        and np.diff(times).min() > 28 * _DAY - _LATE
+    ):
+        latest = times[-1:].astype("datetime64[s]").astype("datetime64[M]").astype(float)
+        months = latest + np.rint((times - times[-1]) / _MEAN_MONTH)
+        days, clock = np.maximum((times - _starts(months)) // _DAY, 0), times[-1] % _DAY
+        calendars = [_Calendar(int(day), clock) for day in (30, days[-1], days.max())]
+        errors = [np.abs(calendar.times(months) - times).max() for calendar in calendars]
+        # Steps of four weeks, or of 30 days, stay near the calendar for a while.
+        step = np.diff(times).min()
+        uneven = np.abs((times - times[0] + step / 2) % step - step / 2).max()
+        if min(errors) <= min(_LATE, uneven):
+            return Series(MONTH * months, values, percent, calendars[int(np.argmin(errors))])
     return Series(times, values, percent)
 
 
@@ -62,4 +73,7 @@ def forecast_rows(series: Series, rows: int) -> SeriesForecast | str:
     outcome = forecast_or_reason((series.times, series.values, series.percent), rows)
     if isinstance(outcome, str) or not series.calendar:
         return outcome
-    return replace(outcome, times=series.calendar.times(np.rint(outcome.times / MONTH)))
+    times, outliers = (
+        series.calendar.times(np.rint(each / MONTH)) for each in (outcome.times, outcome.outliers)
+    )
+    return replace(outcome, times=times, outliers=outliers)

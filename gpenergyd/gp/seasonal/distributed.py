@@ -8,26 +8,26 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
+from scipy.special import stdtrit
 
-from gpenergyd.gp import fusion, likelihood
+from gpenergyd.gp import fusion
 from gpenergyd.gp.exact import MAX_POINTS
 from gpenergyd.gp.kernels import Array, Kernel
-from gpenergyd.gp.model import Indices, Model, checked_count, checked_floats, spread
+from gpenergyd.gp.model import Indices, Model, checked_count, checked_floats, median_step, spread
+from gpenergyd.gp.scores import BAND_SDS
 from gpenergyd.gp.seasonal import admm, seasons
-from gpenergyd.gp.seasonal.admm import Problem
+from gpenergyd.gp.seasonal.baseline import Baseline, from_logarithms, logarithms
+from gpenergyd.gp.seasonal.consensus import Consensus, Fit
 from gpenergyd.gp.seasonal.experts import Expert, expert_size, make_expert, split_rows
 from gpenergyd.gp.workers import AnyExecutor, Workers
 
 _SOLVERS = {"proximal": admm.proximal, "exact": admm.exact}
 _FUSIONS = ("variance", "mirror", "softmax", "rbcm")
-_UNUSUAL_PERIOD_PENALTY = 3.0  # the deviance by which measured periods must beat a day or a whole number
 _TEMPERATURE = 0.25  # an expert whose variance is this share above the least has 1/e of the weight
-_ROUGH_TOLERANCE = 0.05  # in deviance, for the default kernel: a smaller gain does not show in a forecast
-_FINE_TOLERANCE = 1e-7  # in deviance, for the caller's kernel, whose values should match ExactGP's
-_ROUGH_POINTS = 1000  # beyond these the rough tolerance grows with the series, as the deviance does
-_MAX_GROWTH = 20  # the factor by which a scale of the default kernel may grow from its start
-_MIN_NOISE = 1e-3  # under the default kernel, as a share of y's spread
-_ROUNDING = 1e-6  # the least learned noise, as a share of the prior standard deviation
+# How far a series strays in a time h is known from only span/h stretches. Student's t with as many degrees
+# of freedom needs about 1 + 4·h/span times the variance.
+_DOUBT = 4.0
+_FEW = 30  # fewer points of a random walk often pass for noise, or for noise about a line
 _HELD_OUT = 10  # the latest points, on which mirror descent and softmax judge the experts
 _ENTRIES = 2**22  # the experts' predictions that are held at once: 32 MB of means
 
@@ -36,8 +36,9 @@ _ENTRIES = 2**22  # the experts' predictions that are held at once: 32 MB of mea
 class DistributedGP(Model):
     """Experts that each hold a block of a time series, agree on one kernel by ADMM, and fuse their forecasts.
 
-    Without a `kernel` it builds a seasonal one, for `periods` or for those that it finds, and works on a log
-    scale where that suits the series. `overlap` is how many of the latest points every expert also holds.
+    Without a `kernel` it builds a seasonal one, for `periods` or for those that it finds. It then first takes
+    out outliers, level shifts and a steep trend, on a log scale where that suits the series. `overlap` is how
+    many of the latest points every expert also holds.
     """
 
     experts: int | None = None
@@ -52,29 +53,31 @@ class DistributedGP(Model):
     periods_: tuple[float, ...] = field(init=False)
     log_: bool = field(init=False)
     """Whether `kernel_` and `noise_` describe the logarithm of y. Predictions are always of y itself."""
+    outliers_: Indices = field(init=False)
+    """The rows of X that were set aside."""
     blocks_: list[Indices] = field(init=False)
     """The rows of X that each expert learned from."""
     weights_: Array | None = field(init=False)
     """Each expert's weight, under mirror descent and softmax."""
     n_iter_: int = field(init=False)
+    _baseline: Baseline | None = field(init=False)
 
     def _fit(self, X: Array, y: Array) -> None:
         self._check_settings(X)
         order = np.argsort(X[:, 0], kind="stable")
-        self._X, self._y = X, y = X[order], self._on_model_scale(y[order])
+        kept = self._take_out_baseline(X[order], y[order] + self.mean_)
+        self.outliers_ = np.sort(np.delete(order, kept))
+        self._unit = self._baseline.unit if self._baseline else spread(self._y)
         choices = self._period_choices()
-        self.periods_ = choices[0]
-        self._divide(order, span=3 * max(max(periods, default=0.0) for periods in choices))
-        self.periods_ = self._best_periods(choices)
-        kernel, noise = self._start(X, y)
-        self.kernel_, self.noise_, self.n_iter_ = kernel, noise, 0
+        self._divide(order[kept], span=3 * max(max(periods, default=0.0) for periods in choices))
+        consensus = Consensus(self._workers, self._X, self._y, self._unit, _SOLVERS[self.admm], self.max_iter)
+        self.periods_ = consensus.likeliest(choices, self._start_with)
+        fit = self._start_with(self.periods_)
         if self.optimize:
-            answers = [_SOLVERS[self.admm](self._workers, each) for each in self._problems(kernel, noise)]
-            fits = [_with_noise_floor(*likelihood.unpack(kernel, theta), X) for theta, _ in answers]
-            self.kernel_, self.noise_ = (
-                min(fits, key=lambda fit: self._deviance(*fit)) if fits[1:] else fits[0]
-            )
-            self.n_iter_ = sum(rounds for _, rounds in answers)
+            fit = consensus.given(*fit) if self.kernel else consensus.seasonal(*fit)
+            if self.periods is None:
+                self.periods_, fit = consensus.confirmed(self.periods_, choices[0], fit, self._start_with)
+        (self.kernel_, self.noise_), self.n_iter_ = fit, consensus.rounds
         self.weights_ = self._held_out_weights() if self.fusion in ("mirror", "softmax") else None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -100,34 +103,37 @@ class DistributedGP(Model):
                 f"the default kernel is for times, but X has {X.shape[1]} dimensions: give a kernel"
             )
 
-    def _on_model_scale(self, centred: Array) -> Array:
-        y = centred + self.mean_
-        unspecified = self.kernel is None and self.noise is None and self.center
-        self.log_ = unspecified and seasons.is_multiplicative(y) if self.log is None else self.log
-        if not self.log_:
-            return centred
-        if not y.min() > 1e-12 * abs(self.mean_):
-            raise ValueError("log=True needs every y to be positive")
-        logs = np.log(y)
-        self._level = float(logs.mean()) if self.center else 0.0
-        return logs - self._level
+    def _take_out_baseline(self, X: Array, y: Array) -> Indices:
+        """Keep the points and targets that the experts are to share, and return their rows."""
+        if self.kernel is None and self.center:
+            self._baseline = baseline = Baseline(
+                X[:, 0], y, self.log if self.noise is None else bool(self.log)
+            )
+            self.log_, self._X, self._y = baseline.log, X[baseline.kept], baseline.residuals
+            return baseline.kept
+        self._baseline, self.log_ = None, bool(self.log)
+        y = logarithms(y) if self.log_ else y
+        self._level = self.center * float(y.mean()) if self.log_ else self.mean_
+        self._X, self._y = X, y - self._level
+        return np.arange(len(y))
 
     def _period_choices(self) -> list[tuple[float, ...]]:
         if self.periods is not None:
             return [tuple(sorted(set(map(float, self.periods))))]
-        return seasons.likely_periods(self._X[:, 0], self._y) if self.kernel is None else [()]
+        if self.kernel is not None or not self._y.any():
+            return [()]
+        return seasons.likely_periods(self._X[:, 0], self._y)
 
-    def _best_periods(self, choices: list[tuple[float, ...]]) -> tuple[float, ...]:
-        if len(choices) == 1:
-            return choices[0]
-        times, unit = self._X[:, 0], spread(self._y)
-        noise = seasons.likely_noise(self._y)
-        costs = [self._deviance(seasons.seasonal_kernel(periods, times, unit), noise) for periods in choices]
-        return choices[int(np.argmin(costs + _UNUSUAL_PERIOD_PENALTY * np.minimum(np.arange(len(costs)), 2)))]
+    def _start_with(self, periods: seasons.Periods) -> Fit:
+        if self.kernel:
+            return Fit(*self._start(self._X, self._y))
+        unit, trends = self._unit, bool(self._baseline and self._baseline.trend.rate is not None)
+        kernel = seasons.seasonal_kernel(periods, self._X[:, 0], unit, trends)
+        return Fit(kernel, float(self.noise or seasons.likely_noise(self._y, unit)))
 
     def _divide(self, order: Indices, span: float) -> None:
         X, y = self._X, self._y
-        kernel, _ = self._start(X, y)
+        kernel = self._start_with(()).kernel
         experts = self.experts or math.ceil(len(y) / expert_size(X, kernel))
         rows = split_rows(X[:, 0], experts, span)
         self.blocks_ = [order[part] for part in rows]
@@ -138,37 +144,6 @@ class DistributedGP(Model):
         if (most := max(expert.dense_points for expert in self._experts)) > MAX_POINTS:
             raise ValueError(f"an expert would hold a dense matrix of {most:,} points: use more experts")
         self._workers = Workers(self._experts, self.executor)
-
-    def _default_kernel(self, X: Array, y: Array) -> Kernel:
-        return seasons.seasonal_kernel(self.periods_, X[:, 0], spread(y))
-
-    def _problems(self, kernel: Kernel, noise: float) -> list[Problem]:
-        """The ADMM problems to solve, one for each starting point.
-
-        The default kernel has more parameters than a short series can settle, so each has a log-normal prior
-        around its start, and rough convergence is enough. The caller's gets plain maximum likelihood.
-        """
-        unit, no_prior = spread(self._y), np.zeros((len(kernel.theta) + 1,) * 2)
-        if self.kernel is None:
-            start, bounds = likelihood.start_and_bounds(
-                kernel, self.noise or seasons.likely_noise(self._y), unit
-            )
-            # Data without noise, such as a counter's, would otherwise drive the matrix to singularity.
-            scales = np.equal([*kernel.names, "noise"], "scale")
-            bounds[1, scales] = start[scales] + math.log(_MAX_GROWTH)
-            bounds[0, -1] = min(start[-1], math.log(_MIN_NOISE * unit))
-            prior = np.eye(len(start)) / len(self._workers)
-            tolerance = _ROUGH_TOLERANCE * max(1, len(self._y) / _ROUGH_POINTS)
-            return [Problem(kernel, start, bounds, prior, tolerance, self.max_iter)]
-        kernel, noise = likelihood.best_start(self._deviance, kernel, noise, self._X, unit)
-        start, bounds = likelihood.start_and_bounds(kernel, noise, unit)
-        # Terms compete to explain the same variation, and one that starts too smooth for it tends to die out.
-        rougher = start - math.log(4) * np.equal([*kernel.names, "noise"], "length")
-        starts = [start, rougher] if len(kernel.terms) > 1 else [start]
-        return [Problem(kernel, each, bounds, no_prior, _FINE_TOLERANCE, self.max_iter) for each in starts]
-
-    def _deviance(self, kernel: Kernel, noise: float) -> float:
-        return sum(self._workers.map(_deviance, kernel, noise))
 
     def _expert_predictions(self, X: Array, known: int) -> tuple[Array, Array]:
         """Each expert's means and latent variances, from its part of the first `known` points."""
@@ -207,24 +182,37 @@ class DistributedGP(Model):
             self._workers = Workers(self._experts)
         parts = np.array_split(X, min(len(X), len(X) * len(self._workers) // _ENTRIES + 1))
         mean, variance = np.hstack([self._fuse(part) for part in parts])
-        if self.log_:
-            mean, variance = seasons.from_logarithms(self._level + mean, variance)
-            mean -= self.mean_
+        if self._baseline:
+            mean, variance = self._restored(self._baseline, X[:, 0], mean, variance)
+        else:
+            mean += self._level
+            mean, variance = from_logarithms(mean, variance) if self.log_ else (mean, variance)
         if not np.isfinite([mean, variance]).all():
-            raise ValueError("the predictions overflow: rescale X or y")
-        return mean, variance
+            raise ValueError("the predictions overflow: predict less far ahead, or rescale X or y")
+        return mean - self.mean_, variance
+
+    def _restored(
+        self, baseline: Baseline, times: Array, mean: Array, variance: Array
+    ) -> tuple[Array, Array]:
+        """Put the baseline back, and allow for what was estimated from a series of limited length."""
+        first, last = self._X[[0, -1], 0]
+        distance = np.abs(times - np.clip(times, first, last))
+        beyond = np.minimum(distance / (last - first or np.inf), 1)
+        noise, trend = self.noise_**2, baseline.trend
+        latent = variance - noise + noise * trend.leverage(times)
+        if len(self._y) < _FEW and not self.periods_:
+            latent = np.maximum(
+                latent, _walk_variance(self._y, trend.freedom) * distance / median_step(self._X[:, 0])
+            )
+        widening = (noise + (1 + _DOUBT * beyond) * latent) / variance
+        mean, variance = baseline.restore(times, mean, variance)
+        return mean, variance * widening * (stdtrit(trend.freedom, 0.975) / BAND_SDS) ** 2
 
 
-def _with_noise_floor(kernel: Kernel, noise: float, X: Array) -> tuple[Kernel, float]:
-    """Raise the noise clear of rounding errors.
-
-    On data without noise, learning ends where a matrix only just factors, and predicting enlarges it.
-    """
-    return kernel, max(noise, _ROUNDING * math.sqrt(kernel.diagonal(X[[0, -1]]).max()))
-
-
-def _deviance(expert: Expert, kernel: Kernel, noise: float) -> float:
-    return expert.deviance(kernel, noise)
+def _walk_variance(y: Array, freedom: int) -> float:
+    """The variance of a step of centred y, times the probability that y is a random walk and not noise."""
+    squares, steps = float(y @ y), float(np.diff(y) @ np.diff(y))
+    return steps / freedom / (1 + (steps / squares) ** (freedom / 2) / math.sqrt(len(y))) if squares else 0.0
 
 
 def _predict(

@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from gpenergyd.gp import likelihood
 from gpenergyd.gp.exact import Posterior
 from gpenergyd.gp.kernels import Array, Kernel
+from gpenergyd.gp.kernels.algebra import strips
 from gpenergyd.gp.model import Indices
 from gpenergyd.gp.newton import Expansion
 from gpenergyd.gp.seasonal.toeplitz import CholeskyInverse, DurbinInverse, GridInverse
@@ -48,7 +49,8 @@ class Expert:
 
     def term_mean(self, kernel: Kernel, noise: float, X: Array, term: Kernel) -> Array:
         """What one `term` of the kernel adds to the mean."""
-        return term.matrix(X, self.X) @ Posterior(kernel, noise, self.X, self.y).weights
+        weights = Posterior(kernel, noise, self.X, self.y).weights
+        return np.concatenate([term.matrix(X[rows], self.X) @ weights for rows in strips(len(X), self.X)])
 
     def predict(self, kernel: Kernel, noise: float, X: Array, extra: Expert) -> tuple[Array, Array]:
         """The mean and the latent variance, given these points and the `extra` ones. Either may be empty."""
@@ -83,7 +85,7 @@ class ToeplitzExpert(Expert):
 
     def term_mean(self, kernel: Kernel, noise: float, X: Array, term: Kernel) -> Array:
         weights: Array = self._inverse(kernel, noise).solve(self._targets)[0]
-        return self._cross(term, X) @ weights
+        return np.concatenate([self._cross(term, part) @ weights for part in self._parts(X)])
 
     def predict(self, kernel: Kernel, noise: float, X: Array, extra: Expert) -> tuple[Array, Array]:
         inverse = self._inverse(kernel, noise, _MAX_CONDITION_FOR_VARIANCE)
@@ -95,7 +97,7 @@ class ToeplitzExpert(Expert):
             factor = likelihood.cholesky(kernel.matrix(extra.X, extra.X) - gain @ to_extra.T, noise)
             innovations = likelihood.whiten(factor, extra.y - to_extra @ weights)
         answers = []
-        for part in np.array_split(X, min(len(X), len(X) * len(weights) // _ENTRIES + 1)):
+        for part in self._parts(X):
             cross = self._cross(kernel, part)
             mean, explained = cross @ weights, inverse.squares(cross)
             if len(extra.y):
@@ -104,6 +106,9 @@ class ToeplitzExpert(Expert):
             answers.append((mean, explained))
         mean, explained = np.hstack(answers)
         return mean, np.maximum(kernel.diagonal(X) - explained, 0.0)
+
+    def _parts(self, X: Array) -> list[Array]:
+        return np.array_split(X, min(len(X), len(X) * len(self._lags) // _ENTRIES + 1))
 
     def _cross(self, kernel: Kernel, X: Array) -> Array:
         """The covariance of each point with each slot. Points on the grid share most of their lags."""

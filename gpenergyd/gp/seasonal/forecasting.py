@@ -6,30 +6,30 @@ weeks of bin means, and the other models their residuals in the latest window, a
 
 import math
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
-from gpenergyd.gp import fusion, likelihood
 from gpenergyd.gp.kernels import Array
-from gpenergyd.gp.model import median_step, spread
+from gpenergyd.gp.model import median_step
 from gpenergyd.gp.scores import BAND_SDS
 from gpenergyd.gp.seasonal import seasons
+from gpenergyd.gp.seasonal.baseline import Baseline
 from gpenergyd.gp.seasonal.distributed import DistributedGP
 from gpenergyd.gp.seasonal.experts import make_expert
+from gpenergyd.gp.seasonal.seasons import Periods
+from gpenergyd.gp.seasonal.trend import Trend
 
 WINDOW = 840
 """The most points that one model is fitted to: five weeks of hours."""
 MIN_VALUES = 3  # fewer leave nothing to estimate a spread from
 _MIN_IN_WINDOW = 200  # where gaps leave the latest window fewer values, it is extended back
-_SMALL_SAMPLE = 30  # with fewer values, the band widens to Student's t
 _SIGNIFICANT = 3.0  # standard errors: among hundreds of phases, fewer would often be reached by chance
-_COMPARED_STEPS = 10  # the latest steps, on which the model is compared with persistence
-_CONTEXT = 100  # the latest values, from which those steps are predicted
-_PRIOR_STEPS = 20  # the weight, in steps, of the same comparison over the whole context
+_VARIANCES = 64  # the times at which a long series' variance is computed: each about a tenth further ahead
 _HISTORY_SECONDS = WINDOW * 3600.0
+
+_Outcome = tuple[Array, Array, Periods, Array]  # means, variances, periods and the times of outliers
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,10 @@ class SeriesForecast:
     low: Array
     """With `high`, the 95% band: 1.96 sd from the mean, within the values that the series can take."""
     high: Array
-    periods: tuple[float, ...]
+    periods: Periods
     """The cycles that the series shows, in seconds."""
+    outliers: Array
+    """The times of the values that were set aside."""
 
 
 def trace_step(times: Array) -> float:
@@ -73,16 +75,9 @@ def forecast_series(times: Array, values: Array, horizon: int, *, percent: bool 
     recent = past > past[-1] - _HISTORY_SECONDS
     recent[-WINDOW:] = True
     past, y, future = past[recent], y[recent], step * np.arange(1.0, horizon + 1, dtype=np.float64)
-    if len(y) <= WINDOW:
-        mean, variance, periods = _extrapolate(DistributedGP().fit(past, y), past, y, future)
-    else:
-        log = seasons.is_multiplicative(y)
-        mean, variance, periods = _at_two_resolutions(past, np.log(y) if log else y, future, step)
-        mean, variance = seasons.from_logarithms(mean, variance) if log else (mean, variance)
+    method = _at_once if len(y) <= WINDOW else partial(_at_two_resolutions, step=step)
+    mean, variance, periods, outliers = method(past, y, future)
     sd = np.sqrt(variance)
-    if 1 < len(y) < _SMALL_SAMPLE:
-        # So few values leave their own spread uncertain.
-        sd = sd * stdtrit(len(y) - 1, 0.975) / BAND_SDS
     # What never fell below zero is an amount, and what tops out at exactly 100 is a percentage.
     top = np.nanmax(values)
     limits = (
@@ -90,57 +85,16 @@ def forecast_series(times: Array, values: Array, horizon: int, *, percent: bool 
         100 if top == 100 or (percent and top < 100) else np.inf,
     )
     low, mean, high = np.clip(mean + np.outer([-BAND_SDS, 0, BAND_SDS], sd), *limits)
-    return SeriesForecast(times[-1] + future, mean, sd, low, high, periods)
+    return SeriesForecast(times[-1] + future, mean, sd, low, high, periods, times[-1] + outliers)
 
 
-def _extrapolate(
-    model: DistributedGP, past: Array, y: Array, future: Array
-) -> tuple[Array, Array, tuple[float, ...]]:
-    """The mean, variance and periods from a model that was fitted to `past` and `y`."""
+def _at_once(past: Array, y: Array, future: Array) -> _Outcome:
+    model = DistributedGP().fit(past, y)
     mean, sd = model.predict(future, return_std=True)
-    if periods := _significant_periods(model):
-        return mean, sd**2, _seen_to_repeat(periods, past)
-    persistence = _persistence_weight(model, past, np.log(y) if model.log_ else y)
-    means = np.array([mean, np.full_like(mean, y[-1])])
-    return *fusion.mixture(means, sd**2, np.array([1 - persistence, persistence])), ()
+    return mean, sd**2, _seen_to_repeat(model.periods_, past), past[model.outliers_]
 
 
-def _persistence_weight(model: DistributedGP, times: Array, y: Array) -> float:
-    """The weight, from 0 to 1, that the latest steps give to persistence: repeating the last value.
-
-    Load moves to a new level when a job starts or ends. A stationary model expects it to move back.
-    """
-    latest = y[-_CONTEXT:] - y.mean()
-    factor = likelihood.cholesky(model.kernel_(times[-_CONTEXT:]), model.noise_)
-    model_errors = np.abs(likelihood.whiten(factor, latest) * factor.diagonal())[1:]
-    persistence_errors = np.abs(np.diff(latest))
-    if not len(persistence_errors):
-        return 0.0
-    # Errors count by their ratio, so that the one large move cannot outvote the calm steps after it.
-    floor = 0.1 * spread(model_errors)
-    log_odds = np.log((model_errors + floor) / (persistence_errors + floor))[-_COMPARED_STEPS:].sum()
-    # In noise, a few like values in a row are chance, as the error over all the context shows.
-    penalty = _PRIOR_STEPS * max(0.0, math.log(spread(persistence_errors) / spread(model_errors)))
-    return 1 - math.exp(min(0.0, penalty - log_odds))
-
-
-def _significant_periods(model: DistributedGP) -> tuple[float, ...]:
-    """The periods whose kernel terms turned out to matter. A day and a week are tried on any series."""
-    if not model.periods_:
-        return ()
-    cyclic, significant = seasons.cyclic_terms(model.kernel_), []
-    least = 0.1 * model.noise_**2 + 0.02 * float(cyclic.at_lags(np.zeros(1))[0])
-    for period in model.periods_:
-        # A week is judged at whole days, where the day's own cycle does not show.
-        step = max((other for other in model.periods_ if other < period), default=period / 24)
-        covariance = cyclic.at_lags(np.append(np.arange(0, period - step / 2, step), period))
-        covariance -= covariance.min()
-        if covariance[-1] > max(least, covariance[0] / 4):
-            significant.append(period)
-    return tuple(significant)
-
-
-def _seen_to_repeat(periods: tuple[float, ...], times: Array) -> tuple[float, ...]:
+def _seen_to_repeat(periods: Periods, times: Array) -> Periods:
     """The periods that fit often enough into the times. A longer one may only be tracing a trend."""
     longest = (times[-1] - times[0]) / seasons.MIN_CYCLES
     return tuple(float(f"{period:.9g}") for period in periods if period <= longest)
@@ -159,19 +113,34 @@ def _bin_width(step: float, span: float) -> float:
     return next((width for width in widths if seasons.DAY_SECONDS % width == 0), step * least)
 
 
-def _at_two_resolutions(
-    past: Array, y: Array, future: Array, step: float
-) -> tuple[Array, Array, tuple[float, ...]]:
+def _at_two_resolutions(past: Array, y: Array, future: Array, step: float) -> _Outcome:
+    baseline = Baseline(past, y)
+    outliers, past, y = past[baseline.outliers], past[baseline.kept], baseline.residuals
     coarse = _BinnedModel(past, y, step)
     count = max(int(np.sum(past > past[-1] - WINDOW * step)), _MIN_IN_WINDOW)
     past, y = past[-count:], y[-count:]
-    rest = y - coarse.cycles(past)
-    fine = DistributedGP(log=False).fit(past, rest)
-    mean, variance, periods = _extrapolate(fine, past, rest, future)
+    # A slope that only the window shows must not go on for ever.
+    levels = Trend(past, y - coarse.lasting(past), flat=True)
+    fine = _centred_model(past, levels.residuals)
+    expert = make_expert(past[:, None], levels.residuals, fine.kernel_, np.arange(len(past)))
+    mean = expert.term_mean(fine.kernel_, fine.noise_, future[:, None], fine.kernel_)
     # The window has not seen how far the series strays in days, so the bins set a floor under the variance.
     floor = coarse.variance(future) * np.minimum(1, (future - past[-1]) / coarse.width)
-    variance = np.maximum(variance, floor + fine.noise_**2) + coarse.excess_variance(future)
-    return mean + coarse.cycles(future), variance, coarse.periods or periods
+    variance = np.maximum(_variance(fine, future), floor + fine.noise_**2) + coarse.excess_variance(future)
+    mean, variance = baseline.restore(future, mean + levels.at(future) + coarse.lasting(future), variance)
+    return mean, variance, coarse.periods or _seen_to_repeat(fine.periods_, past), outliers
+
+
+def _centred_model(times: Array, y: Array, periods: Periods | None = None) -> DistributedGP:
+    """A model of one expert, for a series whose baseline has been taken out."""
+    return DistributedGP(center=False, experts=1, periods=periods).fit(times, y)
+
+
+def _variance(model: DistributedGP, future: Array) -> Array:
+    """The variance costs FFTs at each time and changes ever more slowly, so far ahead it is interpolated."""
+    some = future[np.unique(np.geomspace(1, len(future), _VARIANCES).round().astype(np.intp)) - 1]
+    variance: Array = np.interp(future, some, model.predict(some, return_std=True)[1] ** 2)
+    return variance
 
 
 class _BinnedModel:
@@ -182,37 +151,38 @@ class _BinnedModel:
         # Bins end with the series, so that the last one is full.
         self._step, self._end, self._origin = step, times[-1], times[-1] - (width - step) / 2
         bins, means = (part[-WINDOW:] for part in _bin_means(times - self._origin, y, width))
-        self._model = model = DistributedGP(log=False).fit(bins, means)
-        self._expert = make_expert(bins[:, None], means - model.mean_, model.kernel_, np.arange(len(bins)))
-        self.periods = _seen_to_repeat(_significant_periods(model), bins)
+        self._model = _centred_model(bins, means)
+        self._expert = make_expert(bins[:, None], means, self._model.kernel_, np.arange(len(bins)))
         self._profiles: dict[float, Array] = {}
         self._excess_variances: dict[float, Array] = {}
-
         binned = times - self._origin > bins[0] - width / 2
-        times, detail = times[binned], y[binned] - self.cycles(times[binned])
+        times, y = times[binned], y[binned]
+        if len(real := _unaliased(self._model.periods_, times, y, self._origin, width)) < len(
+            self._model.periods_
+        ):
+            self._model = _centred_model(bins, means, real)
+        self.periods = _seen_to_repeat(self._model.periods_, bins)
+        detail = y - self.lasting(times)
         detail -= np.interp(times - self._origin, *_bin_means(times - self._origin, detail, width))
-        for period in model.periods_:
+        for period in self._model.periods_:
             phases = self._phases(times, period)
             self._profiles[period], self._excess_variances[period] = _phase_profile(
                 phases, detail, round(period / step)
             )
             detail -= self._profiles[period][phases]
 
-    def cycles(self, times: Array) -> Array:
-        """The part of the series that repeats."""
-        if not self._model.periods_:
-            return np.zeros(len(times))
+    def lasting(self, times: Array) -> Array:
+        """The trend, and the part of the series that repeats."""
         kernel, knots = self._model.kernel_, self._knots(times)
         smooth = self._expert.term_mean(
-            kernel, self._model.noise_, knots[:, None], seasons.cyclic_terms(kernel)
+            kernel, self._model.noise_, knots[:, None], seasons.lasting_terms(kernel)
         )
         sharp = (profile[self._phases(times, period)] for period, profile in self._profiles.items())
         return sum(sharp, np.interp(times - self._origin, knots, smooth))
 
     def variance(self, times: Array) -> Array:
         knots = self._knots(times)
-        _, sd = self._model.predict(knots, return_std=True)
-        variance: Array = np.interp(times - self._origin, knots, sd**2)
+        variance: Array = np.interp(times - self._origin, knots, _variance(self._model, knots))
         return variance
 
     def excess_variance(self, times: Array) -> Array:
@@ -229,6 +199,14 @@ class _BinnedModel:
     def _phases(self, times: Array, period: float) -> NDArray[np.intp]:
         steps: Array = np.rint((times - self._end) % period / self._step)
         return steps.astype(np.intp) % round(period / self._step)
+
+
+def _unaliased(periods: Periods, times: Array, y: Array, origin: float, width: float) -> Periods:
+    """The periods that the rows have too. A cycle too short for the bins shows in them as a longer one."""
+    offsets = times - origin
+    both = np.array([offsets, width * np.rint(offsets / width)])
+    sizes = (np.abs(np.exp(2j * np.pi / period * both) @ y) for period in periods)
+    return tuple(period for period, (rows, bins) in zip(periods, sizes, strict=True) if rows > bins / 4)
 
 
 def _phase_profile(phases: NDArray[np.intp], detail: Array, size: int) -> tuple[Array, Array]:

@@ -1,78 +1,79 @@
-"""Defaults that are found from a time series: its periods, its kernel, and whether to take logarithms."""
+"""Defaults that are found from a time series: its periods and its kernel."""
 
 import math
-from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.fft import irfft, next_fast_len, rfft
 
-from gpenergyd.gp.kernels import Array, Kernel, Matern, Periodic, Sum
-from gpenergyd.gp.model import median_step, spread
+from gpenergyd.gp.kernels import Array, Kernel, Matern, Periodic, Product, Sum
+from gpenergyd.gp.model import median_step
+
+Periods = tuple[float, ...]
 
 DAY_SECONDS = 86400.0
+YEAR_SECONDS = 365 * DAY_SECONDS
+_ACYCLIC = 3  # the terms that come before the periodic ones
+_SHORT = 60  # fewer points do not show a spectrum's background, so the likelihood alone judges their peak
 # A day, counted in hours, in samples of 30, 15, 10, 5 and 1 minutes, and in seconds and their fractions.
 _DAYS = (24.0, 48.0, 96.0, 144.0, 288.0, 1440.0, DAY_SECONDS, DAY_SECONDS * 1e3, DAY_SECONDS * 1e9)
 MIN_CYCLES = 2.5  # a series must span this many, or a cycle cannot be told from a trend
-_LOG_SLOPE = 0.3  # changes grow as the level to the power 0 on a plain scale, and 1 on a log scale
 _DAY_TOLERANCE = 0.03  # how far from a day a cycle may be, on a clock that runs fast or slow
 _PADDING = 8  # the zero-padding of the periodogram, which places a peak between its frequencies
 _NEIGHBOURS = 15  # frequencies on each side that show a peak's background
 
 
-def seasonal_kernel(periods: Sequence[float], times: Array, unit: float) -> Kernel:
+def seasonal_kernel(periods: Periods, times: Array, unit: float, trends: bool) -> Kernel:
     """A sum of a trend, a random-walk level, short-term variation, and a quasi-periodic term for each period.
 
-    A period that is a multiple of the one before modulates it instead, as the weekend does the day.
+    A period that is a multiple of a shorter one modulates that instead, as the weekend does the day. If the
+    series `trends`, and a line was taken out of it, the first term is for a smooth bend in that line.
     """
     step = median_step(times)
-    kernel: Kernel = Matern(1.5, 2 * max(times[-1] - times[0], 150 * step), 0.3 * unit)
-    kernel += Matern(0.5, 150 * step, 0.3 * unit) + Matern(1.5, 4 * step, 0.2 * unit)
-    shorter = math.inf
-    for period in sorted(periods):
-        if period > shorter and math.isclose(period / shorter, round(period / shorter)):
-            kernel += Periodic(shorter, 0.5, 0.4 * unit) * Periodic(period, 0.6)
+    span = max(times[-1] - times[0], step)
+    kernel: Kernel = (
+        Matern(2.5, 2 * span, 10 * unit) if trends else Matern(1.5, 2 * max(span, 150 * step), 0.3 * unit)
+    )
+    kernel += Matern(0.5, min(150 * step, 2 * span), (0.3 if periods else 0.7) * unit)
+    kernel += Matern(1.5, 4 * step, 0.2 * unit)
+    for period in periods:
+        if shorter := [other for other in periods if is_multiple(period, other)]:
+            kernel += Periodic(shorter[-1], 0.5, 0.4 * unit) * Periodic(period, 0.6)
         else:
             kernel += Periodic(period, 0.5, 0.7 * unit) * Matern(0.5, 40 * period)
-        shorter = period
     return kernel
 
 
-def likely_noise(y: Array) -> float:
+def with_only(kernel: Kernel, periods: Periods, wanted: Periods) -> Kernel:
+    """The `seasonal_kernel` of `periods`, less those that are not wanted."""
+    terms = list(kernel.terms[:_ACYCLIC])
+    for period, term in zip(periods, kernel.terms[_ACYCLIC:], strict=True):
+        cycle, modulation = cast("Product", term).parts
+        if period in wanted:
+            terms.append(term)
+        elif cast("Periodic", cycle).period in wanted:
+            # A day that no week modulates is still a day.
+            terms.append(cycle.rescaled(cast("Periodic", modulation).scale))
+    return Sum(*terms)
+
+
+def is_multiple(period: float, shorter: float) -> bool:
+    return period > shorter and math.isclose(period / shorter, round(period / shorter))
+
+
+def likely_noise(y: Array, unit: float) -> float:
     """A start for the noise of a centred series: half its usual change from one point to the next."""
     changes = np.diff(y)
-    return max(0.5 * math.sqrt(changes @ changes / len(y)), 0.01 * spread(y))
+    return max(0.5 * math.sqrt(changes @ changes / len(y)), 0.01 * unit)
 
 
-def cyclic_terms(kernel: Kernel) -> Kernel:
-    """The sum of the periodic terms of a `seasonal_kernel`, which must have some."""
-    return Sum(*kernel.terms[3:])
+def lasting_terms(kernel: Kernel) -> Kernel:
+    """The sum of the trend and the periodic terms of a `seasonal_kernel`."""
+    return Sum(kernel.terms[0], *kernel.terms[_ACYCLIC:])
 
 
-def is_multiplicative(y: Array) -> bool:
-    """Whether a positive series changes by more where it is higher, so that its logarithm is the steadier.
-
-    One that spans orders of magnitude, or often leaps, is switching on and off: no log-normal fits that.
-    """
-    if len(y) < 10 or not y.min() > 1e-9 * y.max() > 0:
-        return False
-    logs, second_differences = np.log(y), np.abs(np.diff(y, 2))
-    if not second_differences.any() or logs.std() > 1 or np.quantile(np.abs(np.diff(logs)), 0.98) > 1:
-        return False
-    # In logarithms, a few large jumps cannot outvote the ordinary changes.
-    sizes = np.log(second_differences + 0.05 * np.median(second_differences[second_differences > 0]))
-    levels = np.median(sliding_window_view(logs, 3), axis=1)
-    levels -= levels.mean()
-    return bool(sizes @ levels > _LOG_SLOPE * (levels @ levels))
-
-
-def from_logarithms(mean: Array, variance: Array) -> tuple[Array, Array]:
-    """The mean and variance of exp(a Gaussian)."""
-    level = np.exp(mean + variance / 2)
-    return level, level**2 * np.expm1(variance)
-
-
-def likely_periods(times: Array, y: Array) -> list[tuple[float, ...]]:
+def likely_periods(times: Array, y: Array) -> list[Periods]:
     """Candidate sets of periods for a series with sorted times, the most usual first.
 
     The likelihood must choose among them: a spectrum cannot tell a slow clock from a pattern that drifts.
@@ -81,33 +82,34 @@ def likely_periods(times: Array, y: Array) -> list[tuple[float, ...]]:
     count = min(round(span / step), 4 * len(times)) + 1
     even = np.interp(times[-1] - step * np.arange(count)[::-1], times, y)
     found = step * np.array(_cycles(even - even.mean()))
-    # Steps that divide 86,400 are taken for seconds, and then even a faint day is worth a try.
-    in_seconds = span > 1.5 * DAY_SECONDS and _divides_a_day(np.diff(np.unique(times)).min())
-    days = (
-        [DAY_SECONDS]
-        if in_seconds
-        else [day for day in _DAYS if np.any(np.abs(found / day - 1) < _DAY_TOLERANCE)]
-    )
-    choices = [_with_week(day, span) for day in days[:1]] or [()]
+    days = [day for day in _DAYS if np.any(np.abs(found / day - 1) < _DAY_TOLERANCE)]
+    usual = _calendar(times) or (_with_week(days[0], span) if days else ())
+    choices = [usual]
     if not len(found):
         return choices
     whole = step * round(found[-1] / step) / found[-1]
     for stretch in (whole, *(1 + found[0] / (step * count) * np.array([0, -0.1, 0.1, -0.2, 0.2]))):
-        periods = tuple((stretch * found).tolist())
-        if days and np.any(near := np.abs(found / days[0] - 1) < _DAY_TOLERANCE):
+        periods = (stretch * found).tolist()
+        if usual and np.any(near := np.abs(found / usual[0] - 1) < _DAY_TOLERANCE):
             first = int(np.argmax(near))
-            periods = periods[:first] + _with_week(periods[first], span)
-        elif days and found[-1] < days[0]:
-            periods += choices[0]
-        choices.append(periods)
-    return choices
+            periods[first:] = [periods[first] * (each / usual[0]) for each in usual]
+        elif all(abs(found[-1] / each - 1) > _DAY_TOLERANCE for each in usual):
+            periods += usual
+        choices.append(tuple(sorted(periods)))
+    return list(dict.fromkeys(choices))
 
 
-def _divides_a_day(step: float) -> bool:
-    return 10 <= step <= DAY_SECONDS / 3 and DAY_SECONDS % step == 0
+def _calendar(times: Array) -> Periods:
+    """The calendar's periods that are worth a try however faint, if the steps look like seconds."""
+    span, step = times[-1] - times[0], np.diff(np.unique(times)).min(initial=np.inf)
+    if 10 <= step <= DAY_SECONDS / 3 and DAY_SECONDS % step == 0 and span > 1.5 * DAY_SECONDS:
+        return _with_week(DAY_SECONDS, span)
+    if DAY_SECONDS <= step <= YEAR_SECONDS / 4 and step % 3600 == 0:
+        return tuple(each for each in (7 * DAY_SECONDS, YEAR_SECONDS) if 4 * step <= each < span / 1.5)
+    return ()
 
 
-def _with_week(day: float, span: float) -> tuple[float, ...]:
+def _with_week(day: float, span: float) -> Periods:
     return (day, 7 * day) if span > 8 * day else (day,)
 
 
@@ -130,7 +132,7 @@ def _cycles(y: Array) -> list[float]:
 
 def _strongest_cycle(y: Array) -> float | None:
     """The highest peak of the spectrum, among those that stand out from their background beyond chance."""
-    if len(y) < 20 or not y.any():
+    if len(y) < 10 or not y.any():
         return None
     # Drift tilts the spectrum, and its lowest frequencies would pass for peaks.
     lag_one = float(y[1:] @ y[:-1] / (y @ y))
@@ -140,7 +142,7 @@ def _strongest_cycle(y: Array) -> float | None:
     around = sliding_window_view(np.pad(power[::_PADDING], _NEIGHBOURS, "reflect"), 2 * _NEIGHBOURS + 1)
     background = np.repeat(np.median(around, axis=1), _PADDING)[: len(power)]
     frequencies = np.arange(len(power)) / length
-    stands_out = power > 2.2 * (math.log(len(y)) + 3) * background
+    stands_out = (power > 2.2 * (math.log(len(y)) + 3) * background) | (len(y) < _SHORT)
     stands_out &= frequencies * len(y) >= MIN_CYCLES
     gain = 1 + lag_one**2 - 2 * lag_one * np.cos(2 * np.pi * frequencies)
     # Undoing the whitening only ranks the peaks: it would pull each one's top towards zero.

@@ -171,3 +171,28 @@ def test_one_wild_cell_is_left_out_and_named():
     found = json.loads(result.stdout)["series"]["a"]
     assert_allclose([found["mean"], found["sd"]], [[10] * 6, [1] * 6], atol=1)
     assert "1e+06 in 'a' on line 102" in result.stderr
+
+
+def test_an_outlier_within_the_range_of_a_percentage_is_named():
+    save("a", np.where(HOURS == 3600 * 100, 95, noisy(0 * HOURS + 10)))
+    result = forecast("--json")
+    found = json.loads(result.stdout)["series"]["a"]
+    assert found["outliers"] == [360000]
+    assert max(found["sd"]) < 1.5
+    assert "outliers are left out: 1, the first 95 in 'a' at 360000" in result.stderr
+
+
+def days_ahead(horizon):
+    seconds = np.array(series("--horizon", horizon)["a"]["time"], int)
+    return seconds.astype("datetime64[s]").astype("datetime64[D]").astype(str).tolist()
+
+
+def test_last_working_days_are_continued_as_month_ends():
+    ends = np.arange("2022-02", "2024-02", dtype="datetime64[M]").astype("datetime64[D]") - 1
+    dated(np.busday_offset(ends, 0, "backward"), noisy(np.full(24, 50)))
+    assert days_ahead("3mo") == ["2024-01-31", "2024-02-29", "2024-03-31"]
+
+
+def test_months_that_begin_in_a_zone_with_summer_time_follow_the_calendar():
+    dated([f"2023-{month:02}-01T00:00:00+0{1 + (3 < month < 11)}:00" for month in range(1, 13)], range(12))
+    assert days_ahead("1y")[::11] == ["2023-12-31", "2024-11-30"]

@@ -79,7 +79,7 @@ def test_a_clock_that_runs_fast_is_not_forced_to_24_hours():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_random_walk_has_no_period(seed):
-    assert gp.DistributedGP(optimize=False).fit(T, noisy(0 * T, seed=seed).cumsum()).periods_ == ()
+    assert gp.DistributedGP().fit(T, noisy(0 * T, seed=seed).cumsum()).periods_ == ()
 
 
 def test_log_scale_is_chosen_for_noise_that_grows_with_the_level_and_the_band_follows():
