@@ -50,9 +50,6 @@ CASES = [
 ]
 FEW = [("every shape", 5, 1), ("every shape", 12, 1), ("every shape", 10, 5)]
 
-# The models that are known to fail each case.
-UNMENDED = {}
-
 
 def name(case):
     shape, points, dimensions, *twist = case
@@ -61,12 +58,7 @@ def name(case):
 
 def trials(cases):
     return [
-        pytest.param(
-            model,
-            case,
-            id=f"{model}-{name(case)}",
-            marks=[pytest.mark.xfail(strict=False)] if model in UNMENDED.get(name(case), "").split() else [],
-        )
+        pytest.param(model, case, id=f"{model}-{name(case)}")
         for case in cases
         for model, most in MOST_DIMENSIONS.items()
         if case[2] <= most and (model != "ExactGP" or case[1] <= MOST_EXACT_POINTS)
