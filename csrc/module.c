@@ -4,13 +4,13 @@
 #include <Python.h>
 
 #include "cg.h"
+#include "intake.h"
 #include "interrupt.h"
 #include "likelihoods.h"
 #include "product.h"
 #include "scattered.h"
 #include "smoother.h"
 #include "toeplitz.h"
-#include "vector.h"
 
 /* A borrowed array of doubles. Declared as ARRAY, it is released when its function returns. */
 struct array {
@@ -112,18 +112,17 @@ int interrupted(long work)
     if (this_call.raised)                  \
         return NULL;
 
-INLINE int ascending_body(const double *x, long count)
+static PyObject *py_take_in(PyObject *self, PyObject *args)
 {
-    bits ordered = ~(bits){0};
-    long i = 0;
-    for (; i + LANES < count; i += LANES)
-        ordered &= (bits)(AT(x + i) <= AT(x + i + 1));
-    for (; i + 1 < count; i++)
-        ordered[0] &= x[i] <= x[i + 1];
-    return ordered[0] && ordered[1] && ordered[2] && ordered[3];
+    ARRAY(times);
+    ARRAY(values);
+    ARRAY(out);
+    int center;
+    if (!PyArg_ParseTuple(args, "O&O&pO&", input, &times, input, &values, &center, output, &out) ||
+        !fit(times.count && times.count == values.count && out.count == 2 * times.count))
+        return NULL;
+    return PyFloat_FromDouble(take_in(times.data, values.data, times.count, center, out.data));
 }
-
-DISPATCHED(int, ascending, (const double *x, long count), (x, count))
 
 static PyObject *py_is_sorted(PyObject *self, PyObject *object)
 {
@@ -331,6 +330,7 @@ static PyMethodDef methods[] = {
     {"multiply", py_multiply, METH_VARARGS, NULL},
     {"smooth", py_smooth, METH_VARARGS, NULL},
     {"solve", py_solve, METH_VARARGS, NULL},
+    {"take_in", py_take_in, METH_VARARGS, NULL},
     {0},
 };
 

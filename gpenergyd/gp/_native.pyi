@@ -17,6 +17,9 @@ MAX_TERMS: int
 def is_sorted(x: _Array, /) -> bool:
     """Whether the values ascend. A NaN among two or more values makes it false."""
 
+def take_in(times: _Array, values: _Array, center: bool, out: _Array, /) -> float:
+    """Copy the times, then the centred values. Return their mean, or NaN if unsorted or not finite."""
+
 def gauss_boxes(length: float, eps: float, /) -> tuple[float, int]:
     """The width of the transform's boxes, and how many boxes on each side of a target add to its sum."""
 

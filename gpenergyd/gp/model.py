@@ -184,18 +184,8 @@ class Model(ABC):
         form = Model._default_kernel(self, X, y) if self.kernel is None else self.kernel.centred_on(X)
         return _FewPoints(form, (self.kernel_, self.noise_), X, y)
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Learn from points X, of shape (n,) or (n, d), and their targets y."""
-        for name in ("n_features_in_", "feature_names_in_"):
-            self.__dict__.pop(name, None)  # A fit that fails leaves no half-fitted model.
-        if not (self.kernel is None or isinstance(self.kernel, Kernel)):
-            raise ValueError(f"kernel must be a Kernel, such as SquaredExponential(), not {self.kernel!r}")
-        noise = np.asarray(self.noise)[()] if isinstance(self.noise, np.ndarray) else self.noise
-        if not (noise is None or (isinstance(noise, Real) and 0 < float(noise) < math.inf)):
-            raise ValueError(
-                f"noise must be a positive, finite standard deviation, one number for all points, "
-                f"not {noise!r:.40}"
-            )
+    def _take_in(self, X: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
+        """Set `mean_`, and return the checked points and centred targets for `_fit`."""
         points = as_points(checked_floats("X", X))
         if not points.size:
             missing = "feature" if len(points) else "point"
@@ -209,6 +199,21 @@ class Model(ABC):
         shift = float(np.add.reduce(centred)) / len(centred) if self.center else 0.0
         centred -= shift
         self.mean_ = first + shift
+        return points, centred
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Learn from points X, of shape (n,) or (n, d), and their targets y."""
+        for name in ("n_features_in_", "feature_names_in_"):
+            self.__dict__.pop(name, None)  # A fit that fails leaves no half-fitted model.
+        if not (self.kernel is None or isinstance(self.kernel, Kernel)):
+            raise ValueError(f"kernel must be a Kernel, such as SquaredExponential(), not {self.kernel!r}")
+        noise = np.asarray(self.noise)[()] if isinstance(self.noise, np.ndarray) else self.noise
+        if not (noise is None or (isinstance(noise, Real) and 0 < float(noise) < math.inf)):
+            raise ValueError(
+                f"noise must be a positive, finite standard deviation, one number for all points, "
+                f"not {noise!r:.40}"
+            )
+        points, centred = self._take_in(X, y)
         self._fit(points, centred)
         self._few = self._few_points(points, centred)
         self.n_features_in_ = points.shape[1]

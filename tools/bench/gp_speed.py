@@ -120,7 +120,7 @@ def predict_row(case, count, seed):
     t, y, spread, _ = draw(case, count, seed)
     model, centred = gp.FastGP(case.kernel(case.length), case.noise, optimize=False), y - y.mean()
     # A peer's intake is centring. Ours also checks and copies the whole series.
-    our_intake, their_intake = seconds(partial(model.fit, t, y), 0.005), seconds(lambda: y - y.mean(), 0.005)
+    our_intake, their_intake = seconds(partial(model.fit, t, y)), seconds(lambda: y - y.mean())
     cells = []
     for targets in (t[-1] + np.arange(1.0, 11), spread):
         predict = partial(model.predict, targets, return_std=True)

@@ -6,9 +6,10 @@ import math
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeGuard
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpenergyd.gp import _native, cg
 from gpenergyd.gp.fast import maximum_likelihood
@@ -46,16 +47,27 @@ class FastGP(Model):
     solver: Literal["auto", "cg", "smoother"] = "auto"
     executor: AnyExecutor = None
 
+    def _take_in(self, X: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
+        """Copies in order of time. For a long series this outweighs a forecast, so C does the usual case."""
+        if _is_plain(X) and _is_plain(y) and X.size == len(X) == len(y) and y.ndim == 1:
+            self._times = self._values = np.empty(0)  # so that a refit reuses memory that is in the cache
+            kept = np.empty((2, len(y)))
+            self.mean_ = _native.take_in(X, y, self.center, kept)
+            if math.isfinite(self.mean_):
+                return kept[0, :, None], kept[1]
+        points, centred = super()._take_in(X, y)
+        if points.shape[1] != 1:
+            raise ValueError(f"FastGP is for one dimension, not {points.shape[1]}: use ExactGP, DDM or PIC")
+        times, order = ascending(as_vector("X", points))
+        return (times.copy()[:, None], centred) if order is None else (times[:, None], centred[order])
+
     def _fit(self, X: Array, y: Array) -> None:
-        if X.shape[1] != 1:
-            raise ValueError(f"FastGP is for one dimension, not {X.shape[1]}: use ExactGP, DDM or PIC")
         if self.solver != "auto" and self.solver not in _SOLVERS:
             raise ValueError(f'solver must be "auto", "cg" or "smoother", not {self.solver!r}')
         checked_count("max_iter", self.max_iter)
         if not math.isfinite(self.mean_):
             raise ValueError("y is too large to centre")
-        times, order = ascending(as_vector("X", X))
-        self._times, self._values = (times.copy(), y) if order is None else (times, y[order])
+        self._times, self._values = X[:, 0], y
         kernel, noise = self._start(X, y)
         if self.optimize:
             kernel, noise = maximum_likelihood.learn(
@@ -100,6 +112,18 @@ class FastGP(Model):
             near = cg.within(times, targets[first], targets[end - 1], self._halo)
             windows.append(_Window(times[near], values[near], targets[first:end]))
         return windows
+
+
+def _is_plain(values: object) -> TypeGuard[Array]:
+    """Whether C can read the values as they are."""
+    return (
+        type(values) is np.ndarray
+        and values.dtype == np.float64
+        and values.ndim in (1, 2)
+        and values.size > 0
+        and values.flags.c_contiguous
+        and values.flags.aligned
+    )
 
 
 def _posterior(window: _Window, solver: str, terms: Terms, halo: float, with_variance: bool) -> Array:

@@ -221,3 +221,17 @@ def test_targets_far_apart_agree_with_the_exact_process(kernel, noise):
     t = TIMES["gappy"](600, rng)
     targets = [-2.0, t[100], t[100], 400.5, 402.0, t[-1] + 1]
     assert_exact(kernel, noise, t, draw(kernel, noise, t, rng), targets)
+
+
+@pytest.mark.parametrize("row", [0, 1023, 1024, 2050])
+def test_a_fault_in_any_row_of_a_long_array_is_seen(row):
+    t, model = np.arange(2051.0), gp.FastGP(Matern(), 0.3, optimize=False)
+    here, y = t == row, np.sin(t)
+    for bad in (np.nan, np.inf, -np.inf):
+        with pytest.raises(ValueError, match=f"X holds NaN or infinity, first in row {row}"):
+            model.fit(np.where(here, bad, t), y)
+        with pytest.raises(ValueError, match=f"y holds NaN or infinity, first in row {row}"):
+            model.fit(t, np.where(here, bad, y))
+    t[row] -= 1.5
+    from_lists = model.fit(t.tolist(), y.tolist()).predict(t)
+    assert model.fit(t, y).predict(t) == pytest.approx(from_lists, abs=1e-12)
