@@ -27,9 +27,9 @@ class Baseline:
         scaled = logarithms(y) if self.log else y
         self.trend = Trend(times, scaled, grow=not self.log)
         if self.log and log is None:
-            # Growth whose noise does not grow with it is likelier on the plain scale.
-            plain = Trend(times, y, grow=True)
-            if plain.rate and plain.residuals.std() < self.trend.residuals.std() * math.exp(scaled.mean()):
+            # Growth or a shift after which the noise is no larger is likelier on the plain scale.
+            plain, logged = Trend(times, y, grow=True), self.trend.residuals.std() * math.exp(scaled.mean())
+            if (plain.rate or len(plain.edges)) and plain.residuals.std() < logged:
                 self.log, self.trend, scaled = False, plain, y
         residuals = self.trend.residuals
         self.unit = max(float(residuals.std()), _PRECISION * spread(scaled))

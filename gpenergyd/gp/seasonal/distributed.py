@@ -73,7 +73,7 @@ class DistributedGP(Model):
         consensus = Consensus(self._workers, self._X, self._y, self._unit, _SOLVERS[self.admm], self.max_iter)
         self.periods_ = consensus.likeliest(choices, self._start_with)
         fit = self._start_with(self.periods_)
-        if self.optimize:
+        if self.optimize and len(self._y) > 1:
             fit = consensus.given(*fit) if self.kernel else consensus.seasonal(*fit)
             if self.periods is None:
                 self.periods_, fit = consensus.confirmed(self.periods_, choices[0], fit, self._start_with)
@@ -105,7 +105,7 @@ class DistributedGP(Model):
 
     def _take_out_baseline(self, X: Array, y: Array) -> Indices:
         """Keep the points and targets that the experts are to share, and return their rows."""
-        if self.kernel is None and self.center:
+        if self.kernel is None and self.center and len(y) > 1:
             self._baseline = baseline = Baseline(
                 X[:, 0], y, self.log if self.noise is None else bool(self.log)
             )

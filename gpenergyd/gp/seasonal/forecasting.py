@@ -61,6 +61,8 @@ def forecast_or_reason(series: tuple[Array, Array, bool], horizon: int) -> Serie
     try:
         with np.errstate(over="raise", invalid="raise", divide="raise"):
             return forecast_series(times, values, horizon, percent=percent)
+    except FloatingPointError:
+        return "the numbers overflow: forecast less far ahead, or use a larger unit"
     except (ValueError, ArithmeticError) as error:
         return str(error)
 

@@ -20,7 +20,8 @@ class Trend:
         # Measuring from the first value leaves a constant series exactly no residuals.
         self._end, self._span, self._first = times[-1], float(np.ptp(times)) or 1.0, y[0]
         for shifts in (events.level_shifts(times, y), np.zeros(0, np.intp)):
-            self._edges = (times[shifts - 1] + times[shifts]) / 2
+            self.edges = (times[shifts - 1] + times[shifts]) / 2
+            """The times of the level shifts."""
             self.rate = self._find_rate(times, y - y[0], grow) if len(y) > 2 and not flat else None
             """The growth, in factors of e over the series: 0 for a line, and None without a steep trend."""
             terms = self._terms(times, self.rate)
@@ -44,7 +45,7 @@ class Trend:
 
     def _terms(self, times: Array, rate: float | None) -> Array:
         """A column for each level, then the line, or else the exponential and its derivative by the rate."""
-        levels = np.eye(len(self._edges) + 1)[np.searchsorted(self._edges, times)]
+        levels = np.eye(len(self.edges) + 1)[np.searchsorted(self.edges, times)]
         if rate is None:
             return levels
         u = (times - self._end) / self._span

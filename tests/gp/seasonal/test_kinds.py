@@ -114,3 +114,14 @@ def test_the_callers_kernel_learns_neither_all_noise_nor_none(kernel, size):
     rows = np.arange(300.0)
     y = noisy(size * (0.1 * rows + cycle(rows)), 0.1)
     assert gp.DistributedGP(kernel).fit(1.7e9 + rows, y).noise_ == pytest.approx(0.1, rel=0.25)
+
+
+def test_a_new_level_is_no_reason_for_logarithms():
+    rows = np.arange(100.0)
+    mean, sd = gp.DistributedGP().fit(rows, noisy(5 + 80 * (rows > 96))).predict([100], return_std=True)
+    assert abs(mean - 85) < 2
+    assert sd < 2
+
+
+def test_one_point_gives_no_certainty():
+    assert gp.DistributedGP().fit([0], [5]).predict([1], return_std=True)[1] > 0.1
