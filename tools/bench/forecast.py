@@ -1,11 +1,10 @@
-"""`gpenergyctl forecast` on traces: its time, and its error on their last rows. Needs GPENERGYD_DATA."""
+"""`gpenergyctl forecast` on traces: CPU time, and the error on their last rows. Needs GPENERGYD_DATA."""
 
 import json
 import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +26,7 @@ TRACES = (
 
 
 def forecast(trace, folder):
-    """The command's seconds, means and sds, for the trace without its last rows."""
+    """The command's CPU seconds, means and sds, for the trace without its last rows."""
     path = folder / "trace.csv"
     write_table(path, ("time", *trace.names), (trace.times[:-HORIZON], *trace.values[:-HORIZON].T))
     command = [
@@ -37,14 +36,15 @@ def forecast(trace, folder):
         f"--horizon={HORIZON}",
         "--json",
     ]
-    start = time.perf_counter()
+    start = os.times()
     series = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["series"]
-    seconds = time.perf_counter() - start
+    end = os.times()
+    seconds = end.children_user + end.children_system - start.children_user - start.children_system
     return seconds, *(np.array([series[name][key] for name in trace.names]).T for key in ("mean", "sd"))
 
 
 def main():
-    print_header(["trace", "rows", "series", "time", "RMSE", "last value", "recent mean", "95% band covers"])
+    print_header(["trace", "rows", "series", "CPU", "RMSE", "last value", "recent mean", "95% band covers"])
     for name in TRACES:
         trace = read_trace(Path(os.environ["GPENERGYD_DATA"]) / name)
         with tempfile.TemporaryDirectory() as folder:

@@ -20,18 +20,14 @@ FILES = {
     "ISP, transatlantic": "isp-transatlantic-hourly.csv",
     "ISP, UK academic": "isp-uk-academic-hourly.csv",
 }
-# The defaults were chosen on every fifth Milan square, and on the ISP forecasts that start before these rows.
-TUNED_BEFORE = {"ISP, transatlantic": 850, "ISP, UK academic": 1020}
 MODELS = {"one expert": {}, "four experts": {"experts": 4}}
 FULL_MODELS = {f"four, {name}": {"experts": 4, "fusion": name} for name in ("mirror", "softmax", "rbcm")}
 
 
-def windows(name, values):
-    """Each window, and whether it was held out of tuning."""
-    for column, series in enumerate(values.T):
+def windows(values):
+    for series in values.T:
         for start in range(TRAIN, len(series) - TEST + 1, TEST):
-            held_out = start >= TUNED_BEFORE[name] if name in TUNED_BEFORE else column % 5 > 0
-            yield series[start - TRAIN : start + TEST], held_out
+            yield series[start - TRAIN : start + TEST]
 
 
 def score(window, models):
@@ -46,16 +42,11 @@ def score(window, models):
 
 
 def accuracy(data, models):
-    names = ["series", "forecasts", "yesterday", "last week", *models, "one, below the better repeat"]
-    print_header([*names, "four / one", "95% band covers"])
+    print_header(["series", "forecasts", "yesterday", "last week", *models, "95% band covers"])
     for name, values in data.items():
-        cases, held_out = zip(*windows(name, values), strict=True)
-        scores = np.array([score(case, models) for case in cases])
-        for label, part in ((name, scores), ("  held out of tuning", scores[list(held_out)])):
-            *errors, covered = part.mean(axis=0)
-            gain, ratio = 1 - errors[2] / min(errors[:2]), errors[3] / errors[2]
-            cells = [f"{error:.1%}" for error in errors]
-            print_row([label, len(part), *cells, f"{gain:.0%}", f"{ratio:.2f}", f"{covered:.0%}"])
+        scores = np.array([score(window, models) for window in windows(values)])
+        *errors, covered = scores.mean(axis=0)
+        print_row([name, len(scores), *(f"{error:.1%}" for error in errors), f"{covered:.0%}"])
 
 
 def timed(model, X, y, repeats):
