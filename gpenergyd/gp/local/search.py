@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial, reduce
+from itertools import combinations
 from operator import add
 from typing import Any
 
@@ -34,6 +35,7 @@ _POINTS_PER_TASK = 1000  # so that a task's work outweighs the cost of sending i
 _TRIAL_POINTS = 1500  # enough to find the right valley of the likelihood, if not its lowest point
 _FINAL_POINTS = 6000  # enough to tell two close kernels apart
 _SEARCHED_ROWS = 200  # of a block, since the cost of an exact search grows with their cube
+_MOST_PAIRED = 32  # With more dimensions, trying every pair would outlast the rest of learning.
 _CLOSE = 0.02  # in deviance for each point: what one kernel may gain on another from more blocks
 
 
@@ -52,14 +54,22 @@ def default_kernels(X: Array, y: Array) -> list[Kernel]:
     ]
 
 
-def _with_detail(guess: Guess, X: Array) -> Iterator[Guess]:
-    """The guess with most of its noise given to a new term that is short along one axis, as a cycle's is."""
-    (kernel, noise), ranges = guess, span(X)
-    size = min(len(X), block_points(len(ranges)))
+def _with_term(guess: Guess, ranges: Array, axes: Sequence[int], share: float) -> Guess:
+    """The guess with most of its noise given to a new term, which is short along these axes alone."""
+    (kernel, noise), shares = guess, np.full(len(ranges), 10.0)
+    shares[list(axes)] = share
+    return SquaredExponential(ranges * shares, 0.8 * noise) + kernel, 0.6 * noise
+
+
+def _with_detail(guess: Guess, X: Array, block: Block) -> Iterator[Guess]:
+    """Guesses at what may pass for noise: a cycle along one axis, or a pattern in two that neither shows."""
+    ranges, size = span(X), len(block.y)
     spacing = (size / len(X)) ** (1 / len(ranges)) / size  # along an axis, within a block
-    for axis in np.eye(len(ranges), dtype=bool):
-        for share in np.geomspace(1 / 16, spacing, max(1, round(math.log(1 / 4 / spacing, 4)))):
-            yield SquaredExponential(ranges * np.where(axis, share, 10), 0.8 * noise) + kernel, 0.6 * noise
+    shares = np.geomspace(1 / 16, spacing, max(1, round(math.log(1 / 4 / spacing, 4))))
+    yield from (_with_term(guess, ranges, [axis], share) for axis in range(len(ranges)) for share in shares)
+    if 2 < len(ranges) <= _MOST_PAIRED:
+        pairs = (_with_term(guess, ranges, pair, 1 / 8) for pair in combinations(range(len(ranges)), 2))
+        yield min(pairs, key=partial(score, [Block(block.X[:_SEARCHED_ROWS], block.y[:_SEARCHED_ROWS])]))
 
 
 def _alone(guess: Guess, most_noise: float) -> Iterator[Guess]:
@@ -143,7 +153,7 @@ class Search:
         on_fewest, on_more = partial(score, _few(blocks, _TRIAL_POINTS // 3)), cache(partial(score, more))
         ends = self._try([(kernel, noise) for kernel in default_kernels(self.X, self.y)], few)
         best, smooth = min(ends, key=on_more), ends[-1]
-        detailed = min(_with_detail(smooth, self.X), key=on_fewest)
+        detailed = min(_with_detail(smooth, self.X, blocks[0]), key=on_fewest)
         starts = [detailed] if on_fewest(detailed) < on_fewest(smooth) else []
         if len(best[0].terms) > 1:
             starts.append(min(_alone(best, 0.3 * spread(self.y)), key=on_fewest))

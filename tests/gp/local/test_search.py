@@ -23,8 +23,9 @@ def cycle_on_a_trend(X):
         (lambda X: np.sin(6 * X[:, 0]) + X[:, 1], 200, 10),
         (lambda X: 0 * X[:, 0], 200, 6),
         (cycle_on_a_trend, 500, 4),
+        (lambda X: np.sin(14 * X[:, 3]) * np.cos(9 * X[:, 7]), 300, 12),
     ],
-    ids=["two inputs of ten", "nothing", "a cycle along one input"],
+    ids=["two inputs of ten", "nothing", "a cycle along one input", "a pattern in two"],
 )
 def test_noise_is_told_from_a_short_term_in_many_dimensions(function, n, d):
     assert gp.PIC().fit(*noisy(function, n, d)).noise_ == pytest.approx(0.1, rel=0.2)
