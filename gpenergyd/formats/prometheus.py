@@ -88,20 +88,20 @@ def _grouped(columns: list[_Column], label: str) -> list[tuple[_Labels, dict[str
     return [(dict(key), group) for key, group in groups.items()]
 
 
-def _named(columns: list[_Column]) -> tuple[dict[str, Floats], int | None]:
-    """One machine's CPUs, or else series by the labels that tell them apart; and the CPUs of a machine."""
-    counts = set[int]()
+def _named(columns: list[_Column]) -> tuple[dict[str, Floats], tuple[int, ...]]:
+    """One machine's CPUs, or else series by the labels that tell them apart; and each machine's CPUs."""
+    counts: tuple[int, ...] = ()
     if all(labels.get("cpu", "").removeprefix("cpu").isdecimal() for labels, _ in columns):
         if len(machines := _grouped(columns, "cpu")) == 1:
             cpus = {int(cpu.removeprefix("cpu")): column for cpu, column in machines[0][1].items()}
-            return {f"cpu{cpu}": cpus[cpu] for cpu in sorted(cpus)}, len(cpus)
-        counts = {len(group) for _, group in machines}
+            return {f"cpu{cpu}": cpus[cpu] for cpu in sorted(cpus)}, (len(cpus),)
+        counts = tuple(len(group) for _, group in machines)
         columns = [(key, np.ma.masked_invalid([*of.values()]).mean(0).filled(np.nan)) for key, of in machines]
     first = columns[0][0]
     shared = set(first.items()).intersection(*(labels.items() for labels, _ in columns))
     lone = first.get("instance") or first.get("__name__") or "all"
     named = {",".join(value for _, value in sorted(key.items() - shared)) or lone: of for key, of in columns}
-    return named, counts.pop() if len(counts) == 1 else None
+    return named, counts
 
 
 def parse_prometheus(content: memoryview) -> Trace:
@@ -130,9 +130,10 @@ def parse_prometheus(content: memoryview) -> Trace:
         notes += (f"the query does not tell its unit, so values are taken as {unit}",)
     columns = list(zip(series, values.T, strict=True))
     columns = columns if as_given else [(key, _busy_percent(of)) for key, of in _grouped(columns, "mode")]
-    named, cpus = _named(columns)
+    named, sizes = _named(columns)
+    cpus, sizes = (sizes[0], ()) if len(set(sizes)) == 1 else (None, sizes)
     percent = np.column_stack(list(named.values()))
     if not (known := ~np.isnan(percent).all(axis=1)).any():
         raise FormatError("too few samples to work out a utilization")
-    trace = Trace(times[known], tuple(named), percent[known], dates=True, cpus=cpus, notes=notes)
+    trace = Trace(times[known], tuple(named), percent[known], dates=True, cpus=cpus, sizes=sizes, notes=notes)
     return replace(trace, meaning="idle or busy" if unclear else None if as_given else "busy")

@@ -32,6 +32,8 @@ class Trace:
     """The file gave dates, and `times` are Unix seconds. A date that names no zone is taken as UTC."""
     cpus: int | None = None
     """How many CPUs the machine has, where the file tells."""
+    sizes: tuple[int, ...] = ()
+    """The CPUs of each series' machine, where the file tells them for several machines."""
     lines: NDArray[np.intp] | None = None
     """Each row's line in the file, where rows are lines."""
     notes: tuple[str, ...] = ()

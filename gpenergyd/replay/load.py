@@ -39,6 +39,8 @@ def told_cpus(trace: Trace, host: Host) -> int | None:
     """How many CPUs the host has, where the file tells."""
     if host.per_cpu:
         return len(_online(trace, host))
+    if trace.sizes:
+        return trace.sizes[host.columns[0]]
     return trace.cpus if cpu_number(host.name) is None else 1
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
+import os
 import signal
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING
@@ -34,12 +36,25 @@ def executor(scheduler: str | None, processes: int) -> AbstractContextManager[An
     return _pool(processes) if processes > 1 else nullcontext()
 
 
+def _start_worker() -> None:
+    from multiprocessing import parent_process
+
+    def end_with_parent() -> None:
+        if parent := parent_process():
+            parent.join()
+            os._exit(1)
+
+    # Ctrl-C reaches the whole process group, and each worker would print a traceback.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # The worker of a command that was killed would wait for work for ever.
+    threading.Thread(target=end_with_parent, daemon=True).start()
+
+
 @contextmanager
 def _pool(processes: int) -> Iterator[AnyExecutor]:
     from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
-    # Ctrl-C reaches the whole process group, and each worker would print a traceback.
-    pool = ProcessPoolExecutor(processes, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN))
+    pool = ProcessPoolExecutor(processes, initializer=_start_worker)
     try:
         pool.submit(int).result()  # Fork the workers before a progress bar starts its thread.
         yield pool

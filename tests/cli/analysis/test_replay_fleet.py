@@ -91,14 +91,15 @@ def test_rows_of_each_hosts_cpus_tell_its_size():
     assert found == {"web": (2, 1), "db": (4, 2)}
 
 
-def test_a_prometheus_answer_is_ranked_by_instance():
+def test_a_prometheus_answer_is_ranked_by_instance_each_at_its_own_size():
     series = [
-        {"metric": {"instance": name, "cpu": "0", "mode": "idle"}, "values": [[0, idle], [60, idle]]}
-        for name, idle in (("a:9100", "0.9"), ("b:9100", "0.4"))
+        {"metric": {"instance": name, "cpu": str(cpu), "mode": "idle"}, "values": [[0, idle], [60, idle]]}
+        for name, idle, cpus in (("a:9100", "0.9", 4), ("b:9100", "0.4", 2))
+        for cpu in range(cpus)
     ]
     Path("fleet.json").write_text(json.dumps(series))
     found = {name: host["mean_demand"] for name, host in hosts("fleet.json", "--values", "idle").items()}
-    assert found == pytest.approx({"a:9100": 0.1, "b:9100": 0.6})
+    assert found == pytest.approx({"a:9100": 0.4, "b:9100": 1.2})
 
 
 def test_columns_as_many_as_the_cpus_say_how_to_rank_them():
