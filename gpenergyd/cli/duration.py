@@ -18,10 +18,3 @@ def duration(value: object) -> float:
 
 DURATION = click.types.FuncParamType(duration)
 """Gives seconds, above 0."""
-
-
-def roughly(seconds: float) -> str:
-    """A length of time for people, such as `3 hours`."""
-    units = (86400, "days"), (3600, "hours"), (60, "minutes")
-    size, unit = next((each for each in units if seconds >= 2 * each[0]), (1, "seconds"))
-    return f"{seconds / size:.0f} {unit}"

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpenergyd.gp.model import median_step
 from gpenergyd.model.power import EnergyEstimate
-from gpenergyd.replay.chart import duration
+from gpenergyd.model.text import roughly
 from gpenergyd.replay.hosts import listed
 from gpenergyd.replay.result import Replay
 
@@ -102,7 +102,7 @@ def _could_park(hosts: Sequence[Summary]) -> str:
 
 
 def _durations(seconds: Sequence[float]) -> str:
-    return " to ".join(dict.fromkeys(map(duration, (min(seconds), max(seconds)))))
+    return " to ".join(dict.fromkeys(map(roughly, (min(seconds), max(seconds)))))
 
 
 def _warnings(hosts: Sequence[Summary]) -> list[str]:
@@ -117,7 +117,7 @@ def _warnings(hosts: Sequence[Summary]) -> list[str]:
         )
     lengths = (host.rows * host.step_seconds for host in hosts if host.verdict is not Verdict.SHORT)
     if brief := [seconds for seconds in lengths if seconds < _BRIEF_SECONDS]:
-        warnings.append(f"Only {_durations(brief)} is recorded{share(brief)}, which may miss the busy hours.")
+        warnings.append(f"A trace of only {_durations(brief)}{share(brief)} may miss the busy hours.")
     return warnings
 
 

@@ -24,12 +24,6 @@ Drawing = tuple[int, dict[str, str]]
 """A chart's columns, and its paths by their CSS class."""
 
 
-def duration(seconds: float) -> str:
-    units = ((2 * _DAY, _DAY, "days"), (2 * _HOUR, _HOUR, "h"), (2 * _MINUTE, _MINUTE, "min"))
-    size, unit = next(((size, unit) for least, size, unit in units if seconds >= least), (1, "s"))
-    return f"{seconds / size:.3g} {unit}" if seconds < 1000 * size else f"{seconds / size:,.0f} {unit}"
-
-
 def calendar(time: float, form: str = "%Y-%m-%d %H:%M:%S") -> str | None:
     return datetime.fromtimestamp(time, UTC).strftime(form) if _CALENDAR[0] < time < _CALENDAR[1] else None
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from gpenergyd.gp.model import median_step
+from gpenergyd.model.text import roughly
 from gpenergyd.replay.advice import Verdict, counted
-from gpenergyd.replay.chart import duration
 from gpenergyd.replay.result import CAVEAT, Replay
 
 MEANINGS = {
@@ -20,7 +20,7 @@ VERDICTS = {
 
 
 def describe_trace(replay: Replay) -> str:
-    apart = f", {duration(median_step(replay.times))} apart," if len(replay.times) > 1 else ""
+    apart = f", {roughly(median_step(replay.times))} apart," if len(replay.times) > 1 else ""
     return (
         f"{counted(len(replay.times), 'row')}{apart} on {counted(replay.cpus, 'CPU')}; "
         f"demand averages {np.nanmean(replay.demand):.3g} CPUs and peaks at {np.nanmax(replay.demand):.3g}"

@@ -10,13 +10,12 @@ import click
 
 from gpenergyd.cli.analysis.plots import check_plot, plot_option
 from gpenergyd.cli.conventions import json_option, print_json
-from gpenergyd.cli.duration import roughly
 from gpenergyd.config import Config
 from gpenergyd.daemon.client import ask, fetch_status
 from gpenergyd.daemon.protocol import Request
 from gpenergyd.model.errors import InputError, NotRunningError
 from gpenergyd.model.savings import Comparison, Evidence, Interval, SavingsRecord, Verdict
-from gpenergyd.model.text import printable
+from gpenergyd.model.text import printable, roughly
 from gpenergyd.store import RUNTIME_DIR, STATE_DIR
 
 

@@ -16,9 +16,10 @@ from typing import TYPE_CHECKING
 import click
 
 from gpenergyd.cli.conventions import json_option, print_json
-from gpenergyd.cli.duration import DURATION, roughly
+from gpenergyd.cli.duration import DURATION
 from gpenergyd.model.errors import InputError, NotPermittedError, UserError
 from gpenergyd.model.savings import Interval
+from gpenergyd.model.text import roughly
 
 if TYPE_CHECKING:
     from gpenergyd.control.savings.trial import Outcome, Trial

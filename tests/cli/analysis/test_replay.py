@@ -235,7 +235,7 @@ def test_coarse_rows_bring_a_warning(folder, step, warned):
     save("cpu0,cpu1,cpu2,cpu3", PERCENT, step)
     text = " ".join(replay("--report", "page.html").stdout.split())
     for output in (text, (folder / "page.html").read_text()):
-        assert ("Rows are 10 min apart. Such coarse rows hide bursts" in output) == warned
+        assert ("Rows are 10 minutes apart. Such coarse rows hide bursts" in output) == warned
 
 
 @pytest.mark.parametrize(

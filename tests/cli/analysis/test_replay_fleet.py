@@ -162,7 +162,7 @@ def test_notes_and_warnings_say_which_hosts_they_are_about(monkeypatch):
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     files = save("fine.csv", {"cpu": 95}), save("coarse.csv", {"cpu": 10}, step=600)
     result = replay(*files, "--cpus", "8", "--cpus", "typo*=4")
-    assert "Rows are 10 min apart on 1 of 2 hosts" in result.stdout
+    assert "Rows are 10 minutes apart on 1 of 2 hosts" in result.stdout
     for line in ("'fine.csv': values a little outside", "no host fits --cpus typo*=4", "0 of 2 hosts"):
         assert line in result.stderr
 
