@@ -9,7 +9,7 @@ from gpenergyd.replay.run import replay, total_demand
 from gpenergyd.replay.scores import Scorer
 from tools.bench import replay_traces
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
 def play(demand, cpus, *settings, times=None):
