@@ -46,4 +46,4 @@ def parse_cloudwatch(content: memoryview) -> Trace:
     if {one.id for one in results} != {one.id for one in results if one.status_code == "Complete"}:
         notes += ("CloudWatch says that the reply is not complete",)
     names = [reply.label] if names == ["Average"] else names
-    return Trace(times, tuple(names), table, dates=True, notes=notes)
+    return Trace(times, tuple(names), table, dates=True, measures=(reply.label,), notes=notes)

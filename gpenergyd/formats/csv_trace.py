@@ -1,12 +1,12 @@
 """Our own trace format: a CSV table with a column of times and a column for each series."""
 
 import re
-from functools import cache
+from dataclasses import replace
 from statistics import median_low
 
 import numpy as np
 
-from gpenergyd.formats.arrays import Floats, Indexes, Mask, coded, pivot
+from gpenergyd.formats.arrays import Floats, Indexes, Mask, aligned, coded, pivot
 from gpenergyd.formats.damage import strays
 from gpenergyd.formats.dates import DAY, HOUR, Times, parse_times, past_summer_time
 from gpenergyd.formats.files import Content, FormatError, quoted
@@ -64,7 +64,7 @@ def _find_times(table: Table, sound: Mask) -> tuple[Times, list[str]]:
         if _TIME_NAME.fullmatch(name):
             return _numeric_times(name, column), [name]
     usual = {name: median_low(cells[:5]) for name, cells in table.text.items()}
-    if dated := [name for name, cell in usual.items() if _TIME_NAME.fullmatch(name) or is_date(cell)]:
+    if dated := [*filter(_TIME_NAME.fullmatch, usual), *(name for name in usual if is_date(usual[name]))]:
         # The date and the time of day may have a column each.
         days = [name for name in dated if ":" not in usual[name]]
         clocks = [name for name in dated if ":" in usual[name][:3]]
@@ -83,10 +83,13 @@ def _labels(table: Table, used: list[str], rows: Indexes, seconds: Floats) -> di
     """The columns that say which series a row is of, where series are given as rows."""
     columns = {name: table.text[name][rows].tolist() for name in table.text if name not in used}
     shared = 2 * len(np.unique(seconds)) <= len(rows) + 1
-    if shared and len(set(table.names) - set(used)) > 1:
-        for name in filter(_SERIES_NAME.fullmatch, table.names):
-            if not ((numbers := table.values[rows, table.names.index(name)]) % 1).any():
-                columns[name] = list(map(cache(f"{name}{{:.0f}}".format), numbers.tolist()))
+    for name in filter(_SERIES_NAME.fullmatch, table.names * (shared and len({*table.names} - {*used}) > 1)):
+        # Numbers name series only while a time has several rows of one name, for `cpu` may be the load.
+        words = [columns[one] for one in filter(_SERIES_NAME.fullmatch, columns)]
+        several = not words or 2 * len(set(zip(seconds.tolist(), *words, strict=True))) <= len(rows) + 1
+        if several and not ((numbers := table.values[rows, table.names.index(name)]) % 1).any():
+            spelt = {n: f"{name}{n:.0f}" if n >= 0 else "all" for n in np.unique(numbers).tolist()}
+            columns[name] = list(map(spelt.__getitem__, numbers.tolist()))
     varied = {name: cells for name, cells in columns.items() if 1 < len(set(cells)) < len(rows)}
     if named := {name: cells for name, cells in varied.items() if _SERIES_NAME.fullmatch(name)}:
         return named
@@ -99,7 +102,7 @@ def _labels(table: Table, used: list[str], rows: Indexes, seconds: Floats) -> di
     return {}
 
 
-def _in_order(times: Times, rows: Indexes, values: Floats, lines: Indexes) -> tuple[Times, Indexes]:
+def _in_order(times: Times, rows: Indexes, values: Floats, table: Table) -> tuple[Times, Indexes]:
     """One series' times and rows, in order. An exact repeat, as where exports overlap, counts once."""
     order = rows[np.argsort(times.seconds[rows], kind="stable")]
     repeats = np.flatnonzero(np.diff(times.seconds[order]) == 0)
@@ -109,9 +112,10 @@ def _in_order(times: Times, rows: Indexes, values: Floats, lines: Indexes) -> tu
         written = rows[:: -1 if np.sign(np.diff(times.seconds[rows])).sum() < 0 else 1]
         if (np.diff((moved := past_summer_time(times.of(written))).seconds) > 0).all():
             return moved, written
-    if len(clashes):
-        earlier, later = lines[order[clashes[0] : clashes[0] + 2]]
+    if len(clashes) > len(rows) // 20:  # more than damage would explain
+        earlier, later = table.lines[order[clashes[0] : clashes[0] + 2]]
         raise FormatError(f"the same time as line {earlier}, with other values. {_ONE_ROW_A_TIME}", later)
+    table.damage.add(table.lines[order[clashes + 1]], "the time of an earlier row, with other values")
     return times.of(order := np.delete(order, repeats + 1)), order
 
 
@@ -123,7 +127,8 @@ def parse_csv_trace(content: Content) -> Trace:
     steps = np.diff(times.seconds[sound])
     timeless = np.isnan(times.seconds) | ((steps > 0).any() and (steps < 0).any() and strays(times.seconds))
     table.damage.add(table.lines[timeless], "no time such as 1706706300 or 2024-01-31T13:05:00")
-    notes, rows = list(table.remarks()), np.flatnonzero(sound & ~timeless)
+    table.remarks()  # refuses a table that is mostly damaged
+    notes, rows = list[str](), np.flatnonzero(sound & ~timeless)
     labels = _labels(table, used, rows, times.seconds[rows])
     columns = {name: i for i, name in enumerate(table.names) if name not in (*used, *labels)}
     for name in (name for name in table.text if name not in (*used, *labels)):
@@ -135,20 +140,17 @@ def parse_csv_trace(content: Content) -> Trace:
     keys, groups = coded(map(" ".join, zip(*labels.values(), strict=True)) if labels else [""] * len(rows))
     members = np.split(rows[np.argsort(groups, kind="stable")], np.bincount(groups).cumsum()[:-1])
     values = table.values[:, list(columns.values())]
-    series, orders = zip(*(_in_order(times, one, values, table.lines) for one in members), strict=True)
-    seconds, rows = np.concatenate([one.seconds for one in series]), np.concatenate(orders)
+    series, orders = zip(*(_in_order(times, one, values, table) for one in members), strict=True)
+    (seconds, moved), rows = aligned([one.seconds for one in series]), np.concatenate(orders)
     groups = np.arange(len(keys)).repeat([*map(len, orders)])
     seconds, values = pivot(seconds, groups, values[rows], len(keys))
     names = [f"{key} {name}".strip() if len(columns) > 1 else key or name for key in keys for name in columns]
     numbers = np.array(list(map(cpu_number, names)), float)
     order = np.argsort(numbers, kind="stable")
-    return Trace(
-        seconds,
-        tuple(names[i] for i in order),
-        values.reshape(len(seconds), -1)[:, order],
-        dates=times.dates,
-        cpus=int((numbers >= 0).sum()) or None,
-        lines=None if labels else table.lines[rows],
-        notes=(*notes, *dict.fromkeys(note for one in series for note in one.notes)),
-        meaning="idle or busy" if labels and len(columns) == 1 and "idle" in min(columns).lower() else None,
-    )
+    notes = [*table.remarks(), *notes, *moved, *dict.fromkeys(note for one in series for note in one.notes)]
+    # A column that says the same in every row, such as mode=idle, tells what the values are.
+    fixed = [text[rows[0]] for text in table.text.values() if (text[rows] == text[rows[0]]).all()]
+    trace = Trace(seconds, tuple(names[i] for i in order), values.reshape(len(seconds), -1)[:, order])
+    trace = replace(trace, dates=times.dates, cpus=int((numbers >= 0).sum()) or None, notes=tuple(notes))
+    measures = tuple(" ".join([name, *fixed]) for name in columns) if labels else (" ".join(fixed),)
+    return replace(trace, measures=measures, lines=None if labels else table.lines[rows])

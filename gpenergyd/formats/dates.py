@@ -39,11 +39,10 @@ def _unix_time(text: str) -> float:
     """Of Unix seconds or an ISO 8601 date, which is UTC unless it names an offset."""
     if _UNIX.fullmatch(text):
         return float(text)
-    try:
+    with suppress(ValueError):
         moment = datetime.fromisoformat(text.removesuffix(" UTC"))
-    except ValueError:
-        return np.nan
-    return moment.timestamp() if moment.tzinfo else (moment - datetime(1970, 1, 1)).total_seconds()
+        return moment.timestamp() if moment.tzinfo else (moment - datetime(1970, 1, 1)).total_seconds()
+    return np.nan
 
 
 def _since_midnight(clocks: Iterable[Sequence[str | None]]) -> Floats:

@@ -18,6 +18,7 @@ from gpenergyd.formats.readings import ALL, Readings, busy_percent, cpu_of
 Names = tuple[str, ...]
 """A heading's columns. Those in `_KINDS` are read, and `time` may repeat. Other shares begin with %."""
 _NamesOf = Callable[[str], Names | None]
+_Mend = Callable[[str, Names], str]
 NO_ROW: Names = ()
 OTHER_SECTION: Names = ("",)
 
@@ -45,21 +46,14 @@ def _busy(named: dict[str, Any]) -> Floats:
 class Log(Readings):
     """The readings of a log, which NumPy parses.
 
-    `names_of` gives a heading's columns, OTHER_SECTION, NO_ROW, or None for what may be a row. Rows that are
-    `ragged` may have more cells than names, and those of all CPUs are kept in `summaries`. If a row does
-    not fit, each is passed through `mend`.
+    `names_of` gives a heading's columns, OTHER_SECTION, NO_ROW, or None for what may be a row. If a row does
+    not fit, each is passed through `mend`. Without one, rows are ragged: they may have more cells than names,
+    and those of all CPUs are kept in `summaries`. Cells are divided by `sep`, or else by blanks.
     """
 
-    def __init__(
-        self,
-        content: Content,
-        names_of: _NamesOf,
-        separator: str | None = None,
-        ragged: bool = False,
-        mend: Callable[[str, Names], str] = lambda row, _: row,
-    ) -> None:
+    def __init__(self, content: Content, names_of: _NamesOf, mend: _Mend | None, sep: str = "") -> None:
         self.damage, self.stamps, self.headings, self.summaries = Damage(), [], dict[int, str](), list[str]()
-        self._separator, self._ragged, self._mend, self._rows = separator, ragged, mend, 0
+        self._separator, self._ragged, self._mend, self._rows = sep or None, not mend, mend, 0
         parts = [self._read(*batch) for batch in self._batches(content, names_of) if batch[2]]
         empty = (*np.empty((3, 0), np.int32), *np.empty((2, 0)))
         columns = map(np.concatenate, zip(empty, *parts, strict=True))
@@ -102,7 +96,7 @@ class Log(Readings):
             except ValueError:
                 cells = rows.pop(line := lines[-1 - length_hint(rest)]).split(self._separator)
                 if 2 * sum(cell[:1].isdigit() for cell in cells) < len(cells):
-                    self.damage.foreign.append(line)
+                    self.damage.foreign.append(int(line))
                 else:
                     self.damage.add([line], f"{quoted(' '.join(cells))} does not fit its heading")
         self.damage.notes(self._rows + _HOPELESS)
@@ -115,12 +109,12 @@ class Log(Readings):
         with suppress(ValueError):
             table = load(rows) if rows[0].strip() else table
         if len(table) < len(rows):
-            mended = zip(lines.tolist(), (self._mend(row, names) for row in rows), strict=True)
-            kept = self._fitting({line: row for line, row in mended if row.strip()}, load)
+            rows = [self._mend(row, names) for row in rows] if self._mend else rows
+            kept = self._fitting(dict(compress(zip(lines, rows, strict=True), map(str.strip, rows))), load)
             lines, rows = np.array([*kept], int), [*kept.values()]
             table = load(rows) if rows else table[:0]
         self._rows += len(table)
-        named = {name: table[str(at)] for at, name in enumerate(names)}
+        busy = _busy(named := {name: table[str(at)] for at, name in enumerate(names)})
         stamps = [table[str(at)] for at, name in enumerate(names) if name == "time"]
         # A sample begins after some other line, and where the printed time changes.
         begins = np.diff(lines, prepend=-1) > 1
@@ -131,9 +125,14 @@ class Log(Readings):
         labels = named["CPU"] if "CPU" in names else np.full(len(rows), b"all", "S8")
         distinct, codes = np.unique(labels.view("u8"), return_inverse=True)  # numbers sort faster than text
         cpus = np.array([cpu_of(one.decode("latin-1")) for one in distinct.view("S8")], np.int32)[codes]
-        self.summaries += [rows[at] for at in np.flatnonzero(cpus == ALL).tolist()] if self._ragged else ()
+        if self._ragged:
+            self.summaries += [rows[at] for at in np.flatnonzero(cpus == ALL).tolist()]
+            # A row of a width that its CPU hardly ever has, has lost or gained a cell.
+            widths = np.fromiter(map(str.count, rows, repeat(self._separator or "\t")), int)
+            shapes, seen = widths * len(distinct) + codes, np.bincount(codes)[codes]
+            busy[(cpus > ALL) & (seen > 2) & (np.bincount(shapes)[shapes] <= 1 + seen // 100)] = np.inf
         times = named["Unix time"].copy() if "Unix time" in names else np.broadcast_to(np.nan, len(table))
-        return lines.astype(np.int32), samples, cpus, _busy(named), times
+        return lines.astype(np.int32), samples, cpus, busy, times
 
     def rows_under(self) -> Indexes:
         """Which of the headings each row stands under."""

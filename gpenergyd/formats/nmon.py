@@ -27,6 +27,6 @@ def parse_nmon(content: Content) -> Trace:
     stamps = {name.decode(): decoded(date + b" " + clock) for name, clock, date in snapshots}
     if len(stamps) < len(snapshots):
         raise FormatError("holds several recordings of nmon; use a file for each")
-    log, count = Log(content, _names, ",", ragged=True), _COUNT.search(head_of(content))
+    log, count = Log(content, _names, None, ","), _COUNT.search(head_of(content))
     times = log_times([stamps.get(name, "") for name in log.stamps])
     return log.trace(times, int(count[1]) if count else None, "nmon -f -s 1")

@@ -48,9 +48,8 @@ def _from_table(table: Table, cpus: int) -> PowerSamples:
 
 def _from_daemon(path: Path, cpus: int) -> PowerSamples:
     record = StateFile(path, SavingsRecord, VERSION).read() or SavingsRecord()
-    fullest = max(record.by_meter.values(), key=lambda evidence: len(evidence.readings), default=None)
-    evidence = record.by_meter.get(record.meter or "", fullest)
-    if evidence is None or not evidence.readings or evidence.cpus < 1:
+    fullest = max([record.evidence, *record.by_meter.values()], key=lambda evidence: len(evidence.readings))
+    if not (evidence := record.by_meter.get(record.key, fullest)).readings or evidence.cpus < 1:
         raise FormatError("the daemon has kept no meter samples yet")
     demand, awake = (np.array(evidence.readings)[:, :2] * cpus / evidence.cpus).T.tolist()
     return PowerSamples(demand, awake, [reading.watts for reading in evidence.readings], cpus)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from msgspec import Struct
 
-from gpenergyd.formats.arrays import Floats
+from gpenergyd.formats.arrays import Floats, aligned
 from gpenergyd.formats.files import FormatError, quoted
 from gpenergyd.formats.json_text import decode, tabulate
 from gpenergyd.formats.readings import busy_percent
@@ -43,11 +43,11 @@ def _read(content: memoryview) -> tuple[list[_Labels], Floats, Floats, tuple[str
         raise FormatError(f"the Prometheus query failed: {quoted(answer.error)}")
     if not (series := [one for one in answer.data.result if one.values]):
         raise FormatError("the Prometheus query matched nothing, or was not asked of /api/v1/query_range")
-    seconds = np.array([time for one in series for time, _ in one.values])
+    seconds, moved = aligned([np.array([time for time, _ in one.values]) for one in series])
     columns = np.arange(len(series)).repeat([len(one.values) for one in series])
     times, table, notes = tabulate(seconds, columns, [value for one in series for _, value in one.values])
-    warnings = (f"Prometheus warns: {quoted(warning)}" for warning in answer.warnings)
-    return [one.metric for one in series], times, table, (*notes, *warnings)
+    notes += (*moved, *(f"Prometheus warns: {quoted(warning)}" for warning in answer.warnings))
+    return [one.metric for one in series], times, table, notes
 
 
 def _rates(times: Floats, counters: Floats) -> Floats:
@@ -73,10 +73,8 @@ def _busy_percent(modes: dict[str, Floats]) -> Floats:
         raise FormatError(f"mode {', '.join(modes)} alone does not tell how busy a CPU is; {_ADVICE}")
     share = resting if "idle" in modes else total - resting
     if np.mean(share > _FULL_SHARE) > _JITTERED:
-        raise FormatError(
-            "these modes gain more than a second a second, so their meaning is unclear: the query may sum "
-            f"CPUs, make percentages, or step out of time with the scrapes; {_ADVICE}"
-        )
+        causes = "the query may sum CPUs, make percentages, or step out of time with the scrapes"
+        raise FormatError(f"these modes gain more than a second a second: {causes}; {_ADVICE}")
     return busy_percent(100 * (share if "idle" in modes else 1 - share), 100 * stolen).clip(0, 100)
 
 
@@ -97,8 +95,7 @@ def _named(columns: list[_Column]) -> tuple[dict[str, Floats], tuple[int, ...]]:
             return {f"cpu{cpu}": cpus[cpu] for cpu in sorted(cpus)}, (len(cpus),)
         counts = tuple(len(group) for _, group in machines)
         columns = [(key, np.ma.masked_invalid([*of.values()]).mean(0).filled(np.nan)) for key, of in machines]
-    first = columns[0][0]
-    shared = set(first.items()).intersection(*(labels.items() for labels, _ in columns))
+    shared = set((first := columns[0][0]).items()).intersection(*(labels.items() for labels, _ in columns))
     lone = first.get("instance") or first.get("__name__") or "all"
     named = {",".join(value for _, value in sorted(key.items() - shared)) or lone: of for key, of in columns}
     return named, counts
@@ -131,9 +128,8 @@ def parse_prometheus(content: memoryview) -> Trace:
     columns = list(zip(series, values.T, strict=True))
     columns = columns if as_given else [(key, _busy_percent(of)) for key, of in _grouped(columns, "mode")]
     named, sizes = _named(columns)
-    cpus, sizes = (sizes[0], ()) if len(set(sizes)) == 1 else (None, sizes)
-    percent = np.column_stack(list(named.values()))
+    percent, cpus = np.column_stack(list(named.values())), sizes[0] if len(set(sizes)) == 1 else None
     if not (known := ~np.isnan(percent).all(axis=1)).any():
         raise FormatError("too few samples to work out a utilization")
-    trace = Trace(times[known], tuple(named), percent[known], dates=True, cpus=cpus, sizes=sizes, notes=notes)
+    trace = Trace(times[known], tuple(named), percent[known], True, cpus, sizes, (name,), notes=notes)
     return replace(trace, meaning="idle or busy" if unclear else None if as_given else "busy")

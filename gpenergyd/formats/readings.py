@@ -89,12 +89,7 @@ class Readings:
             "CPUs that a sample lacks are taken to be offline": np.isnan(table).sum(),
             "CPUs of the machine that are not listed": per_cpu * max(0, (count or 0) - columns.sum()),
         }
-        return Trace(
-            seconds[rows],
-            tuple(f"cpu{number}" for number in numbers[columns]) if per_cpu else ("all",),
-            np.where(np.isinf(table), np.nan, table.clip(0, 100)),
-            dates=times.dates,
-            cpus=int(columns.sum()) if per_cpu else count,
-            notes=(*notes, *(f"{what}: {number:,}" for what, number in counts.items() if number)),
-            meaning="busy",
-        )
+        notes += (f"{what}: {number:,}" for what, number in counts.items() if number)
+        names = tuple(f"cpu{number}" for number in numbers[columns]) if per_cpu else ("all",)
+        table, count = np.where(np.isinf(table), np.nan, table.clip(0, 100)), len(names) if per_cpu else count
+        return Trace(seconds[rows], names, table, times.dates, count, notes=tuple(notes), meaning="busy")

@@ -26,10 +26,7 @@ def _names(line: str) -> Names | None:
     if "imestamp" not in line and "IMESTAMP" not in line:
         return None
     names = re.findall(r'[^\s#";,]+', line.lower())
-    if "%idle[...]" in names:
-        raise FormatError("sadf -h puts all CPUs on one line; run it without -h")
-    cpu_load = {*_ROLES, "%idle"} <= {*names}
-    return tuple(_ROLES.get(name, name) for name in names) if cpu_load else OTHER_SECTION
+    return tuple(map(_ROLES.get, names, names)) if {*_ROLES, "%idle"} <= {*names} else OTHER_SECTION
 
 
 def _mend(row: str, _: Names) -> str:
@@ -40,7 +37,7 @@ def _mend(row: str, _: Names) -> str:
 
 def parse_sadf(content: Content) -> Trace:
     heading = SADF.search(head_of(content))
-    log = Log(content, _names, heading[1] if heading else ";", mend=_mend)
+    log = Log(content, _names, _mend, heading[1] if heading else ";")
     # The host is read as the first word of the time. A name that stands in one row alone is a damaged one.
     stamps = [stamp.replace('"', "").strip().partition(" ") for stamp in log.stamps]
     hosts, codes = coded(stamp[0] for stamp in stamps)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gpenergyd.formats.cloudwatch import parse_cloudwatch
 from gpenergyd.formats.csv_trace import parse_csv_trace
-from gpenergyd.formats.files import SA_MAGIC, NoTableError, head_of, read_file
+from gpenergyd.formats.files import SA_MAGIC, FormatError, NoTableError, head_of, read_file
 from gpenergyd.formats.nmon import NMON, parse_nmon
 from gpenergyd.formats.prometheus import parse_prometheus
 from gpenergyd.formats.sadf import SADF, parse_sa_file, parse_sadf
@@ -34,7 +34,8 @@ _BY_HEADING = (
 def _parse(content: memoryview) -> Trace:
     if bytes(content[:2]) in SA_MAGIC:
         return parse_sa_file(content)
-    head = head_of(content)
+    if re.search(r"%idle\[\.\.\.\]|\t(?:all|cpu\d+)\t%idle\t\d|; %idle; \d+; \d", head := head_of(content)):
+        raise FormatError("the output of sadf -h, -p or -r; run sadf -d without -h, -p and -r")
     if _JSON.match(head) or '"sysstat":' in head or '"resultType":' in head:
         if not (key := re.search(rb'"(%s)"\s*:' % b"|".join(_BY_KEY), content)):
             raise NoTableError("JSON of an unknown kind")

@@ -69,7 +69,7 @@ class TurbostatLog:
 
     def __init__(self, content: Content) -> None:
         stamped = _PREFIX.search(head_of(content))
-        log = Log(bytes(content).replace(b":", b" ") if stamped else content, _names, ragged=True)
+        log = Log(bytes(content).replace(b":", b" ") if stamped else content, _names, mend=None)
         under, names = log.rows_under(), list(map(_printed, log.headings.values()))
         placed = np.array([not set(_PLACES).isdisjoint(one) for one in names], bool)[under]
         opens, summaries = np.diff(under, prepend=-1) != 0, log.cpus == ALL

@@ -27,7 +27,7 @@ def parse_vmstat(content: Content) -> Trace:
         names = [_SHARES.get(name, name) for name in heading[0].split()]
         return (*["time"] * (width - len(names)), *names, *["time"] * after)
 
-    log = Log(content, names_of)
+    log = Log(content, names_of, lambda row, _: row)
     firsts = np.flatnonzero(np.diff(log.rows_under(), prepend=-1))
     log.busy[firsts[np.diff(firsts, prepend=0) < _PAGE]] = np.nan
     notes = ["the first row of a run of vmstat is the mean since boot, and is left out"]

@@ -33,7 +33,9 @@ class Trace:
     cpus: int | None = None
     """How many CPUs the machine has, where the file tells."""
     sizes: tuple[int, ...] = ()
-    """The CPUs of each series' machine, where the file tells them for several machines."""
+    """The CPUs of each series' machine, where the file tells."""
+    measures: tuple[str, ...] = ()
+    """What the file calls its kinds of value, where the names of the series may not show it."""
     lines: NDArray[np.intp] | None = None
     """Each row's line in the file, where rows are lines."""
     notes: tuple[str, ...] = ()

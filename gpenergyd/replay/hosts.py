@@ -3,18 +3,18 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from gpenergyd.formats.files import FormatError, quoted
 from gpenergyd.model.trace import Trace, cpu_number
 
 _MEASURE = re.compile(
-    r"(?:^|[ ,_%])(?:user|usr|system|sys|nice|iowait|irqs?|softirq|steal|mem|memory|ram|swap|minimum|maximum)"
-    r"(?:$|[ ,_%])",
+    r"(?:^|[ ,_%])(?:user|usr|system|sys|nice|iowait|irqs?|softirq|steal|mem|memory|ram|swap|minimum|maximum"
+    r"|sum|samplecount|node_load\d+|loadavg|cpucredit\w*)(?:$|[ ,_%])",
     re.IGNORECASE,
 )
-"""Names of what is exported beside a host's CPU load: its parts, its extremes, and memory."""
+"""Names of what is exported beside a host's CPU load: its parts, its statistics, queues and memory."""
 _LONGEST = 200  # characters of a name that are shown: hosts' names often differ only at their end
 
 
@@ -46,6 +46,11 @@ def _owner(name: str) -> str | None:
     return owner.rstrip(" ,:-") if cpu_number(last) is not None else None
 
 
+def _doubts(names: Sequence[str]) -> tuple[str, ...]:
+    odd = next(filter(_MEASURE.search, names), None)
+    return (f"{quoted(odd)} does not look like a host's CPU load",) if odd else ()
+
+
 def _chosen(series: list[Host], machines: list[Host], pattern: str) -> list[Host]:
     named = [host for host in machines if host.name]
     for hosts in (
@@ -71,16 +76,16 @@ def find_hosts(trace: Trace, pattern: str | None = None, cpus: int | None = None
     if pattern is not None:
         return _chosen(series, machines, pattern)
     if len(series) == 1:
-        return series
+        return [replace(series[0], notes=_doubts([*trace.names, *trace.measures]))]
     if machines:
         return machines
-    if measures := list(filter(_MEASURE.search, trace.names)):
+    if doubts := _doubts(trace.names) or ("each series has several columns",) * (len(trace.measures) > 1):
         raise FormatError(
-            f"{quoted(measures[0])} does not look like a host's CPU load. Choose among {listed(trace.names)} "
+            f"{doubts[0]}. Choose among {listed(trace.names)} "
             "with --series NAME, or with a pattern such as --series '*cpu'; --series '*' ranks them all"
         )
     # Series that came as rows, or from a query, have no lines. Those are never added up.
     if cpus == len(series) and trace.lines is not None:
         note = f"the {cpus} columns are taken as one host's CPUs; to rank them as hosts, add --series '*'"
         return [Host("", list(range(cpus)), True, (note,))]
-    return series
+    return [replace(host, notes=_doubts(trace.measures)) for host in series]

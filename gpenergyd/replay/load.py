@@ -39,9 +39,9 @@ def told_cpus(trace: Trace, host: Host) -> int | None:
     """How many CPUs the host has, where the file tells."""
     if host.per_cpu:
         return len(_online(trace, host))
-    if trace.sizes:
-        return trace.sizes[host.columns[0]]
-    return trace.cpus if cpu_number(host.name) is None else 1
+    if cpu_number(host.name) is not None:
+        return 1
+    return trace.sizes[host.columns[0]] if trace.sizes else trace.cpus
 
 
 def _scaled(

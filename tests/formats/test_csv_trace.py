@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from gpenergyd.formats import arrays, files
 from gpenergyd.formats.trace import read_trace
 from gpenergyd.model.errors import InputError
 
@@ -84,6 +85,8 @@ def test_one_column_alone_is_a_value_a_second(saved):
         ("time\n1\n2\n", "no column of values"),
         ("Dear reader,\nhello.\n", "line 1: no rows of numbers under 'Dear reader,'. A trace is CSV"),
         ("a,b\n1,2\nf(x, y, z)\ng(x, y, z)\n", "A trace is CSV, .*nmon"),
+        ("h\t1\t2024-01-31 10:00:00 UTC\tall\t%idle\t55.00\n", "sadf -h, -p or -r; run sadf -d"),
+        ("10:00:00 UTC; CPU; -1; %user; 4; 7; %idle; 15; 19;\n", "sadf -h, -p or -r; run sadf -d"),
         ('{"hello": 1}', "JSON of an unknown kind. A trace is CSV, .*vmstat"),
     ],
 )
@@ -140,6 +143,8 @@ def test_summer_time_ends_even_if_no_time_is_repeated_exactly(saved):
         ("time,owner,load\n1,a,10\n1,b,80\n2,a,11\n2,b,81\n", ("a", "b")),
         ("time,owner,load\n1,a,10\n2,a,11\n1.5,b,80\n2.5,b,81\n", ("a", "b")),
         ("time,host,load\n1,a,10\n1.5,b,80\n2,a,11\n2.5,b,81\n", ("a", "b")),
+        ("from,_time,vm,v\n9:00,9:01,a,10\n9:00,9:02,a,11\n9:00,9:01,b,80\n9:00,9:02,b,81\n", ("a", "b")),
+        ("time,cpu,busy\n1,-1,80\n1,2,10\n2,-1,81\n2,2,11\n", ("cpu2", "all")),
         ("time,cpu,busy\n1,2,10\n1,10,80\n2,2,11\n2,10,81\n", ("cpu2", "cpu10")),
     ],
 )
@@ -152,3 +157,28 @@ def test_series_may_be_given_as_rows(saved, text, names):
 def test_remarks_do_not_split_a_series(saved):
     trace = read_trace(saved("time,load,state\n1,10,ok\n2,80,high\n3,11,ok\n4,81,high\n"))
     assert (trace.names, trace.values.ravel().tolist()) == (("load",), [10, 80, 11, 81])
+
+
+@pytest.mark.parametrize(("hosts", "first"), [("ab", "a cpu"), ("12", "host1 cpu")])
+def test_whole_percentages_named_cpu_are_not_the_numbers_of_cpus(saved, hosts, first):
+    rows = (f"{at},{host},{20 + at % 2},50\n" for at in range(4) for host in hosts)
+    trace = read_trace(saved("time,host,cpu,mem\n" + "".join(rows)))
+    assert (trace.names[0], trace.values[1].tolist()) == (first, [21, 50] * 2)
+
+
+def test_one_row_that_repeats_a_time_among_many_costs_only_itself(saved):
+    trace = read_trace(saved("time,cpu\n" + "".join(f"{at},5\n" for at in range(30)) + "29,7\n"))
+    assert (trace.values.tolist(), "line 32 (the time of an earlier" in trace.notes[0]) == ([[5]] * 30, True)
+
+
+def test_many_series_with_times_of_their_own_keep_every_value_within_the_limit(saved, monkeypatch):
+    for module in (arrays, files):
+        monkeypatch.setattr(module, "MAX_VALUES", 5000)
+    random = np.random.default_rng(0)
+    times = 60 * np.arange(40) + random.uniform(0, 60, (20, 1)) + random.uniform(0, 3, (20, 40))
+    rows = (f"{time},h{host},{at}\n" for (host, at), time in np.ndenumerate(times))
+    trace = read_trace(saved("time,host,load\n" + "".join(rows)))
+    assert "shared steps" in trace.notes[0]
+    for column, own in zip(trace.values.T, times, strict=True):
+        assert column[~np.isnan(column)].tolist() == [*range(40)]
+        assert trace.times[~np.isnan(column)] == pytest.approx(own, abs=120)

@@ -75,6 +75,14 @@ def test_a_damaged_cell_costs_its_row(saved, kind, cell):
     assert damage(trace)
 
 
+@pytest.mark.parametrize("kind", ["sar", "sadf", "turbostat", "nmon"])
+def test_an_extra_cell_does_not_shift_a_reading(saved, monkeypatch, kind):
+    monkeypatch.setattr(log, "_PIECE_BYTES", 100_000)
+    separator = {"sar": " ", "sadf": ";", "turbostat": "\t", "nmon": ","}[kind]
+    trace = read_trace(saved(FILES[kind].replace("44.00", f"7.00{separator}44.00")))
+    assert (trace.values.tolist(), bool(damage(trace))) == (BUSY[:4] + BUSY[5:], True)
+
+
 @pytest.mark.parametrize("kind", ["sar", "sadf", "nmon", "json"])
 def test_a_damaged_time_costs_its_row(saved, kind):
     trace = read_trace(saved(FILES[kind].replace("10:00:04", "10:70:04")))

@@ -13,6 +13,11 @@ def test_a_damaged_sample_is_left_out_with_a_note(tmp_path):
     assert "line 3 (Busy% of 500 is above 101)" in notes[0]
 
 
+def test_the_daemons_samples_are_those_of_the_present_conditions(tmp_path):
+    held = '"conditions":"C1","by_meter":{"rapl, C1":{"cpus":4,"readings":[[1,2,45]]},'
+    assert read(tmp_path, SAVINGS.replace('"by_meter":{', held)).watts == [45]
+
+
 def read(tmp_path, text):
     (tmp_path / "power").write_text(text)
     return read_power(tmp_path / "power", cpus=8)

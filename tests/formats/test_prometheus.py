@@ -99,8 +99,8 @@ def test_counters_of_instances_may_be_scraped_at_different_times(saved):
     ("text", "message"),
     [
         (answer(), "matched nothing"),
-        (answer(({"mode": "idle"}, [70, 60])), "meaning is unclear"),
-        (answer(({**COUNTER, "mode": "idle"}, [500, 500, 520, 520])), "meaning is unclear"),
+        (answer(({"mode": "idle"}, [70, 60])), "may sum CPUs"),
+        (answer(({**COUNTER, "mode": "idle"}, [500, 500, 520, 520])), "out of time with the scrapes"),
         (answer(({"cpu": "0", "mode": "user"}, [0.5])), "mode user alone"),
         (answer(({"__name__": "http_requests_total"}, [1, 2])), "query its rate"),
         (answer((COUNTER, [1, 2]), ({"__name__": "up"}, [1, 1])), "query one metric"),

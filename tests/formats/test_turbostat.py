@@ -70,3 +70,9 @@ def test_every_row_of_a_summary_log_is_a_sample(saved, above, last, every, clock
         for at, percent in enumerate(busy)
     )
     assert read_trace(saved(above + "".join(rows))).values.ravel().tolist() == busy
+
+
+@pytest.mark.parametrize("row", ["0\t0\t7\t30.00\t1500", "0\t0\t55"], ids=["gained", "lost"])
+def test_a_cpus_row_that_gained_or_lost_a_cell_costs_its_sample(saved, row):
+    trace = read_trace(saved(LOG.replace("0\t0\t30.00\t1500", row) + LOG))
+    assert (trace.values.tolist(), "line 8" in trace.notes[0]) == ([[10, 20], [10, 20], [30, 40]], True)

@@ -1,6 +1,7 @@
 """The hosts in one of replay's files, read as the command line says."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +16,8 @@ from gpenergyd.model.trace import Trace
 from gpenergyd.replay.fleet import Failure, Source
 from gpenergyd.replay.hosts import Host, find_hosts, matches
 from gpenergyd.replay.load import Load, host_load, told_cpus
+
+_IDLE = re.compile(r"idle|\bidl\b|^%?id$|cpu[ _]free|free[ _]cpu", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,9 @@ def _own_times(load: Load, known: NDArray[np.bool_]) -> Load:
 
 
 def _load(trace: Trace, host: Host, source: Source, options: Options, alone: bool) -> Load:
-    for name in (trace.names[column] for column in host.columns):
-        if "idle" in name.lower() and not (options.values or trace.meaning):
+    shared = trace.measures if len(trace.measures) == 1 else ()
+    for name in (*(trace.names[column] for column in host.columns), *shared):
+        if _IDLE.search(name) and not (options.values or trace.meaning):
             raise unclear(Path(source.file), f"column {name!r}")
     told = told_cpus(trace, host)
     # Among hosts of several sizes, one number can be meant only for those whose file does not tell.

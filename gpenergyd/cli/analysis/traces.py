@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
     from gpenergyd.model.trace import Trace
 
+_LONG = 10  # rows: beside a series this long, one of a single row stands out
 _SPARSE = 1.5  # a series whose step is this many of the trace's is sampled at times of its own
 
 values_option = click.option(
@@ -45,6 +47,18 @@ def own_rows(times: NDArray[np.float64], known: NDArray[np.bool_]) -> NDArray[np
     return known if sparse else np.ones_like(known)
 
 
+def _without_lone_rows(trace: Trace) -> Trace:
+    """Where series are given as rows, a name that stands in one row alone is cut or damaged."""
+    import numpy as np
+
+    counts = np.isfinite(trace.values).sum(axis=0)
+    if trace.lines is not None or trace.sizes or counts.max() < _LONG or not (lone := counts == 1).any():
+        return trace
+    names, first = tuple(compress(trace.names, ~lone)), trace.names[lone.argmax()]
+    remark = f"series of only one row are left out: {lone.sum():,}, the first {first!r}"
+    return replace(trace, names=names, values=trace.values[:, ~lone], notes=(*trace.notes, remark))
+
+
 def load_trace(path: Path, values: str | None, full: float = 100) -> Trace:
     """The trace without stray values, and with idle turned into busy. The two add up to `full`."""
     import numpy as np
@@ -57,8 +71,10 @@ def load_trace(path: Path, values: str | None, full: float = 100) -> Trace:
         if values == "idle":
             raise InputError(f"{path} tells idle time from busy time itself; leave out --values")
         return trace
-    if trace.meaning and not values:
+    # A series named cpu0 does not show that its column was named idle.
+    if not values and (trace.meaning or (trace.cpus and "idle" in "".join(trace.measures).lower())):
         raise unclear(path, "values that are labelled idle")
+    trace = _without_lone_rows(trace)
     # A machine at rest can be fully busy for a moment, so no percentage is a stray.
     stray = (trace.values < 0) | (trace.values > 100)
     for column in np.flatnonzero(stray.any(axis=0)):

@@ -191,3 +191,34 @@ def test_host_names_stay_text():
     result = replay(save("fleet.csv", {name: 10, "db": 20}), "--cpus", "8", "--report", "page.html")
     assert "<script>\\x1b[31m[bold]{{ title }}" in result.stdout
     assert not re.search("<script|\x1b", Path("page.html").read_text())
+
+
+def as_rows(header, row, end=""):
+    rows = (row.format(time=time, host=host) + "\n" for time in range(12) for host in ("web1", "web2"))
+    Path("rows.csv").write_text(header + "\n" + "".join(rows) + end)
+    return "rows.csv", "--cpus", "10"
+
+
+def test_the_other_columns_of_a_host_are_not_ranked_as_hosts():
+    arguments = as_rows("time,host,cores,util", "{time},{host},16,20")
+    assert "several columns. Choose among 'web1 cores'" in str(replay(*arguments).exception)
+    assert hosts(*arguments, "--series", "*util").keys() == {"web1 util", "web2 util"}
+
+
+@pytest.mark.parametrize(("header", "cells"), [("mode,value", "idle,80"), ("idle", "80"), ("%idl", "80")])
+def test_rows_of_idle_time_are_not_replayed_upside_down(header, cells):
+    arguments = as_rows(f"time,host,{header}", "{time},{host}," + cells)
+    assert "--values idle or --values busy" in str(replay(*arguments).exception)
+    assert hosts(*arguments, "--values", "idle")["web1"]["mean_demand"] == pytest.approx(2)
+
+
+def test_a_name_that_is_cut_is_no_host():
+    arguments = as_rows("time,util,host", "{time},20,{host}", end="12,20,we")
+    assert hosts(*arguments).keys() == {"web1", "web2"}
+    assert "left out: 1, the first 'we'" in replay(*arguments).stderr
+
+
+def test_values_of_something_else_bring_a_note():
+    assert (
+        "'mem_used' does not look like" in replay(*as_rows("time,host,mem_used", "{time},{host},20")).stderr
+    )
