@@ -17,6 +17,7 @@ from gpenergyd.host.kernel.constraints import read_constraints
 from gpenergyd.host.kernel.topology import read_topology
 from gpenergyd.host.ledger import Ledger
 from gpenergyd.host.sensors.meters import find_meter
+from gpenergyd.model.history import Counters
 from tests.cli.statuses import make_status
 from tests.host.sysroot import build_machine
 
@@ -60,7 +61,7 @@ def measure(root, cpus, irqs):
     yield "Reading the constraints", milliseconds(partial(read_constraints, root, programs), 200)
     yield "Reading RAPL", milliseconds(lambda: meter.watts(next(clock)), 200)
     yield from steering(root, cpus)
-    yield "One scrape or textfile", milliseconds(partial(exposition, status, 0), 20)
+    yield "One scrape or textfile", milliseconds(partial(exposition, status, Counters(), 0), 20)
     yield "Laying out one frame of `top`", milliseconds(partial(draw, status, 80, 24), 20)
 
 
