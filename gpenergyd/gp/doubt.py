@@ -14,9 +14,9 @@ import numpy as np
 from scipy.special import stdtrit
 
 from gpenergyd.gp import learning, lengths, likelihood
+from gpenergyd.gp.compiled import compiled
 from gpenergyd.gp.exact import Posterior
 from gpenergyd.gp.kernels import Array, Kernel, SquaredExponential
-from gpenergyd.gp.local.compiled import compiled
 from gpenergyd.gp.model import ConvergenceError, extent, spread
 from gpenergyd.gp.newton import Expansion, minimise
 from gpenergyd.gp.scores import BAND_SDS

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpenergyd.gp import likelihood
+from gpenergyd.gp.compiled import compiled
 from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.kernels.algebra import strips
 from gpenergyd.gp.learning import Learning
-from gpenergyd.gp.local.compiled import compiled
 from gpenergyd.gp.model import Model, checked_count
 from gpenergyd.gp.workers import one_blas_thread
 

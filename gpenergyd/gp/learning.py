@@ -8,9 +8,9 @@ from collections.abc import Callable
 import numpy as np
 
 from gpenergyd.gp import lengths, likelihood
+from gpenergyd.gp.compiled import Compiled, compiled
 from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.lengths import Start
-from gpenergyd.gp.local.compiled import Compiled, compiled
 from gpenergyd.gp.model import ConvergenceError, Indices, extent, spread
 from gpenergyd.gp.newton import Expansion, minimise
 

@@ -6,18 +6,17 @@ import math
 from functools import cache
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from gpenergyd.gp import likelihood
+from gpenergyd.gp.compiled import compiled
 from gpenergyd.gp.kernels import Array, Kernel
-from gpenergyd.gp.local.compiled import compiled
 from gpenergyd.gp.model import ConvergenceError, Indices, extent
 
 Start = tuple[float, Kernel, float]
 """A deviance, and the kernel and noise that have it."""
 
 RUNG = math.log(2)  # between the lengths that are tried: a cycle is likely over about this range
-_MOST_RUNGS = 24
+_MOST_RUNGS = 52  # the bits of a float: one stray point can make the width that many times the spacing
 _RATIOS = 0.25 ** np.arange(9)  # of the noise to the kernel's scale
 _PROBES = 64  # the points whose nearest neighbours show the spacing
 
@@ -59,7 +58,8 @@ def scan(kernel: Kernel, rows: Indices, axes: Indices, X: Array, y: Array) -> li
 
 def _shifts(points: Array) -> list[float]:
     """The logarithms of the lengths to try, longest first, in the unit of these points."""
-    distances = cdist(points[:: math.ceil(len(points) / _PROBES)], points)
+    probes = points[:: math.ceil(len(points) / _PROBES)]
+    distances = np.sqrt(sum(np.subtract.outer(*axis) ** 2 for axis in zip(probes.T, points.T, strict=True)))
     if not 0 < distances.max() < math.inf:
         return [0.0]
     longest = math.log(distances.max())

@@ -104,26 +104,6 @@ def expand(kernel: Kernel, noise: float, X: Array, y: Array) -> Expansion:
     return Expansion(factored_deviance(factor, y, weights), traces - products @ weights, white.T @ white)
 
 
-def best_start(
-    cost: Callable[[Kernel, float], float], kernel: Kernel, noise: float, X: Array, spread: float
-) -> tuple[Kernel, float]:
-    """The given values, or whichever rescaling of them to the data has the lowest cost.
-
-    From a length far below the points' spacing, or a scale in the wrong unit, the gradient leads nowhere.
-    """
-    amplitude = spread / math.sqrt(float(kernel.diagonal(X[:100]).mean()))
-    starts = [(kernel, noise)]
-    starts += [(kernel.rescaled(amplitude, far), 0.3 * spread) for far in (1, 0.2, 0.03, 5, 30, 1e3, 1e-3)]
-
-    def cost_or_infinity(start: tuple[Kernel, float]) -> float:
-        try:
-            return cost(*start)
-        except ConvergenceError:
-            return math.inf
-
-    return min(starts, key=cost_or_infinity)
-
-
 def start_and_bounds(
     kernel: Kernel, noise: float, spread: float, least: float = _MIN_NOISE
 ) -> tuple[Array, Array]:

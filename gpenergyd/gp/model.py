@@ -118,7 +118,7 @@ def median_step(times: Array, default: float = 1.0) -> float:
     return float(steps[len(steps) // 2] + steps[(len(steps) - 1) // 2]) / 2 if len(steps) else default
 
 
-class _FewPoints:
+class FewPoints:
     """Keeps a small data set until a band is asked for, since a mean needs no `Doubt`."""
 
     def __init__(self, kernel: Kernel, learned: tuple[Kernel, float], X: Array, y: Array) -> None:
@@ -151,7 +151,7 @@ class Model(ABC):
     n_features_in_: int = field(init=False)
     feature_names_in_: NDArray[np.object_] = field(init=False)
     """The names of X's columns, if it had any."""
-    _few: _FewPoints | None = field(init=False, default=None)
+    _few: FewPoints | None = field(init=False, default=None)
 
     @abstractmethod
     def _fit(self, X: Array, y: Array) -> None:
@@ -172,17 +172,14 @@ class Model(ABC):
             kernel = kernel.centred_on(X)
         return kernel, 0.3 * spread(y) if self.noise is None else float(self.noise)
 
-    def _few_points(self, X: Array, y: Array) -> _FewPoints | None:
+    def _few_points(self, X: Array, y: Array) -> FewPoints | None:
         """The data, if the kernel and the noise were learned from too few points to be taken as known."""
         few = 1 < len(y) < min(_POINTS_PER_PARAMETER * (X.shape[1] + 2), _MOST_FEW)
         if not (few and self.optimize and y.any()):
             return None
-        # A seasonal model allows for this itself: its kernel describes y after a trend or a logarithm.
-        if getattr(self, "log_", False) or (self.kernel is None and hasattr(self, "periods_")):
-            return None
         # The many parameters of a subclass's default would make the band wider than it needs to be.
         form = Model._default_kernel(self, X, y) if self.kernel is None else self.kernel.centred_on(X)
-        return _FewPoints(form, (self.kernel_, self.noise_), X, y)
+        return FewPoints(form, (self.kernel_, self.noise_), X, y)
 
     def _take_in(self, X: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
         """Set `mean_`, and return the checked points and centred targets for `_fit`."""

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpenergyd.gp import fusion
+from gpenergyd.gp.compiled import compiled
 from gpenergyd.gp.kernels import Array
 from gpenergyd.gp.local.base import LocalModel, in_row_order
-from gpenergyd.gp.local.compiled import compiled
 from gpenergyd.gp.local.composite_likelihood import Guess
 from gpenergyd.gp.local.partition import Regions
 from gpenergyd.gp.local.readings import Readings

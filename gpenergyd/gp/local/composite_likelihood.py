@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpenergyd.gp import likelihood
+from gpenergyd.gp.compiled import Compiled, compiled
 from gpenergyd.gp.kernels import Array, Kernel
-from gpenergyd.gp.local.compiled import Compiled, compiled
 from gpenergyd.gp.local.partition import blocks
 from gpenergyd.gp.model import ConvergenceError, Indices, extent
 from gpenergyd.gp.newton import Expansion, minimise

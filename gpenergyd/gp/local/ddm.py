@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpenergyd.gp.compiled import compiled
 from gpenergyd.gp.kernels import Array
 from gpenergyd.gp.local import cell
 from gpenergyd.gp.local.base import LocalModel, in_row_order
-from gpenergyd.gp.local.compiled import compiled
 from gpenergyd.gp.local.mesh import BalancedMesh, Interface, Mesh
 from gpenergyd.gp.local.partition import Neighbours, by_label
 from gpenergyd.gp.local.readings import Readings

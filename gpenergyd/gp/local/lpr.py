@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpenergyd.gp import fusion
+from gpenergyd.gp.compiled import compiled
 from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.local.base import LocalModel, in_row_order
-from gpenergyd.gp.local.compiled import compiled
 from gpenergyd.gp.local.partition import Neighbours, batches, bisect, by_label, leaves
 from gpenergyd.gp.local.readings import Readings
 from gpenergyd.gp.model import Indices, checked_count

@@ -14,10 +14,10 @@ from numpy.typing import ArrayLike
 from scipy.linalg import blas, lapack
 
 from gpenergyd.gp import likelihood
+from gpenergyd.gp.compiled import compiled
 from gpenergyd.gp.exact import covariance
 from gpenergyd.gp.kernels import Array, Kernel, as_points
 from gpenergyd.gp.local.base import LocalModel, in_row_order
-from gpenergyd.gp.local.compiled import compiled
 from gpenergyd.gp.local.partition import Regions, batches, blocks
 from gpenergyd.gp.local.readings import Readings
 from gpenergyd.gp.model import Indices, checked_count, checked_floats

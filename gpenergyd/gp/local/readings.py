@@ -7,9 +7,9 @@ from functools import cache
 
 import numpy as np
 
+from gpenergyd.gp.compiled import compiled
 from gpenergyd.gp.exact import Posterior
 from gpenergyd.gp.kernels import Array, Kernel
-from gpenergyd.gp.local.compiled import compiled
 from gpenergyd.gp.local.partition import Neighbours, units
 from gpenergyd.gp.model import Indices
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpenergyd.gp import likelihood
+from gpenergyd.gp.compiled import Compiled, compiled
 from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.learning import Learning
-from gpenergyd.gp.local.compiled import Compiled, compiled
 from gpenergyd.gp.model import ConvergenceError
 from gpenergyd.gp.seasonal import seasons
 from gpenergyd.gp.seasonal.admm import Problem
@@ -26,6 +26,7 @@ _ROUGH_POINTS = 1000  # beyond these the rough tolerance grows with the series, 
 _HASTY = 10  # times the rough tolerance, for a fit that is only compared with another
 _EVIDENCE = 12.0  # the deviance that a period must gain: by chance, fewer than 1 in 500 do
 _LATEST, _LATEST_STEPS = 256, 30  # the points and Newton steps of a dense search that stays quick
+_STRETCHES = (1, 0.2, 0.03, 5, 30, 1e3, 1e-3)  # of the caller's lengths, which may be in another unit
 _CHANCE = 6.0  # the deviance that a kernel's length and scale seldom gain on pure noise
 _MAX_GROWTH = 20  # the factor by which a scale of the default kernel may grow from its start
 _MIN_NOISE = 1e-3  # under the default kernel, as a share of the unit
@@ -55,7 +56,10 @@ class Consensus:
 
     def given(self, kernel: Kernel, noise: float) -> Fit:
         """Maximum likelihood for the caller's kernel, from two starts."""
-        first = Fit(*likelihood.best_start(self.deviance, kernel, noise, self._X, self._unit))
+        # From a length far below the spacing, or a scale in the wrong unit, the gradient leads nowhere.
+        amplitude = self._unit / math.sqrt(float(kernel.diagonal(self._X[:100]).mean()))
+        rescaled = (Fit(kernel.rescaled(amplitude, far), 0.3 * self._unit) for far in _STRETCHES)
+        first = self._best(Fit(kernel, noise), *rescaled)
         in_c = isinstance(compiled(kernel, self._X.shape[1]), Compiled)
         if len(kernel.terms) > 1 and kernel.stationary and not in_c:
             # A dense search would take ten times as long as all the rest.
@@ -68,12 +72,15 @@ class Consensus:
             self._solve(kernel, *likelihood.start_and_bounds(*each, self._unit), 0.0, _FINE_TOLERANCE)
             for each in (first, second)
         ]
-        best = min(fits, key=lambda fit: self.deviance(*fit))
+        best = self._best(*fits)
         # On pure noise, a kernel too short to join two points fits as well, and claims that there is none.
         white = len(self._y) * (1 + 2 * math.log(self._unit))
         if self.deviance(*best) > white - _CHANCE and self.deviance(*second) < white + _CHANCE:
-            return min(second, Fit(kernel, noise), key=lambda fit: self.deviance(*fit))
+            return self._best(second, Fit(kernel, noise))
         return best
+
+    def _best(self, *fits: Fit) -> Fit:
+        return min(fits, key=lambda fit: self.deviance(*fit))
 
     def _from_latest(self, kernel: Kernel, noise: float) -> Fit:
         """What an exact GP learns from the latest points: it finds short lengths that a descent misses."""

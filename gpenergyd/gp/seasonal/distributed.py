@@ -13,7 +13,7 @@ from scipy.special import stdtrit
 from gpenergyd.gp import fusion
 from gpenergyd.gp.exact import MAX_POINTS
 from gpenergyd.gp.kernels import Array, Kernel
-from gpenergyd.gp.model import Indices, Model, checked_count, checked_floats, median_step, spread
+from gpenergyd.gp.model import FewPoints, Indices, Model, checked_count, checked_floats, median_step, spread
 from gpenergyd.gp.scores import BAND_SDS
 from gpenergyd.gp.seasonal import admm, seasons
 from gpenergyd.gp.seasonal.baseline import Baseline, from_logarithms, logarithms
@@ -79,6 +79,10 @@ class DistributedGP(Model):
                 self.periods_, fit = consensus.confirmed(self.periods_, choices[0], fit, self._start_with)
         (self.kernel_, self.noise_), self.n_iter_ = fit, consensus.rounds
         self.weights_ = self._held_out_weights() if self.fusion in ("mirror", "softmax") else None
+
+    def _few_points(self, X: Array, y: Array) -> FewPoints | None:
+        # After a trend or a logarithm, the kernel no longer describes y. `_restored` widens that band.
+        return None if self.log_ or self.kernel is None else super()._few_points(X, y)
 
     def __getstate__(self) -> dict[str, Any]:
         in_process = {"_workers": Workers(self._experts)} if hasattr(self, "_workers") else {}

@@ -119,7 +119,7 @@ class ToeplitzExpert(Expert):
         slots = np.rint(offsets)
         if np.abs(offsets - slots).max() > 1e-10 or np.ptp(slots) + size > len(self._lags) * len(X):
             return self._on_grid(kernel.matrix(X, self.X))
-        table = kernel.at_lags(step * np.abs(np.arange(-slots.max(), size - slots.min())))
+        table = kernel.at_lags(step * np.abs(np.arange(size + np.ptp(slots)) - slots.max()))
         cross: Array = sliding_window_view(table, size)[(slots.max() - slots).astype(np.intp), ::stride]
         return cross
 

@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from gpenergyd import gp
+from gpenergyd.gp.compiled import Compiled, compiled
 from gpenergyd.gp.kernels.tilted import TiltedMatern
-from gpenergyd.gp.local.compiled import Compiled, compiled
 
 KERNELS = [
     (gp.SquaredExponential(0.3, 2), 1),
