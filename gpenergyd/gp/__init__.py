@@ -5,4 +5,7 @@ The names that `__init__.pyi` lists are imported on first use, so that the daemo
 
 import lazy_loader
 
+from gpenergyd.gp import moved
+
+moved.register()
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

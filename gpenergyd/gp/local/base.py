@@ -48,9 +48,11 @@ class LocalModel(Model):
     progress: StageProgress | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # Models that were pickled before `Readings` hold their points and targets apart.
+        # The first release pickled the points and targets apart.
         if "_X" in state:
             state["_data"] = Readings.unmerged(state.pop("_X"), state.pop("_y"))
+        if "_belief" in state:
+            state["_posterior"] = state.pop("_belief")
         if "_bags" in state and isinstance(state["_bags"][0][1], tuple):
             state["_bags"] = [(guess, Readings.unmerged(*bag)) for guess, bag in state["_bags"]]
         self.__dict__.update(state)

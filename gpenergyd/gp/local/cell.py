@@ -33,7 +33,7 @@ class Cell:
     published: bool
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "X" in state:  # pickled before `Readings`
+        if "X" in state:  # as the first release pickled it
             state["data"] = Readings.merged(state.pop("X"), state.pop("y"))
         self.__dict__.update(state)
 

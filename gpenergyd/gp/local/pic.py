@@ -69,6 +69,9 @@ class _InducingPosterior:
     root: Array
 
 
+_Belief = _InducingPosterior  # its name in the pickles of the first release
+
+
 def _whitened(features: Array, y: Array, factor: Array) -> Array:
     """V, with y as a last row, times the inverse of the factor's transpose."""
     rows = np.empty((len(features) + 1, len(y)), order="F")

@@ -61,6 +61,7 @@ class DistributedGP(Model):
     """Each expert's weight, under mirror descent and softmax."""
     n_iter_: int = field(init=False)
     _baseline: Baseline | None = field(init=False)
+    _level: float = field(init=False)
 
     def _fit(self, X: Array, y: Array) -> None:
         self._check_settings(X)
@@ -87,6 +88,13 @@ class DistributedGP(Model):
     def __getstate__(self) -> dict[str, Any]:
         in_process = {"_workers": Workers(self._experts)} if hasattr(self, "_workers") else {}
         return super().__getstate__() | in_process
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if "_blocks" in state:  # as the first release pickled it
+            self._experts = [make_expert(b.X, b.y, self.kernel_, b.rows) for b in vars(self).pop("_blocks")]
+            self._workers, self._baseline = Workers(self._experts), None
+            self._level = self._level if self.log_ else self.mean_
 
     def _check_settings(self, X: Array) -> None:
         for name, allowed in (("admm", tuple(_SOLVERS)), ("fusion", _FUSIONS)):

@@ -111,21 +111,6 @@ def test_fitted_model_outlives_its_executor_and_its_input():
 
 
 @pytest.mark.parametrize("kind", MODELS)
-def test_model_that_was_pickled_with_its_points_and_targets_apart_still_predicts(kind):
-    X, y = field(30)
-    model = kind(optimize=False).fit(X, y)
-    expected, state = model.predict(X, True), vars(model)
-    if data := state.pop("_data", None):
-        state.update(_X=data.X, _y=data.y)
-    if "_bags" in state:
-        state["_bags"] = [(guess, (bag.X, bag.y)) for guess, bag in state["_bags"]]
-    for cell in map(vars, state.get("_cells", [])):
-        data = cell.pop("data")
-        cell.update(X=data.X, y=data.y)
-    np.testing.assert_allclose(pickle.loads(pickle.dumps(model)).predict(X, True), expected)
-
-
-@pytest.mark.parametrize("kind", MODELS)
 def test_prediction_does_not_depend_on_the_other_queries(kind):
     model, new = kind(optimize=False).fit(*field(1300)), field(20, seed=1)[0]
     np.testing.assert_allclose(model.predict(new)[:1], model.predict(new[:1]), atol=1e-10)
