@@ -11,7 +11,7 @@ from gpenergyd.gp import lengths, likelihood
 from gpenergyd.gp.compiled import Compiled, compiled
 from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.lengths import Start
-from gpenergyd.gp.model import ConvergenceError, Indices, extent, spread
+from gpenergyd.gp.model import ConvergenceError, Indices, extent, spread, tail_factor
 from gpenergyd.gp.newton import Expansion, minimise
 
 _SMALL = 8000  # separations, up to which numpy is done before the call to C is prepared
@@ -78,7 +78,7 @@ class Learning:
         (cost, kernel, noise), count, unit = best, len(self._y), spread(self._y)
         chance = 2 + min(_CHANCE_PER_PARAMETER * len(kernel.theta), _CHANCE_PER_POINT * count)
         gain = count * (1 + 2 * math.log(unit)) - cost
-        if count < _TELLING_POINTS or gain > chance or noise > _MOSTLY_NOISE * unit:
+        if count < _TELLING_POINTS or gain > chance * tail_factor(self._y) or noise > _MOSTLY_NOISE * unit:
             return best
         amplitude = unit * math.sqrt((1 - _MOSTLY_NOISE**2) / float(kernel.diagonal(self._X).mean()))
         return self._at(kernel.rescaled(amplitude), _MOSTLY_NOISE * unit)

@@ -105,6 +105,14 @@ def spread(y: Array) -> float:
     return math.sqrt(float(y @ y) / len(y)) or 1.0
 
 
+def tail_factor(y: Array) -> float:
+    """What a kernel gains by chance on these centred targets, as a multiple of its gain on Gaussian noise.
+
+    A short kernel gains by fitting the calm stretches between outliers. The kurtosis says how much.
+    """
+    return max(1.0, (float(np.mean(np.square(y / spread(y)) ** 2)) - 1) / 2)
+
+
 def extent(X: Array) -> Array:
     """The range of each input dimension, or 1 where it is constant: a unit for lengths."""
     ranges = np.ptp(X, axis=0)

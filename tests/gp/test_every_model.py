@@ -111,3 +111,25 @@ def test_bands_from_a_few_points_cover_on_average(model, case):
         X, y, new, truth = draw(shape, *case[1:], seed=seed, held_out=30)
         covered.append(scores.coverage(truth, *getattr(gp, model)().fit(X, y).predict(new, return_std=True)))
     assert 0.88 <= np.mean(covered) <= 0.99
+
+
+@pytest.mark.parametrize(
+    "model", [gp.ExactGP(), gp.FastGP(), gp.DistributedGP(gp.SquaredExponential(10))], ids=repr
+)
+def test_noise_with_outliers_is_not_taken_for_a_short_pattern(model):
+    for seed in range(8):
+        X, y, new, truth = draw("nothing", 60, 1, "outliers", seed)
+        assert scores.coverage(truth[2::3], *model.fit(X, y).predict(new[2::3], return_std=True)) > 0.88
+
+
+@pytest.mark.parametrize("model", MOST_DIMENSIONS)
+def test_one_stray_point_does_not_hide_the_pattern(model):
+    X, y, new, truth = draw("smooth", 200, 1)
+    X[0] = 1e12
+    assert scores.mean_squared_error(truth, getattr(gp, model)().fit(X, y).predict(new)) < 0.15**2
+
+
+def test_an_even_series_can_be_asked_about_times_in_a_far_smaller_unit():
+    y = np.sin(np.arange(50.0))
+    model = gp.DistributedGP(gp.Matern(1.5), 0.1, optimize=False).fit(np.arange(50.0), y)
+    assert model.predict([1.7e18]) == pytest.approx(y.mean())

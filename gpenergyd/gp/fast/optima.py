@@ -12,7 +12,7 @@ import numpy as np
 
 from gpenergyd.gp.fast.search import Optimum, Point, Search
 from gpenergyd.gp.kernels import Array
-from gpenergyd.gp.model import spread
+from gpenergyd.gp.model import spread, tail_factor
 
 EVIDENCE = 3.0  # in nats: more than chance gives a term's two parameters, 19 times in 20
 ENOUGH_SAMPLES = 45  # fewer seldom give such evidence, and their bands allow for the doubt
@@ -34,7 +34,7 @@ def best_optimum(search: Search, t: Array, y: Array, starts: list[Point], max_it
     # A term shorter than the spacing can stand in for the noise, and would then trust each sample too much.
     if len(t) >= ENOUGH_SAMPLES and search.is_white(best.point):
         faint = search.exact(t, y, [search.clamp_start([-math.inf] * len(best.point))], 1, 0)
-        return faint if faint.cost < best.cost + EVIDENCE else best
+        return faint if faint.cost < best.cost + EVIDENCE * tail_factor(y) else best
     return best
 
 

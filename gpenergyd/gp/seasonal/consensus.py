@@ -10,7 +10,7 @@ from gpenergyd.gp import likelihood
 from gpenergyd.gp.compiled import Compiled, compiled
 from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.learning import Learning
-from gpenergyd.gp.model import ConvergenceError
+from gpenergyd.gp.model import ConvergenceError, tail_factor
 from gpenergyd.gp.seasonal import seasons
 from gpenergyd.gp.seasonal.admm import Problem
 from gpenergyd.gp.seasonal.experts import Expert
@@ -74,8 +74,8 @@ class Consensus:
         ]
         best = self._best(*fits)
         # On pure noise, a kernel too short to join two points fits as well, and claims that there is none.
-        white = len(self._y) * (1 + 2 * math.log(self._unit))
-        if self.deviance(*best) > white - _CHANCE and self.deviance(*second) < white + _CHANCE:
+        white, chance = len(self._y) * (1 + 2 * math.log(self._unit)), _CHANCE * tail_factor(self._y)
+        if self.deviance(*best) > white - chance and self.deviance(*second) < white + chance:
             return self._best(second, Fit(kernel, noise))
         return best
 
