@@ -11,6 +11,8 @@ from tools.guest.lab.measurement import measure
 from tools.guest.lab.scenario import Options, Results
 
 WAKE_COST = "/sys/module/sleepy/parameters/wake_microjoules"
+REFUND_MICROJOULES = -1400
+"""Three times the usual cost, so that the loss stands out from the emulator's noise."""
 LONGEST_SECONDS = 3600
 TRIAL_SECONDS = 1800
 """The default of `gpenergyctl trial`."""
@@ -23,7 +25,7 @@ class Savings:
     name: str
     as_trial: bool = False
     parking_costs: bool = False
-    """The model is set so that leaving C6 is free. Gathering the work then only keeps a core out of it."""
+    """The model is set so that each exit from C6 earns energy. Gathered work makes fewer of them."""
 
     @property
     def _unit(self) -> str:
@@ -37,7 +39,7 @@ class Savings:
 
     def with_daemon(self, lab: Lab, options: Options) -> Results:
         usual = lab.run(f"cat {WAKE_COST}")
-        lab.run(f"echo {0 if self.parking_costs else usual} >{WAKE_COST}")
+        lab.run(f"echo {REFUND_MICROJOULES if self.parking_costs else usual} >{WAKE_COST}")
         try:
             before = self._true_saving(lab, options)
             found = self._trial(lab) if self.as_trial else self._experiment(lab, options)
