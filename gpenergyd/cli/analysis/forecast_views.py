@@ -12,6 +12,7 @@ import numpy as np
 
 from gpenergyd.cli.analysis.plots import figure
 from gpenergyd.cli.analysis.steps import LAST_DATE, MONTH
+from gpenergyd.cli.analysis.traces import left_out
 from gpenergyd.gp.kernels import Array
 from gpenergyd.gp.seasonal.forecasting import SeriesForecast
 from gpenergyd.model.text import printable
@@ -62,10 +63,10 @@ def outlier_notes(trace: Trace, forecasts: Mapping[str, SeriesForecast]) -> list
     if not found:
         return []
     name, times = next(iter(found.items()))
-    values = trace.values[:, trace.names.index(name)]
-    row = np.where(np.isnan(values), np.inf, np.abs(trace.times - times[0])).argmin()
-    first = f"{values[row]:g} in {name!r} at {_labels(trace, trace.times[[row]])[0]}"
-    return [f"outliers are left out: {sum(map(len, found.values())):,}, the first {first}"]
+    column = trace.names.index(name)
+    row = int(np.where(np.isnan(trace.values[:, column]), np.inf, np.abs(trace.times - times[0])).argmin())
+    when = f" at {_labels(trace, trace.times[[row]])[0]}"
+    return [left_out(trace, "outliers", sum(map(len, found.values())), row, column, when)]
 
 
 def print_forecasts(trace: Trace, forecasts: Mapping[str, SeriesForecast]) -> None:

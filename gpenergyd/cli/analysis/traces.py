@@ -32,6 +32,13 @@ def note(text: str) -> None:
     click.echo(f"note: {printable(text)}", err=True)
 
 
+def left_out(trace: Trace, what: str, count: int, row: int, column: int, when: str = "") -> str:
+    """A note on values that are not used. The first is found by its line, or else by `when`."""
+    place = when if trace.lines is None else f" on line {trace.lines[row]}"
+    first = f"{trace.values[row, column]:g} in {trace.names[column]!r}{place}"
+    return f"{what} are left out: {count:,}, the first {first}"
+
+
 def unclear(path: Path, what: str) -> InputError:
     return InputError(
         f"{path}: {what} may be idle time or, after a query such as 1 - rate(...), busy time. "
@@ -80,9 +87,6 @@ def load_trace(path: Path, values: str | None, full: float = 100) -> Trace:
     for column in np.flatnonzero(stray.any(axis=0)):
         stray[:, column] &= strays(trace.values[:, column])
     if stray.any():
-        row, column = np.argwhere(stray)[0]
-        place = "" if trace.lines is None else f" on line {trace.lines[row]}"
-        first = f"{trace.values[row, column]:g} in {trace.names[column]!r}{place}"
-        remark = f"values far from all others are left out: {stray.sum():,}, the first {first}"
+        remark = left_out(trace, "values far from all others", int(stray.sum()), *np.argwhere(stray)[0])
         trace = replace(trace, values=np.where(stray, np.nan, trace.values), notes=(*trace.notes, remark))
     return replace(trace, values=full - trace.values) if values == "idle" else trace

@@ -179,7 +179,7 @@ def test_an_outlier_within_the_range_of_a_percentage_is_named():
     found = json.loads(result.stdout)["series"]["a"]
     assert found["outliers"] == [360000]
     assert max(found["sd"]) < 1.5
-    assert "outliers are left out: 1, the first 95 in 'a' at 360000" in result.stderr
+    assert "outliers are left out: 1, the first 95 in 'a' on line 102" in result.stderr
 
 
 def days_ahead(horizon):
