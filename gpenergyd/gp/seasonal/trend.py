@@ -23,7 +23,7 @@ class Trend:
             self.edges = (times[shifts - 1] + times[shifts]) / 2
             """The times of the level shifts."""
             self.rate = self._find_rate(times, y - y[0], grow) if len(y) > 2 and not flat else None
-            """The growth, in factors of e over the series: 0 for a line, and None without a steep trend."""
+            """The growth in factors of e over the series: below 0 a decay, 0 a line, None no steep trend."""
             terms = self._terms(times, self.rate)
             self._weights, self.residuals = least_squares(terms, y - y[0])
             # A leap that the levels do not take up did not last.
@@ -49,6 +49,7 @@ class Trend:
         if rate is None:
             return levels
         u = (times - self._end) / self._span
+        u += rate < 0  # A decay is measured from the start, where it is largest.
         return np.column_stack([levels, np.exp(rate * u), u * np.exp(rate * u)] if rate else [levels, u])
 
     def _find_rate(self, times: Array, y: Array, grow: bool) -> float | None:
@@ -59,10 +60,10 @@ class Trend:
         if grow and count >= _MIN_GROWING and cubic < 0.9 * line:
             # A rate far above the count would only fit the last point.
             rates = np.geomspace(1, min(_MAX_RATE, count / 4), 12)
-            rate = min(rates, key=lambda rate: _left(self._terms(times, rate)[:, :-1], y))
+            rate = min([*rates, *-rates], key=lambda rate: _left(self._terms(times, rate)[:, :-1], y))
             for _ in range(4):  # Gauss-Newton steps, of which each doubles the correct digits
                 *_, size, change = least_squares(self._terms(times, rate), y)[0]
-                rate = np.clip(rate + change / (size or np.inf), 0.8 * rate, 1.2 * rate)
+                rate *= np.clip(1 + change / (size * rate or np.inf), 0.8, 1.2)
             # Many curves are somewhat like growth. Growth itself beats a parabola by 10 in deviance, and
             # loses no more to a cubic than chance would.
             left = _left(self._terms(times, rate)[:, :-1], y)

@@ -30,6 +30,8 @@ KINDS = {
     "cycle on a steep trend": (lambda r, u, e: 50 * r + 10 * cycle(r) + e, [24]),
     "growth": (lambda r, u, e: np.exp(10 * u + 0.02 * e), []),
     "growth with plain noise": (lambda r, u, e: 3 * np.exp(5 * u) + e, []),
+    "decay to a floor": (lambda r, u, e: 10 + 1000 * np.exp(-5 * u) + e, []),
+    "rise to a ceiling": (lambda r, u, e: 100 - 90 * np.exp(-3 * u) + e, []),
     "growing cycle": (lambda r, u, e: np.exp(5 * u + 0.3 * cycle(r) + 0.03 * e), [24]),
     "step": (lambda r, u, e: 40 * (u > 0.6) + e, []),
     "short cycle": (lambda r, u, e: 6 * cycle(r, 7) + e, [7]),
