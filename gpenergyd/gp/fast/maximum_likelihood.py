@@ -27,6 +27,7 @@ from gpenergyd.gp.whittle import MIN_SAMPLES, spectrum_at
 _SPECTRUM_SAMPLES = 512  # few, because the periodogram only has to give a start
 _SUBSET_SIZES = (2048, 32768)  # the bounds on the subset of a long series that is learned from
 _LATEST = slice(-_SUBSET_SIZES[0], None)  # an unbroken stretch of the same size
+_MOST_SCANNED = 4096  # samples on which two terms are tried at every length
 _SEGMENTS = 8  # contiguous parts of that subset, spread out so that no one episode decides
 _NOISE_TOLERANCE = 0.06  # between the subset's noise and the whole series': four standard errors
 _MISFIT_TOLERANCE = 0.02  # in nats a sample, which is about 2% of a forecast's error
@@ -81,7 +82,8 @@ def _best_form(
     """Try a rough term, for steps and random walks, and then two terms, for a cycle on a steep trend."""
 
     def beats(other: Optimum, best: Optimum) -> bool:
-        return other.cost < best.cost - EVIDENCE and other.noise < _LESS_NOISE * first.noise
+        less_noise = min(other.noise, best.noise) < _LESS_NOISE * first.noise
+        return less_noise and other.cost < best.cost - EVIDENCE
 
     best, search = first, search._replace(terms=as_terms(_ROUGH, 1.0))
     rough = search.exact(t, y, [first.point, *search.starts()], 1, max_iter)
@@ -90,7 +92,10 @@ def _best_form(
     if _is_poor(best, len(t)):
         search = search._replace(terms=as_terms(_TREND_AND_DETAIL, 1.0))
         alone = [math.log(search.span), math.log(spread(y) / first.noise), -math.inf, -math.inf]
-        both = best_length(search, t, y, search.exact(t, y, [alone], 1, 0), 1, max_iter)
+        # Trying every length is the slow part, and a subset of the subset tells them apart.
+        few = _subset(len(t)) if len(t) > _MOST_SCANNED and y[_subset(len(t))].any() else slice(None)
+        both = best_length(search, t[few], y[few], search.exact(t[few], y[few], [alone], 1, 0), 1, max_iter)
+        both = both if isinstance(few, slice) else search.exact(t, y, [both.point], 1, max_iter)
         # The detail must be the smooth term's: the rougher one could pass off noise as detail.
         if beats(both, best) and both.point[0] > both.point[2] and not search.is_white(both.point):
             return _TREND_AND_DETAIL, both

@@ -163,3 +163,10 @@ def test_noise_is_not_passed_off_as_a_short_or_rough_term():
     assert np.quantile([gp.FastGP().fit(t, y).noise_ for y in rng.normal(size=(40, 150))], 0.1) > 0.85
     cycles = 10 * np.sin(t / 30) + np.sin(t / 1.5) + 0.3 * np.sin(t * 1.5)
     assert min(gp.FastGP().fit(t, cycles + y).noise_ for y in 0.05 * rng.normal(size=(10, 150))) > 0.03
+
+
+def test_a_cycle_on_a_long_steep_trend_is_not_called_a_random_walk():
+    t = np.arange(300_000.0)
+    model = gp.FastGP().fit(t, t / 100 + np.sin(t / 20) + 0.1 * np.random.default_rng(0).normal(size=len(t)))
+    assert len(model.kernel_.terms) == 2
+    assert model.noise_ == pytest.approx(0.1, rel=0.1)
