@@ -173,7 +173,7 @@ class Controller:
     def _pointless(self) -> str:
         """Why parking would save nothing. The limit on latency stays, since the other limit may end."""
         if (cause := self._constraints.no_deep_sleep) and not self._may_offline():
-            return f"{cause} and no core may go offline, so parking would save nothing"
+            return f"{cause}, and no core may go offline, so parking would save nothing"
         return ""
 
     def _may_offline(self) -> bool:

@@ -58,8 +58,8 @@ def test_installing_again_keeps_settings_and_uninstalling_leaves_only_those(stop
     stopped.guest.install()
     assert stopped.show("MainPID") not in ("0", daemon)
     assert_manuals_and_completions(stopped)
-    stopped.run("cd /tmp; (echo load; seq 30) >ramp.csv; gpenergyctl forecast ramp.csv --plot ramp.svg")
-    assert stopped.run("head /tmp/ramp.svg").count("<svg")
+    stopped.run("cd /tmp; (echo load; seq 30) >r.csv; gpenergyctl forecast r.csv --horizon 3 --plot r.svg")
+    assert stopped.run("head /tmp/r.svg").count("<svg")
 
     stopped.wait_parked(workers)
     wait_for(stopped.online, lambda online: online < CPUS)

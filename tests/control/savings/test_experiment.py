@@ -129,7 +129,7 @@ def test_without_deep_sleep_it_only_observes_unless_cores_may_go_offline(setting
     rig = Metered(*settings, evidence=Evidence(offlining=Comparison(offlining)))
     plan = rig.live(0.1, constraints=SHALLOW)[-1]
     assert plan.enforce != observes
-    assert ("C6) is disabled and no core may go offline" in plan.reason) == observes
+    assert ("C6) is disabled, and no core may go offline" in plan.reason) == observes
 
 
 def test_without_deep_sleep_or_a_meter_it_only_observes_until_deep_sleep_is_allowed():

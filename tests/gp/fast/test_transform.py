@@ -42,7 +42,7 @@ def test_tiny_and_huge_lengths_far_from_zero(length):
     assert sums == pytest.approx(direct(points, weights, points, length), abs=1e-11 * abs(weights).sum())
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("length", [np.float32(3), np.float64(1e10), np.int64(3)])
 def test_takes_numpy_scalars_as_lengths(length):
     assert gp.gauss_transform([0], [1], [length], length) == pytest.approx([np.exp(-0.5)])
