@@ -11,7 +11,7 @@ def given_back(ledger: Ledger, threads: int) -> str:
     steered = [entry.key for entry in ledger.entries(Steered)]
     processes = _count(len(ledger.entries(Repinned)), "process", "processes")
     parts = [
-        f"{_count(threads, 'thread')} in {processes}" if threads and processes else processes,
+        f"{_count(threads, 'thread')} in {processes}" if threads and processes else "",
         _count(sum(key.startswith("IRQ ") for key in steered), "interrupt"),
         _count(sum(key.startswith("kernel thread ") for key in steered), "kernel thread"),
         "the workqueues" * any(key.endswith("workqueues") for key in steered),
