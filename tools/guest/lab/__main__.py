@@ -37,7 +37,7 @@ def scenarios(names: tuple[str, ...], jvm_cpus: int | None, trace: Path | None) 
         Mix("mix", servers),
         Mix("containers", servers, in_containers=True),
         Mix("other", OTHER_MIX),
-        LatencyTuned("latency", servers),
+        LatencyTuned("latency", servers, in_containers=True),  # Debian's units can serve only one mix.
         Timed("server", work_ms=1, fans_out=False),
         Timed("pool", work_ms=50, fans_out=True),
         Step(),
