@@ -10,3 +10,9 @@ def data_dir():
     if not os.environ.get("GPENERGYD_DATA"):
         pytest.skip("GPENERGYD_DATA is not set")
     return Path(os.environ["GPENERGYD_DATA"])
+
+
+@pytest.fixture
+def seeded_coin(monkeypatch):
+    """The savings experiment orders its blocks alike in every run."""
+    monkeypatch.setattr("secrets.randbits", lambda _: 0)

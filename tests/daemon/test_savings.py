@@ -1,10 +1,13 @@
 import numpy as np
+import pytest
 
 from gpenergyd.control.savings.experiment import Depth
 from gpenergyd.daemon.kept_file import finish_writing
 from gpenergyd.daemon.savings import SavingsKeeper, savings_file
 from gpenergyd.model.sample import Sample
 from tools.bench.simulated_meter import CONFIG, NOISES, Machine, run_alone
+
+pytestmark = pytest.mark.usefixtures("seeded_coin")
 
 VERSION_1 = """{"version": 1, "data": {"meter": "RAPL", "by_meter": {"RAPL": {"seconds": 7200.0, "cpus": 8,
 "parking": {"verdict": "costs", "pairs": 108, "control_watts": 50.0, "demand": 1.0,

@@ -11,6 +11,8 @@ from gpenergyd.daemon.savings import SavingsKeeper
 from gpenergyd.model.errors import InputError
 from tools.bench.simulated_meter import NOISES, Machine, run_alone
 
+pytestmark = pytest.mark.usefixtures("seeded_coin")
+
 
 def keep(folder, meter, seconds=0):
     keeper = SavingsKeeper(folder, meter)
@@ -37,7 +39,7 @@ def test_measured_saving_has_watts_and_kwh_with_intervals(tmp_path):
     keep(tmp_path, "RAPL", 10800)
     parking = json.loads(savings(tmp_path, "--json"))["parking"]
     assert parking["watts"]["low"] < 0.05 * parking["control_watts"] < parking["watts"]["high"]
-    assert 2 < parking["hours"] < 3
+    assert 1.5 < parking["hours"] < 3  # Half of the time until the verdict, and then nearly all.
     assert parking["kwh"]["low"] == pytest.approx(parking["watts"]["low"] * parking["hours"] / 1000)
     assert f"{parking['watts']['mean']:.2f} W (" in savings(tmp_path)
 

@@ -28,7 +28,6 @@ class Machine:
         self._random, self._time, self._on, self._since = np.random.default_rng(0), 0.0, False, 0.0
         monkeypatch.setattr(command, "ROOT", folder)
         monkeypatch.setattr(command, "_ticks", lambda _: self.tick)
-        monkeypatch.setattr(command.secrets, "randbits", lambda _: 0)
         monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
 
     def tick(self):
@@ -48,7 +47,7 @@ class Machine:
 
 
 @pytest.fixture
-def machine(tmp_path, monkeypatch):
+def machine(tmp_path, monkeypatch, seeded_coin):
     return Machine(tmp_path, monkeypatch)
 
 
