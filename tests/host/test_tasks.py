@@ -3,15 +3,17 @@
 import errno
 import os
 import sys
+from collections import defaultdict
 
 import pytest
 
-from gpenergyd.host.ledger import Repinned
+from gpenergyd.host.ledger import Ledger, Repinned
 from gpenergyd.host.threads.forks import ForkWatch
-from gpenergyd.model.cpus import NO_CPUS, format_cpus
+from gpenergyd.host.threads.tasks import Tasks
+from gpenergyd.model.cpus import NO_CPUS, format_cpus, parse_cpus
 from gpenergyd.model.plan import Plan
 from tests.host.rig import ALL, LAST, OFFLINE, PARKED, REST, WHOLE, configured, mask, wait_for
-from tests.host.sysroot import CPU
+from tests.host.sysroot import CPU, Sysroot
 
 
 @pytest.fixture
@@ -425,6 +427,40 @@ def test_isolated_cpus_are_neither_handed_out_nor_taken_away(rig, born_with):
     assert rig.tick().workload.reserved == LAST
     rig.follow(Plan(LAST, REST, NO_CPUS, ""))
     assert mask(worker.pid) == born_with
+
+
+def test_pin_made_between_the_look_and_the_write_stands(rig, parked, monkeypatch):
+    def record_once(*_):
+        monkeypatch.undo()
+        os.sched_setaffinity(parked.pid, LAST)
+
+    monkeypatch.setattr(Ledger, "record", record_once)
+    rig.follow(WHOLE)
+    assert mask(parked.pid) == LAST
+
+
+def test_isolated_cpus_that_a_new_cpuset_hands_out_are_given_back_whatever_plans_follow(rig, monkeypatch):
+    """Masks are played, since it takes more CPUs than a test may have."""
+    worker, masks, everything = rig.worker(), defaultdict(lambda: parse_cpus("0-5")), parse_cpus("0-7")
+    machine = Sysroot(rig.root / "eight").add_cores([[cpu] for cpu in everything])
+    machine.write(f"{CPU}/isolated", "6-7").write(f"{CPU}/present", "0-7")
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "sched_getaffinity", masks.__getitem__)
+        patch.setattr(os, "sched_setaffinity", lambda tid, cpus: masks.update({tid: cpus & everything}))
+        patch.setattr(rig.family, "stored_mask", lambda _, tid: masks[tid])
+        patch.setattr(rig.family, "cgroups", lambda _: b"0::/box")
+        tasks = Tasks(machine.root, rig.family, rig.ledger(), configured(), tree_only=False)
+        wait_for(lambda: list(tasks.scan(thorough=True)) and tasks.table.in_scope[worker.pid].movable)
+
+        def follow(avoid):
+            tasks.avoid(parse_cpus(avoid))
+            tasks.repin()
+            return format_cpus(masks[worker.pid])
+
+        assert follow("2-5") == "0-1"
+        machine.write("sys/fs/cgroup/box/cpuset.cpus.effective", "0-7")
+        masks[worker.pid] = everything
+        assert [follow("4-5"), follow("2-5"), follow("")] == ["0-3", "0-1", "0-7"]
 
 
 def test_pin_made_since_the_last_scan_keeps_its_cpu_online(rig, parked):

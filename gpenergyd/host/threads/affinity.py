@@ -50,8 +50,8 @@ class Tracked:
     """Those of ours that a thread or child may have inherited or put back, with when each was last in use."""
     given: dict[int, CpuSet] = field(default_factory=dict)
     """Each thread seen, with the mask that it has from us; empty if it has none."""
-    release: CpuSet = NO_CPUS
-    """What to write to give one of its threads the default mask."""
+    default: DefaultAffinity | None = None
+    """As it was when its threads were last set, which may be later than their last scan."""
     fresh: bool = True
     """Changed so lately that a fork or clone may still be under way with the old mask."""
     changed_at: float = 0.0
@@ -92,6 +92,8 @@ class _Change(NamedTuple):
     tracked: Tracked
     entry: Repinned
     default: DefaultAffinity
+    seen: dict[int, CpuSet]
+    """The threads' masks before anything else was read."""
     threads: _Threads
     targets: dict[int, CpuSet]
     masks: set[CpuSet]
@@ -153,8 +155,14 @@ class Repinner:
     def apply(self, processes: Iterable[Process], avoid: CpuSet) -> None:
         """Keep the movable threads of some processes off `avoid`, and give the others their default mask.
 
-        Raises LedgerError, having narrowed nothing.
+        Raises LedgerError, and then narrows no more.
         """
+        # A mask that changes under us twice running is left to the next scan.
+        if overtaken := self._attempt(processes, avoid):
+            self._attempt(overtaken, avoid)
+
+    def _attempt(self, processes: Iterable[Process], avoid: CpuSet) -> list[Process]:
+        """Returns those with a mask that someone changed between our look and our write."""
         changes, default_in = [], cache(self._cpusets.default_in)
         for process in processes:
             if process.key in self.tracked or (avoid and process.movable):
@@ -167,8 +175,7 @@ class Repinner:
         except LedgerError:
             if any(mask != each.default.release for each in changes for mask in each.targets.values()):
                 raise
-        for change in changes:
-            self._carry_out(change)
+        return [change.tracked.process for change in changes if not self._carry_out(change)]
 
     def widen_newborn(self, pid: int, source: Tracked, keep: CpuSet | None) -> bool:
         """Widen a process that has one thread yet, in as few steps as can be, unless its mask is `keep`.
@@ -179,8 +186,8 @@ class Repinner:
             if keep is not None and (mask := _mask(pid)) != keep:
                 if self._cpusets.absent:
                     return False
-                if mask in source.heritable:
-                    os.sched_setaffinity(pid, source.release)
+                if source.default and mask in source.heritable:
+                    os.sched_setaffinity(pid, source.default.release)
         return True
 
     def adopt(self, process: Process, entry: Repinned, masks: Iterable[CpuSet]) -> None:
@@ -229,8 +236,11 @@ class Repinner:
     def _prepare(
         self, process: Process, avoid: CpuSet, default_in: Callable[[bytes], DefaultAffinity]
     ) -> _Change | None:
-        tracked = self.tracked.get(process.key)
-        default, threads = self._threads(process, tracked, default_in)
+        tracked, seen = self.tracked.get(process.key), {}
+        for tid in self._procfs.tids(process.pid):
+            with suppress(*GONE):
+                seen[tid] = _mask(tid)
+        default, threads = self._threads(process, seen, default_in)
         targets = self._targets(process, default, threads, avoid)
         if not targets and not (tracked and self._ledger.get(Repinned, process.key)):
             return None
@@ -244,12 +254,13 @@ class Repinner:
             entry = replace(entry, unisolated=unisolated)
         # Linux 6.1 drops offline CPUs from a mask, so a release in their absence leaves a mask of ours too.
         masks = {target - self._cpusets.absent for target in set(targets.values())} - {default.release}
-        return _Change(tracked, entry, default, threads, targets, masks)
+        return _Change(tracked, entry, default, seen, threads, targets, masks)
 
-    def _carry_out(self, change: _Change) -> None:
+    def _carry_out(self, change: _Change) -> bool:
+        """Returns False at a mask that is no longer the one seen."""
         tracked, default, process = change.tracked, change.default, change.tracked.process
         self.tracked[process.key] = tracked
-        tracked.entry, tracked.release, tracked.failure = change.entry, default.release, ""
+        tracked.entry, tracked.default, tracked.failure = change.entry, default, ""
         written = tracked.given
         tracked.masks |= dict.fromkeys(filter(None, [*written.values(), *change.masks]), time.monotonic())
         given = tracked.given = {
@@ -262,9 +273,19 @@ class Repinner:
             else:
                 done = not self.last_chance and self._cpusets.is_widest_for_now(given[tid], default)
             if not done:
+                # Reading a cgroup waits for any change of cpusets, which may so have come after our look.
+                if self._has_changed(tid, change.seen[tid]):
+                    process.last_mask = NO_CPUS
+                    return False
                 given[tid] = self._write(tracked, tid, target, default)
         with suppress(*GONE):
             process.last_mask = _mask(process.pid)
+        return True
+
+    def _has_changed(self, tid: int, seen: CpuSet) -> bool:
+        with suppress(*GONE):
+            return not _mask(tid) ^ seen <= self._cpusets.absent
+        return False
 
     def _targets(
         self, process: Process, default: DefaultAffinity, threads: _Threads, avoid: CpuSet
@@ -282,16 +303,16 @@ class Repinner:
         return targets
 
     def _threads(
-        self, process: Process, tracked: Tracked | None, default_in: Callable[[bytes], DefaultAffinity]
+        self, process: Process, seen: dict[int, CpuSet], default_in: Callable[[bytes], DefaultAffinity]
     ) -> tuple[DefaultAffinity, _Threads]:
-        tids = self._procfs.tids(process.pid)
-        with suppress(*GONE):
-            if tracked and process.scan and all(_mask(tid) == tracked.given.get(tid) for tid in tids):
-                return process.scan.default, {tid: (Owner.US, tracked.given[tid]) for tid in tids}
+        tracked = self.tracked.get(process.key)
+        scanned = process.scan and process.scan.default
+        if tracked and scanned and scanned == tracked.default and seen.items() <= tracked.given.items():
+            return scanned, {tid: (Owner.US, mask) for tid, mask in seen.items()}
         if self._procfs.stat(process.pid).start != process.stat.start:
             raise ProcessLookupError(process.pid)
         default, threads = self.default_affinity(process, default_in(self._procfs.cgroups(process.pid))), {}
-        for tid in tids:
+        for tid in seen:
             with suppress(*GONE):
                 threads[tid] = self.owner(process, tid, default)
         return default, threads

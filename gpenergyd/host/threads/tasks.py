@@ -19,7 +19,7 @@ from gpenergyd.host.threads.thread_scan import ThreadScanner
 from gpenergyd.model.cpus import NO_CPUS, CpuSet, format_cpus
 
 _THREADS_A_BATCH = 32
-"""These share a write to the ledger. Few, since their owners may pin them between our look and our write."""
+"""These share a write to the ledger. Few, so that a slice of work ends on time."""
 _PROCESSES_A_STEP = 256
 """Measuring so many takes under a millisecond."""
 _LACKING = (
