@@ -2,7 +2,6 @@
 
 import json
 import os
-import pickle
 import time
 from dataclasses import asdict
 from pathlib import Path
@@ -19,7 +18,7 @@ from tools.guest.lab.nproc import Nproc
 from tools.guest.lab.picture import picture
 from tools.guest.lab.recorded import Recorded
 from tools.guest.lab.savings import Savings
-from tools.guest.lab.scenario import ALONE, CEILING, DAEMON, Options, Results, Scenario
+from tools.guest.lab.scenario import ALONE, CEILING, DAEMON, Options, Scenario
 from tools.guest.lab.services import OTHER_MIX, SERVER_MIX, with_fixed_jvm
 from tools.guest.lab.step import Step
 from tools.guest.lab.timed import Timed
@@ -54,8 +53,6 @@ def prepare(guest: Guest, hardware: Hardware, again: bool, chosen: list[Scenario
     """A lab with the checkout installed, the daemon stopped and the scenarios' programs started."""
     if not again:
         guest.halt()
-        for path in guest.folder.glob("*.baselines"):
-            path.unlink()
         guest.boot(hardware)
     elif not guest.agent.answers(timeout=10):
         raise click.ClickException("No lab is up. Run it with --keep first.")
@@ -67,17 +64,6 @@ def prepare(guest: Guest, hardware: Hardware, again: bool, chosen: list[Scenario
     guest.sync() if again else guest.install()
     lab.service.stop()
     return lab
-
-
-def run(lab: Lab, scenario: Scenario, options: Options) -> Results:
-    """Baselines that this guest has measured before, with the same options, are used again."""
-    path = lab.guest.folder / f"{scenario.name}.baselines"
-    known = pickle.loads(path.read_bytes()) if path.exists() else {}
-    key = options.seconds, options.loads
-    results = runner.run(lab, scenario, options, known.get(key))
-    known[key] = {title: each for title, each in results.items() if title.endswith((ALONE, CEILING))}
-    path.write_bytes(pickle.dumps(known))
-    return results
 
 
 def foreign_cpu_seconds(guest: Guest) -> float:
@@ -93,6 +79,7 @@ def foreign_cpu_seconds(guest: Guest) -> float:
 @click.option("--seconds", default=Options.seconds, type=float, help="Of each measurement.")
 @click.option("--settle", default=Options.settle, type=float, help="Seconds that the daemon gets first.")
 @click.option("--load", "loads", multiple=True, default=Options.loads, help="Percent, for server and pool.")
+@click.option("--rounds", default=3, type=click.IntRange(1), help="Of the mixes, server and pool.")
 @click.option("--trials", default=Options.trials, type=click.IntRange(1), help="Of each kind of step.")
 @click.option("--jvm-cpus", type=int, help="Start the mix's JVM with this -XX:ActiveProcessorCount.")
 @click.option("--trace", type=FILE, help="A recording whose first series the scenario `trace` plays.")
@@ -103,12 +90,11 @@ def foreign_cpu_seconds(guest: Guest) -> float:
 @click.option("--picture", "picture_file", type=FILE, help="Draw the first mix's wake-ups in this SVG file.")
 @click.option("--json", "json_file", type=FILE, help="Write every figure to this file.")
 @click.option("--keep", is_flag=True, help="Leave the guest up.")
-@click.option(
-    "--again", is_flag=True, help="In a kept guest: copy the checkout in, and rerun the daemon's arms."
-)
+@click.option("--again", is_flag=True, help="Use a kept guest, and copy the checkout in.")
 @click.option("--folder", type=FILE, default=parts.CACHE / "lab", help="For the guest and the daemon's logs.")
 def main(
     names: tuple[str, ...],
+    rounds: int,
     jvm_cpus: int | None,
     trace: Path | None,
     cores: int,
@@ -141,7 +127,8 @@ def main(
             lab.account = folder / f"{scenario.name}.txt"
             lab.account.write_text("")
             began, foreign = time.monotonic(), foreign_cpu_seconds(guest)
-            results = figures[scenario.name] = run(lab, scenario, Options(**options))
+            turns = rounds if isinstance(scenario, Mix | Timed) else 1
+            results = figures[scenario.name] = runner.run(lab, scenario, Options(**options), turns)
             click.echo(f"\n## {scenario.name}\n\n{scenario.report(results)}")
             foreign = (foreign_cpu_seconds(guest) - foreign) / (time.monotonic() - began)
             click.echo(f"\nMeanwhile, all else on the host used {foreign:.2f} CPUs.")

@@ -1,5 +1,6 @@
 """A latency-tuned server: every core held at C1, against only the active ones."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from tools.guest.lab import tables
@@ -26,16 +27,18 @@ class LatencyTuned(Mix):
             limited, before = lab.latency_limits(), lab.deep_sleeps()
             measured = self.measure(lab, LEAD_SECONDS, options.seconds)
             after, still = lab.deep_sleeps(), lab.latency_limits()
-        entries = {cpu: after[cpu] - before[cpu] for cpu in after}
-        return {DAEMON: measured, "C6 entries": entries, "active": sorted(limited.keys() & still.keys())}
+        entries = Counter()
+        for cpu in after:
+            entries["active" if cpu in limited and cpu in still else "other"] += after[cpu] - before[cpu]
+        return {DAEMON: measured, "C6 entries": entries, "active": [len(limited.keys() & still.keys())]}
 
     def report(self, results: Results) -> str:
         arms = {arm: results[arm] for arm in (ALONE, DAEMON)}
         alone, beside = (PACKAGE_WATTS + each.modelled_watts for each in arms.values())
-        entries = sum(results["C6 entries"][cpu] for cpu in results["active"])
+        entries = results["C6 entries"]
         summary = (
             f"Modelled package watts: {alone:.2f} with every core at C1, and {beside:.2f} with gpenergyd, "
-            f"which is {1 - beside / alone:.1%} less. The active CPUs, {results['active']}, entered C6 "
-            f"{entries} times, and the others {sum(results['C6 entries'].values()) - entries} times."
+            f"which is {1 - beside / alone:.1%} less. The active CPUs ({results['active']} by round) entered "
+            f"C6 {entries['active']} times, and the others {entries['other']} times."
         )
         return "\n\n".join([summary, tables.cores(arms), self.latencies(arms)])

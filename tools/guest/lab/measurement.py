@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean, quantiles
+from typing import NamedTuple
+
+import numpy as np
 
 from tools.guest.lab.lab import RUN, Lab
 
@@ -12,8 +15,7 @@ DRAIN_SECONDS = 0.5
 """Requests that fell due at the very end get this long to finish."""
 
 
-@dataclass(frozen=True)
-class Core:
+class Core(NamedTuple):
     wakeups: float
     """A second, of both threads together."""
     deep_sleep: float
@@ -23,24 +25,40 @@ class Core:
 
 @dataclass(frozen=True)
 class Latency:
-    """Of the requests that were answered."""
-
-    requests: int
+    answered_ms: list[float]
     failures: int
-    p50_ms: float
-    p99_ms: float
+
+    def __add__(self, other: "Latency") -> "Latency":
+        return Latency(self.answered_ms + other.answered_ms, self.failures + other.failures)
+
+    def percentile(self, percent: int) -> float:
+        return quantiles(self.answered_ms, n=100, method="inclusive")[percent - 1]
 
 
 @dataclass(frozen=True)
 class Measurement:
-    cores: list[Core]
+    """Adding two pools them."""
+
+    rounds: list[list[Core]]
     mask_sizes: list[int]
     """The CPUs in the mask of one of the scenario's programs, ten times a second."""
     latencies: dict[str, Latency]
 
+    def __add__(self, other: "Measurement") -> "Measurement":
+        latencies = {unit: each + other.latencies[unit] for unit, each in self.latencies.items()}
+        return Measurement(self.rounds + other.rounds, self.mask_sizes + other.mask_sizes, latencies)
+
+    @property
+    def cores(self) -> list[Core]:
+        return [Core(*means) for means in np.mean(self.rounds, axis=0).tolist()]
+
+    @property
+    def watts_by_round(self) -> list[float]:
+        return [sum(core.modelled_watts for core in cores) for cores in self.rounds]
+
     @property
     def modelled_watts(self) -> float:
-        return sum(core.modelled_watts for core in self.cores)
+        return fmean(self.watts_by_round)
 
     @property
     def cores_asleep(self) -> int:
@@ -48,7 +66,7 @@ class Measurement:
 
     @property
     def time_parked(self) -> float:
-        return fmean(size < 2 * len(self.cores) for size in self.mask_sizes)
+        return fmean(size < 2 * len(self.rounds[0]) for size in self.mask_sizes)
 
 
 def set_rates(lab: Lab, rates: Mapping[str, float]) -> None:
@@ -79,7 +97,7 @@ def measure(
         cores.append(Core(wakeups, deep_ns / 1e9, microjoules / 1e6))
     window = range(start if count_settling else settled, end)
     latencies = {unit: _latency(lab, unit, window) for unit in clients}
-    return Measurement(cores, [size for [size] in sizes], latencies)
+    return Measurement([cores], [size for [size] in sizes], latencies)
 
 
 def _numbers(text: str) -> list[list[int]]:
@@ -95,5 +113,4 @@ def _latency(lab: Lab, unit: str, window: range) -> Latency:
     answered = [max(latencies) / 1e6 for latencies in tasks.values() if min(latencies) >= 0]
     if len(answered) < 2:
         raise RuntimeError(f"{unit} had {len(answered)} of {len(tasks)} requests answered")
-    percentiles = quantiles(answered, n=100, method="inclusive")
-    return Latency(len(answered), len(tasks) - len(answered), percentiles[49], percentiles[98])
+    return Latency(answered, len(tasks) - len(answered))

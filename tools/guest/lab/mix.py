@@ -100,7 +100,7 @@ class Mix:
             [
                 [
                     arm,
-                    f"{each.modelled_watts:.2f}",
+                    tables.watts(each),
                     f"{(arms[ALONE].modelled_watts - each.modelled_watts) / possible:.0%}",
                     f"{each.cores_asleep} of {len(each.cores)}",
                     f"{each.time_parked:.0%}",

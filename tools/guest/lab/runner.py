@@ -16,12 +16,19 @@ def start(lab: Lab, scenarios: Sequence[Scenario]) -> None:
             lab.freeze(scenario.name)
 
 
-def run(lab: Lab, scenario: Scenario, options: Options, baselines: Results | None = None) -> Results:
-    """The results of every arm of a scenario that has been started. Given baselines are not run again."""
+def run(lab: Lab, scenario: Scenario, options: Options, rounds: int) -> Results:
+    """The results of every arm of a scenario that has been started, added up over the rounds.
+
+    The emulator's speed drifts with its host's, so the arms take turns.
+    """
+    pooled: Results = {}
     with _thawed(lab, scenario):
-        baselines = baselines or scenario.baselines(lab, options)
-        lab.wait_until_mature(scenario.name)
-        return baselines | scenario.with_daemon(lab, options)
+        for _ in range(rounds):
+            results = scenario.baselines(lab, options)
+            lab.wait_until_mature(scenario.name)
+            for title, each in (results | scenario.with_daemon(lab, options)).items():
+                pooled[title] = pooled[title] + each if title in pooled else each
+    return pooled
 
 
 @contextmanager

@@ -13,6 +13,12 @@ def table(header: list[str], rows: Iterable[Iterable[object]]) -> str:
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
+def watts(measurement: Measurement) -> str:
+    """The mean, then each round."""
+    rounds = ", ".join(f"{each:.2f}" for each in measurement.watts_by_round)
+    return f"{measurement.modelled_watts:.2f} ({rounds})"
+
+
 def cores(arms: Mapping[str, Measurement]) -> str:
     rows = [
         [arm, *(f"{core.wakeups:.0f}, {core.deep_sleep:.0%}" for core in each.cores)]
@@ -25,7 +31,7 @@ def latencies(services: Mapping[str, Mapping[str, Latency]]) -> str:
     """A row a service, and a column an arm."""
     rows = []
     for service, arms in services.items():
-        alone, beside = arms[ALONE].p99_ms, arms[DAEMON].p99_ms
+        alone, beside = arms[ALONE].percentile(99), arms[DAEMON].percentile(99)
         rise = f"{beside - alone:+.2f} ms, {beside / alone - 1:+.0%}"
         rows.append([service, *map(_latency, arms.values()), rise])
     return table(["p50, p99 in ms (requests)", *next(iter(services.values())), "rise in p99"], rows)
@@ -33,4 +39,4 @@ def latencies(services: Mapping[str, Mapping[str, Latency]]) -> str:
 
 def _latency(latency: Latency) -> str:
     failed = f", {latency.failures} failed" if latency.failures else ""
-    return f"{latency.p50_ms:.2f}, {latency.p99_ms:.2f} ({latency.requests}{failed})"
+    return f"{latency.percentile(50):.2f}, {latency.percentile(99):.2f} ({len(latency.answered_ms)}{failed})"

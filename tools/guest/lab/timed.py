@@ -58,7 +58,7 @@ class Timed:
             [
                 [
                     title,
-                    f"{each.modelled_watts:.2f}",
+                    tables.watts(each),
                     each.cores_asleep,
                     f"{each.time_parked:.0%}",
                     f"{fmean(each.mask_sizes):.1f}",
