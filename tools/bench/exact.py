@@ -9,6 +9,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from threadpoolctl import threadpool_limits
 
 from gpenergyd import gp
+from tools.markdown import print_head, print_row
 
 SIZES = ["10x1", "30x1", "100x1", "1000x1", "30x5", "300x5", "1000x5", "100x20", "500x20"]
 
@@ -19,9 +20,8 @@ def measure(points: int, dimensions: int, seed: int) -> np.ndarray:
     X = rng.uniform(0, 5, (points + 500, dimensions))
     y = np.sin(X[:, :3] * rng.uniform(0.5, 2, 3)[:dimensions]).sum(axis=1) + 0.1 * rng.normal(size=len(X))
     y -= y[:points].mean()
-    lengths = np.full(
-        dimensions, dimensions**0.5
-    )  # From shorter ones, the peer stops at once on "all noise".
+    # From shorter lengths, the peer stops at once on "all noise".
+    lengths = np.full(dimensions, dimensions**0.5)
     peer = GaussianProcessRegressor(1.0 * kernels.RBF(lengths) + kernels.WhiteKernel(0.1))
     rows = []
     for model, score in (gp.ExactGP(), "log_likelihood_"), (peer, "log_marginal_likelihood_value_"):
@@ -38,17 +38,14 @@ def measure(points: int, dimensions: int, seed: int) -> np.ndarray:
 def main(sizes: tuple[str, ...]) -> None:
     warnings.simplefilter("ignore")
     measure(10, 1, 0)  # Imports are not timed.
-    print("| Size | Ours, ms | scikit-learn, ms | Times as fast | Log likelihood gained | Error ratio |")
-    print("|---" * 6 + "|")
+    print_head("size", "ours, ms", "scikit-learn, ms", "times as fast", "likelihood gained", "error ratio")
     for size in sizes or SIZES:
         points, dimensions = map(int, size.split("x"))
         with threadpool_limits(1):
             runs = [measure(points, dimensions, seed) for seed in range(min(10, max(1, 1000 // points)))]
         ours, theirs = np.mean(runs, axis=0)
-        print(
-            f"| {size} | {1e3 * ours[0]:,.1f} | {1e3 * theirs[0]:,.1f} | {theirs[0] / ours[0]:.1f} "
-            f"| {ours[1] - theirs[1]:.1f} | {ours[2] / theirs[2]:.2f} |"
-        )
+        times = f"{1e3 * ours[0]:,.1f}", f"{1e3 * theirs[0]:,.1f}", f"{theirs[0] / ours[0]:.1f}"
+        print_row(size, *times, f"{ours[1] - theirs[1]:.1f}", f"{ours[2] / theirs[2]:.2f}")
 
 
 if __name__ == "__main__":

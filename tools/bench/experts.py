@@ -3,10 +3,8 @@
 GPENERGYD_DATA=DIR python -m tools.bench.experts
 """
 
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
@@ -16,6 +14,8 @@ from threadpoolctl import threadpool_limits
 from gpenergyd.control.predictor import experts, process
 from gpenergyd.replay.run import total_demand
 from tools.bench import replay_traces
+from tools.bench.inputs import data_folder
+from tools.markdown import print_head, print_row
 
 _WARM_UP = 64
 Array = NDArray[np.float64]
@@ -82,18 +82,16 @@ def _errors(demands: list[Array], rows: int = replay_traces.ROWS) -> str:
 
 def main() -> None:
     threadpool_limits(1)
-    data = Path(os.environ["GPENERGYD_DATA"])
+    data = data_folder()
     makers = replay_traces.suite, replay_traces.outside_the_suite, replay_traces.bitbrains
     suite, outside, bitbrains = (_demands(make(data)) for make in makers)
     jobs = [timer_job(period, 1.0, seed) for period in (60, 240, 300) for seed in range(5)]
-    print(
-        "| without | suite | outside the suite | Bitbrains | in pieces | job foreseen |\n" + "|---" * 6 + "|"
-    )
+    print_head("without", "suite", "outside the suite", "Bitbrains", "in pieces", "job foreseen")
     for name, ablation in _ablations():
         with ablation:
             share = np.mean([foreseen(demand, forecasts(demand), firsts[4:]) for demand, firsts in jobs])
             errors = *map(_errors, (suite, outside, bitbrains)), _errors(bitbrains, rows=150)
-            print("|", " | ".join([name, *errors, f"{share:.2f}"]), "|", flush=True)
+            print_row(name, *errors, f"{share:.2f}")
 
 
 if __name__ == "__main__":

@@ -1,9 +1,6 @@
 """`gpenergyctl forecast` on traces: CPU time, and the error on their last rows. Needs GPENERGYD_DATA."""
 
 import json
-import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -11,7 +8,8 @@ import numpy as np
 
 from gpenergyd.formats.table import write_table
 from gpenergyd.formats.trace import read_trace
-from tools.bench.seasonal import print_header, print_row
+from tools.bench.inputs import data_folder, run_timed
+from tools.markdown import print_head, print_row
 
 HORIZON = 12
 TRACES = (
@@ -29,40 +27,22 @@ def forecast(trace, folder):
     """The command's CPU seconds, means and sds, for the trace without its last rows."""
     path = folder / "trace.csv"
     write_table(path, ("time", *trace.names), (trace.times[:-HORIZON], *trace.values[:-HORIZON].T))
-    command = [
-        Path(sys.executable).with_name("gpenergyctl"),
-        "forecast",
-        path,
-        f"--horizon={HORIZON}",
-        "--json",
-    ]
-    start = os.times()
-    series = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["series"]
-    end = os.times()
-    seconds = end.children_user + end.children_system - start.children_user - start.children_system
+    output, seconds = run_timed("forecast", path, f"--horizon={HORIZON}", "--json")
+    series = json.loads(output)["series"]
     return seconds, *(np.array([series[name][key] for name in trace.names]).T for key in ("mean", "sd"))
 
 
 def main():
-    print_header(["trace", "rows", "series", "CPU", "RMSE", "last value", "recent mean", "95% band covers"])
+    print_head("trace", "rows", "series", "CPU", "RMSE", "last value", "recent mean", "95% band covers")
     for name in TRACES:
-        trace = read_trace(Path(os.environ["GPENERGYD_DATA"]) / name)
+        trace = read_trace(data_folder() / name)
         with tempfile.TemporaryDirectory() as folder:
             seconds, mean, sd = forecast(trace, Path(folder))
         past, actual = trace.values[:-HORIZON], trace.values[-HORIZON:]
         guesses = mean, past[-1], np.nanmean(past[-5 * HORIZON :], axis=0)
         errors = (f"{np.sqrt(np.nanmean((guess - actual) ** 2)):.3g}" for guess in guesses)
         covered = np.mean(np.abs(mean - actual)[~np.isnan(actual)] <= 1.96 * sd[~np.isnan(actual)])
-        size = f"{len(past):,}", len(trace.names)
-        print_row(
-            [
-                name.removeprefix("traces/").removesuffix(".csv"),
-                *size,
-                f"{seconds:.1f} s",
-                *errors,
-                f"{covered:.0%}",
-            ]
-        )
+        print_row(name, f"{len(past):,}", len(trace.names), f"{seconds:.1f} s", *errors, f"{covered:.0%}")
 
 
 if __name__ == "__main__":

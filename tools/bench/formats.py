@@ -5,7 +5,6 @@ python -m tools.bench.formats [--hours N]
 
 import argparse
 import json
-import os
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -18,6 +17,8 @@ from numpy.typing import NDArray
 
 from gpenergyd.formats.table import read_table
 from gpenergyd.formats.trace import read_trace
+from tools.bench.inputs import children_seconds
+from tools.markdown import print_head, print_row
 
 CPUS = 32
 START = 1_706_659_200
@@ -145,7 +146,7 @@ CASES = (
 
 
 def _cpu_seconds() -> float:
-    return time.process_time() + os.times().children_user + os.times().children_system
+    return time.process_time() + children_seconds()
 
 
 def _row(
@@ -157,10 +158,7 @@ def _row(
     parse(path)
     theirs = _cpu_seconds() - start - ours
     size = path.stat().st_size / 2**20
-    print(
-        f"| {name} | {size:.0f} | {ours:.2f} | {peer} | {theirs:.2f} | {ours / max(theirs, 0.01):.1f} |",
-        flush=True,
-    )
+    print_row(name, f"{size:.0f}", f"{ours:.2f}", peer, f"{theirs:.2f}", f"{ours / max(theirs, 0.01):.1f}")
     return result
 
 
@@ -170,9 +168,7 @@ def main() -> None:
     hours = parser.parse_args().hours
     generator = np.random.default_rng(0)
     busy = generator.uniform(0, 100, (3600 * hours, CPUS)).round(2)
-    print(
-        "| format | MiB | CPU seconds | bare parser | its seconds | ours ÷ its |\n|---|---|---|---|---|---|"
-    )
+    print_head("format", "MiB", "CPU seconds", "bare parser", "its seconds", "ours ÷ its")
     with TemporaryDirectory() as folder:
         for name, suffix, lines, peer, parse in CASES:
             path = Path(folder, f"trace.{suffix}")

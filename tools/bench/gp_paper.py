@@ -13,7 +13,8 @@ from scipy.sparse.linalg import cg
 from threadpoolctl import threadpool_limits
 
 from gpenergyd import gp
-from tools.bench.gp_series import Case, milliseconds, observe, print_head, print_row, sample_times, seconds
+from tools.bench.gp_series import Case, milliseconds, observe, sample_times, seconds
+from tools.markdown import print_head, print_row
 
 CASE = Case("SE", "gappy", 10.0, 0.1)
 KERNEL = CASE.kernel(CASE.length)

@@ -66,15 +66,5 @@ def seconds(
     return min(times)
 
 
-def print_head(*names: str) -> None:
-    print()
-    print_row(*names)
-    print("|---" * len(names) + "|")
-
-
-def print_row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
 def milliseconds(time: float) -> str:
     return f"{float(f'{1e3 * time:.3g}'):g}"

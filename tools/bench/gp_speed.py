@@ -12,7 +12,8 @@ from threadpoolctl import threadpool_limits
 from gpenergyd import gp
 from tools.bench import gp_series
 from tools.bench.gp_peers import PEERS, Ours, TooSlow, predict_in_windows
-from tools.bench.gp_series import Case, milliseconds, observe, print_head, print_row, sample_times, seconds
+from tools.bench.gp_series import Case, milliseconds, observe, sample_times, seconds
+from tools.markdown import print_head, print_row
 
 SIZES = (1000, 10**4, 10**5, 10**6)
 EVERY_CASE = [

@@ -31,7 +31,9 @@ from gpenergyd.model.cpus import NO_CPUS
 from gpenergyd.model.sample import Sample
 from gpenergyd.model.status import Status
 from gpenergyd.model.topology import Topology
+from tools.bench.inputs import GPENERGYCTL
 from tools.bench.managed import Managed, compiled, managed
+from tools.markdown import print_head, print_row
 
 Rows = Iterator[tuple[str, str]]
 NO_WAIT = "settle=1"
@@ -89,12 +91,7 @@ def cost(workload: str, seconds: int) -> Rows:
 def status(*_: object) -> Rows:
     with managed(["sleep", "60"]) as daemon:
         daemon.wait_for(lambda status: status.ticks)
-        command = [
-            Path(sys.executable).with_name("gpenergyctl"),
-            "--runtime-dir",
-            daemon.runtime_dir,
-            "status",
-        ]
+        command = [GPENERGYCTL, "--runtime-dir", daemon.runtime_dir, "status"]
         times = []
         for _ in range(11):
             start = time.perf_counter()
@@ -259,11 +256,11 @@ PARTS = {part.__name__: part for part in (cost, status, forks, launches, bursts,
 @click.option("--seconds", default=120, show_default=True, help="How long steady use of the CPU is measured.")
 def main(parts: tuple[str, ...], seconds: int) -> None:
     """It touches only processes of its own, and needs a quiet machine with two CPUs or more."""
-    print("| what | measured |\n|---|---|")
+    print_head("what", "measured")
     with compiled("guest/programs/workload.c") as workload:
         for name in parts or PARTS:
             for title, figure in PARTS[name](workload, seconds):
-                print(f"| {title} | {figure} |", flush=True)
+                print_row(title, figure)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ from gpenergyd.cli.conventions import run
 from gpenergyd.daemon.client import fetch_status
 from gpenergyd.model.errors import NotPermittedError, NotRunningError, UserError
 from gpenergyd.store import RUNTIME_DIR
+from tools import markdown
 
 DAEMON = [str(Path(sys.executable).with_name("gpenergyd")), "--config", os.devnull]
 ARMS = {
@@ -64,7 +65,7 @@ def change(values: list[float], baseline: list[float]) -> str:
 
 
 def table(results: dict[str, list[Result]]) -> str:
-    rows = [["", "no daemon", *(f"cores {arm}" for arm in list(results)[1:])], ["---"] * (len(results) + 1)]
+    rows = []
     for key, title in FIGURES.items():
         baseline, *others = columns = [[trial["figures"][key] for trial in arm] for arm in results.values()]
         if all(map(all, columns)):
@@ -74,7 +75,7 @@ def table(results: dict[str, list[Result]]) -> str:
             rows.append([title, *["no meter"] * len(results)])
     began = ([ready for trial in arm for ready in trial["ready"]] for arm in results.values())
     rows.append(["measurements that began in that state", *(f"{sum(arm)} of {len(arm)}" for arm in began)])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return markdown.table(["", "no daemon", *(f"cores {arm}" for arm in list(results)[1:])], rows)
 
 
 @click.command("paper_experiments")

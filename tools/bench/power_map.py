@@ -3,15 +3,13 @@
 Run as: python -m tools.bench.power_map
 """
 
-import os
-import sys
-from pathlib import Path
-
 import numpy as np
 
 from gpenergyd.formats.power import read_power
 from gpenergyd.model.power import PowerSamples
 from gpenergyd.replay.power_map import PowerMap
+from tools.bench.inputs import data_folder
+from tools.markdown import print_head, print_row
 
 STRETCHES = 5
 CPUS = 100  # The logs are in percent.
@@ -38,13 +36,8 @@ def held_out(samples):
 
 
 def main():
-    if "GPENERGYD_DATA" not in os.environ:
-        sys.exit("set GPENERGYD_DATA to the folder that holds power/")
-    folder = Path(os.environ["GPENERGYD_DATA"]) / "power/turbostat"
-    print(
-        "| Log | Map's RMSE (W) | Over line | Over plane | Over line, where it has data | kWh in interval |"
-    )
-    print("|---|--:|--:|--:|--:|--:|")
+    folder = data_folder() / "power/turbostat"
+    print_head("log", "RMSE, W", "over line", "over plane", "over line, where it has data", "kWh in interval")
     ratios, covered = [], 0
     for path in sorted(folder.glob("*.csv")):
         if not path.stem.startswith("idle") and not path.stem.endswith("topology"):
@@ -52,10 +45,10 @@ def main():
             everywhere, with_data = (np.sqrt(np.mean(e**2, axis=1)) for e in (errors, errors[:, near]))
             ratios.append([*everywhere[0] / everywhere[1:], with_data[0] / with_data[1]])
             covered += within
-            cells = " | ".join(f"{value:.2f}" for value in (everywhere[0], *ratios[-1]))
-            print(f"| {path.stem} | {cells} | {within} of {STRETCHES} |", flush=True)
-    means = " | ".join(f"{value:.2f}" for value in np.exp(np.log(ratios).mean(axis=0)))
-    print(f"| geometric mean | | {means} | {covered} of {STRETCHES * len(ratios)} |")
+            cells = (f"{value:.2f}" for value in (everywhere[0], *ratios[-1]))
+            print_row(path.stem, *cells, f"{within} of {STRETCHES}")
+    means = (f"{value:.2f}" for value in np.exp(np.log(ratios).mean(axis=0)))
+    print_row("geometric mean", "", *means, f"{covered} of {STRETCHES * len(ratios)}")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ GPENERGYD_DATA=DIR python -m tools.bench.replay [--full] [PART...]
 """
 
 import argparse
-import os
 import time
 import warnings
 from collections.abc import Iterable, Sequence
@@ -24,7 +23,9 @@ from gpenergyd.control.sizing import WARM_UP, Sizer
 from gpenergyd.replay.result import Replay
 from gpenergyd.replay.run import replay, total_demand
 from tools.bench import replay_traces
+from tools.bench.inputs import data_folder
 from tools.bench.replay_traces import Load
+from tools.markdown import print_head, print_row
 
 PARTS = ("suite", "sets", "ablation", "forecasters", "speed")
 _FIT_ROWS, _TEST_ROWS = 250, 150
@@ -34,10 +35,9 @@ Array = NDArray[np.float64]
 
 
 def _table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    print("\n| " + " | ".join(heads) + " |\n" + "|---" * len(heads) + "|")
+    print_head(*heads)
     for row in rows:
-        cells = (f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row)
-        print("| " + " | ".join(cells) + " |", flush=True)
+        print_row(*(f"{cell:.3f}" if isinstance(cell, float) else cell for cell in row))
 
 
 def _replays(
@@ -233,20 +233,18 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}")
     parser.add_argument("--full", action="store_true", help="add Bitbrains at full length and on 8 CPUs")
     arguments = parser.parse_args()
-    parts, data = set(arguments.parts or PARTS), os.environ.get("GPENERGYD_DATA", "")
+    parts = set(arguments.parts or PARTS)
     if not parts <= set(PARTS):
         parser.error(f"a PART is one of {', '.join(PARTS)}")
-    if parts != {"speed"} and not data:
-        parser.error("set GPENERGYD_DATA to the folder of public data")
     threadpool_limits(1)
     if "suite" in parts:
-        compare_rules(Path(data))
+        compare_rules(data_folder())
     if "sets" in parts:
-        compare_sets(Path(data), arguments.full)
+        compare_sets(data_folder(), arguments.full)
     if "ablation" in parts:
-        ablate(Path(data))
+        ablate(data_folder())
     if "forecasters" in parts:
-        compare_forecasters(Path(data))
+        compare_forecasters(data_folder())
     if "speed" in parts:
         time_it()
 

@@ -7,7 +7,6 @@ import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import astuple
-from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -17,7 +16,8 @@ from gpenergyd.control.migrator.outlook import History
 from gpenergyd.control.migrator.rhythm import MAX_SLOTS
 from gpenergyd.formats.trace import read_trace
 from gpenergyd.replay.offline import compare_rhythm
-from tools.bench.seasonal import print_header, print_row
+from tools.bench.inputs import data_folder
+from tools.markdown import print_head, print_row
 
 CPUS = 32
 PEAK = 90
@@ -49,11 +49,11 @@ def effect(times, percent):
 
 def replays(full):
     shown = ["met offline cores", "with the rhythm", "less by", "with a fixed reserve instead"]
-    print_header(["trace", "series", "days", *shown, "beyond online CPUs", "with", "offline time", "with"])
+    print_head("trace", "series", "days", *shown, "beyond online CPUs", "with", "offline time", "with")
     with ProcessPoolExecutor() as pool:
         jobs = {}
         for name, (file, is_percent, columns) in TRACES.items():
-            trace = read_trace(Path(os.environ["GPENERGYD_DATA"]) / file)
+            trace = read_trace(data_folder() / file)
             values = trace.values if is_percent else PEAK * trace.values / trace.values.max(axis=0)
             chosen = values.T if full else values.T[list(columns)]
             jobs[name] = (
@@ -69,11 +69,11 @@ def replays(full):
                 f"{reserve[0]:.2%}",
             )
             rest = f"{without[1]:.3%}", f"{ours[1]:.3%}", f"{without[2]:.1%}", f"{ours[2]:.1%}"
-            print_row([name, len(results), f"{days:.0f}", *met, *rest])
+            print_row(name, len(results), f"{days:.0f}", *met, *rest)
 
 
 def refits():
-    print_header(["refit of four weeks", "CPU time", "peak resident", "of that, not shared with the daemon"])
+    print_head("refit of four weeks", "CPU time", "peak resident", "of that, not shared with the daemon")
     random = np.random.default_rng(0)
     for name, missing in (("always on", 0), ("30% missing, at random", 0.3)):
         peaks = {slot: CPUS * random.random() for slot in range(MAX_SLOTS) if random.random() >= missing}
@@ -85,7 +85,7 @@ def refits():
             check=True,
         )
         seconds, resident, private = json.loads(child.stderr)
-        print_row([name, f"{seconds:.2f} s", f"{resident:.0f} MB", f"{private:.0f} MB"])
+        print_row(name, f"{seconds:.2f} s", f"{resident:.0f} MB", f"{private:.0f} MB")
 
 
 def main():

@@ -9,6 +9,7 @@ from gpenergyd.control.savings.experiment import Experiment
 from gpenergyd.control.savings.interval import interval
 from gpenergyd.model.savings import Comparison, Evidence
 from tools.bench.simulated_meter import DAY, NOISES, Machine, Noise, run_alone
+from tools.markdown import print_head, print_row
 
 QUESTIONS = ("parking", "offlining")
 
@@ -55,8 +56,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=20, help="seeds for each effect (default: %(default)s)")
     runs = parser.parse_args().runs
-    print("| noise | effect of | 5% saving found | 5% loss found | saving claimed, no effect | by peeking |")
-    print("|---|---|---|---|---|---|")
+    print_head("noise", "effect of", "5% saving found", "5% loss found", "false saving", "by peeking")
     for row, (name, noise) in enumerate(NOISES.items()):
         seeds = range(2 * row * runs, 2 * (row + 1) * runs)
         nulls = [run(Machine(noise), 2, seed) for seed in seeds]
@@ -65,7 +65,7 @@ def main() -> None:
             for claim in ("saves", "peeked"):
                 claims = sum(getattr(outcomes[question], claim) < math.inf for outcomes in nulls)
                 cells.append(f"{claims} of {len(nulls)}")
-            print(f"| {name} | {question} | {' | '.join(cells)} |", flush=True)
+            print_row(name, question, *cells)
 
 
 if __name__ == "__main__":

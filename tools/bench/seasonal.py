@@ -1,10 +1,8 @@
 """DistributedGP on hourly traffic: 600 hours predict the next 10, rolling. Needs GPENERGYD_DATA."""
 
 import argparse
-import os
 import time
 import warnings
-from pathlib import Path
 
 import numpy as np
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
@@ -12,6 +10,8 @@ from threadpoolctl import threadpool_limits
 
 from gpenergyd import gp
 from gpenergyd.formats.trace import read_trace
+from tools.bench.inputs import data_folder
+from tools.markdown import print_head, print_row
 
 TRAIN, TEST = 600, 10
 HOURS = np.arange(float(TRAIN + TEST))
@@ -42,11 +42,11 @@ def score(window, models):
 
 
 def accuracy(data, models):
-    print_header(["series", "forecasts", "yesterday", "last week", *models, "95% band covers"])
+    print_head("series", "forecasts", "yesterday", "last week", *models, "95% band covers")
     for name, values in data.items():
         scores = np.array([score(window, models) for window in windows(values)])
         *errors, covered = scores.mean(axis=0)
-        print_row([name, len(scores), *(f"{error:.1%}" for error in errors), f"{covered:.0%}"])
+        print_row(name, len(scores), *(f"{error:.1%}" for error in errors), f"{covered:.0%}")
 
 
 def timed(model, X, y, repeats):
@@ -66,7 +66,7 @@ def speed(data):
     theirs = 1.0 * week + 1.0 * day + 1.0 * kernels.RBF(10) + kernels.WhiteKernel(0.09)
     variants = {"four experts": {"experts": 4}, "four, exact ADMM": {"experts": 4, "admm": "exact"}}
     names = ["series", "scikit-learn", "ours", "times faster", "log likelihood, ours less theirs"]
-    print_header([*names, *variants, "default kernel"])
+    print_head(*names, *variants, "default kernel")
     for name, values in data.items():
         X, raw = HOURS[:TRAIN, None], values[:TRAIN, -1]
         y = (raw - raw.mean()) / raw.std()
@@ -76,34 +76,24 @@ def speed(data):
         others = [timed(gp.DistributedGP(ours, 0.3, **settings), X, y, 1) for settings in variants.values()]
         others.append(timed(gp.DistributedGP(), X, raw, 3))
         cells = [f"{slow / quick:.0f}", f"{reached - peer.log_marginal_likelihood_value_:+z.1f}"]
-        print_row([name, f"{slow:.1f} s", f"{quick:.3f} s", *cells, *(f"{each:.3f} s" for each in others)])
+        print_row(name, f"{slow:.1f} s", f"{quick:.3f} s", *cells, *(f"{each:.3f} s" for each in others))
 
 
 def growth():
-    print_header(["points, 5 minutes apart", "experts", "fit", "100 forecasts"])
+    print_head("points, 5 minutes apart", "experts", "fit", "100 forecasts")
     for count in (1_000, 10_000, 100_000):
         times = 300.0 * np.arange(count + 100)
         y = 40 + 20 * np.sin(2 * np.pi * times / 86400) + np.random.default_rng(0).normal(size=len(times))
         model = gp.DistributedGP()
         fit, start = timed(model, times[:count], y[:count], 1), time.process_time()
         model.predict(times[count:], return_std=True)
-        print_row([f"{count:,}", len(model.blocks_), f"{fit:.2f} s", f"{time.process_time() - start:.2f} s"])
-
-
-def print_row(cells):
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def print_header(names):
-    print()
-    print_row(names)
-    print_row(["---"] * len(names))
+        print_row(f"{count:,}", len(model.blocks_), f"{fit:.2f} s", f"{time.process_time() - start:.2f} s")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--full", action="store_true", help="score the three published fusions too")
-    folder = Path(os.environ["GPENERGYD_DATA"]) / "traffic"
+    folder = data_folder() / "traffic"
     models = MODELS | FULL_MODELS if parser.parse_args().full else MODELS
     data = {name: read_trace(folder / file).values for name, file in FILES.items()}
     warnings.filterwarnings("ignore", module="sklearn")

@@ -5,13 +5,11 @@ Run as: python -m tools.bench.spatial {heaton,airs,scaling,validate} [--full]
 """
 
 import argparse
-import os
 import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
-from pathlib import Path
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -20,6 +18,8 @@ from gpenergyd import gp
 from gpenergyd.formats.table import read_table
 from gpenergyd.gp import scores
 from gpenergyd.gp.workers import one_blas_thread
+from tools.bench.inputs import data_folder
+from tools.markdown import print_head, print_row
 
 METHODS = {"PIC": gp.PIC, "DDM": gp.DDM, "LPR": gp.LPR, "BaggedGP": gp.BaggedGP}
 PUBLISHED = {
@@ -72,7 +72,7 @@ class Vecchia:
 
 def read(name):
     """Longitude, latitude and the target."""
-    return read_table(Path(os.environ["GPENERGYD_DATA"]) / "spatial" / name).values[:, :3]
+    return read_table(data_folder() / "spatial" / name).values[:, :3]
 
 
 def trial(model, train, test):
@@ -85,21 +85,17 @@ def trial(model, train, test):
 
 
 def compare(train, test, peers, full):
-    print("| Method | RMSE | NLPD | 95% band covers | Train (s) | Test (s) | Total, over PIC's |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    print_head("method", "RMSE", "NLPD", "95% band covers", "train, s", "test, s", "total, over PIC's")
     y, first = test[:, -1], None
     ours = {name: make() for name, make in (METHODS | (PUBLISHED if full else {})).items()}
     for name, model in (ours | {"Inverse distance": InverseDistance()} | peers).items():
         mean, sd, training, testing = trial(model, train, test)
         first = first or training + testing
-        bands = (
-            " | " if sd is None else f"{scores.nlpd(y, mean, sd):.3f} | {scores.coverage(y, mean, sd):.1%}"
-        )
-        print(
-            f"| {name} | {scores.mean_squared_error(y, mean) ** 0.5:.3f} | {bands} "
-            f"| {training:.1f} | {testing:.1f} | {(training + testing) / first:.1f} |",
-            flush=True,
-        )
+        bands = "", ""
+        if sd is not None:
+            bands = f"{scores.nlpd(y, mean, sd):.3f}", f"{scores.coverage(y, mean, sd):.1%}"
+        times = (f"{each:.1f}" for each in (training, testing, (training + testing) / first))
+        print_row(name, f"{scores.mean_squared_error(y, mean) ** 0.5:.3f}", *bands, *times)
 
 
 def vecchia_ladder(*settings):
@@ -129,14 +125,14 @@ def validate(full):
     clear = np.zeros([along.max() + 1 for along in pixels], dtype=bool)
     clear[pixels] = True
     folds = [sky[pixels] for sky in (clear[:, ::-1], clear[::-1, ::-1], np.roll(clear, (170, -110), (0, 1)))]
-    print("| Method | RMSE in each fold | Mean |\n|---|---|--:|")
+    print_head("method", "RMSE in each fold", "mean")
     for name, make in (METHODS | (PUBLISHED if full else {})).items():
         means = [trial(make(), rows[kept], rows[~kept])[0] for kept in folds]
         errors = [
             scores.mean_squared_error(rows[~kept, -1], mean) ** 0.5
             for kept, mean in zip(folds, means, strict=True)
         ]
-        print(f"| {name} | {', '.join(f'{e:.3f}' for e in errors)} | {np.mean(errors):.3f} |", flush=True)
+        print_row(name, ", ".join(f"{error:.3f}" for error in errors), f"{np.mean(errors):.3f}")
 
 
 def grow(name, points, tested):
@@ -152,14 +148,12 @@ def grow(name, points, tested):
 
 
 def scaling(full):
-    print("| Method | Points | Queries | Train (s) | Test (s) | MB | RMSE |\n|---|--:|--:|--:|--:|--:|--:|")
+    print_head("method", "points", "queries", "train, s", "test, s", "MB", "RMSE")
     runs = [(name, points, points // 100) for name in METHODS for points in (10**5, 10**6)]
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         for run in [("PIC", 10**6, 10**6), *runs]:
             figures = pool.submit(grow, *run).result()
-            print(
-                "| {} | {:,} | {:,} | {:.1f} | {:.1f} | {:.0f} | {:.3f} |".format(*run, *figures), flush=True
-            )
+            print_row(*map(format, (*run, *figures), ("", ",", ",", ".1f", ".1f", ".0f", ".3f")))
 
 
 def main():
@@ -170,8 +164,6 @@ def main():
         "--full", action="store_true", help="add the published forms and GPBoost's slow settings"
     )
     arguments = parser.parse_args()
-    if arguments.benchmark != "scaling" and "GPENERGYD_DATA" not in os.environ:
-        parser.error("set GPENERGYD_DATA to the folder that holds spatial/")
     with one_blas_thread():
         benchmarks[arguments.benchmark](arguments.full)
 

@@ -9,7 +9,8 @@ import finufft
 import numpy as np
 
 from gpenergyd import gp
-from tools.bench.gp_series import print_head, print_row, sample_times, seconds
+from tools.bench.gp_series import sample_times, seconds
+from tools.markdown import print_head, print_row
 
 EPS = 1e-11
 

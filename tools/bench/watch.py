@@ -20,6 +20,7 @@ from gpenergyd.host.sensors.meters import find_meter
 from gpenergyd.model.history import Counters
 from tests.cli.statuses import make_status
 from tests.host.sysroot import build_machine
+from tools.markdown import print_head, print_row
 
 MACHINES = [(8, 32), (256, 1024)]
 """CPUs and interrupts."""
@@ -70,10 +71,9 @@ def main():
     for cpus, irqs in MACHINES:
         with tempfile.TemporaryDirectory(dir="/dev/shm") as root:
             columns.append(dict(measure(Path(root), cpus, irqs)))
-    print("| CPU time in ms |", " | ".join(f"{cpus} CPUs, {irqs} interrupts" for cpus, irqs in MACHINES), "|")
-    print("|---|" + "--:|" * len(MACHINES))
+    print_head("CPU time in ms", *(f"{cpus} CPUs, {irqs} interrupts" for cpus, irqs in MACHINES))
     for name in columns[0]:
-        print(f"| {name} |", " | ".join(f"{column[name]:.2f}" for column in columns), "|")
+        print_row(name, *(f"{column[name]:.2f}" for column in columns))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from tools.guest.lab.measurement import Measurement, measure, set_rates
 from tools.guest.lab.scenario import ALONE, CEILING, DAEMON, Options, Results
 from tools.guest.lab.services import ENTRYPOINT, Program
 from tools.guest.qemu import wait_for
+from tools.markdown import table
 
 CEILING_CORES = 2
 """What Erlang C asks for at a third of a CPU, with the default max_blocking."""
@@ -95,7 +96,7 @@ class Mix:
     def report(self, results: Results) -> str:
         arms = {arm: results[arm] for arm in (ALONE, DAEMON, CEILING)}
         possible = arms[ALONE].modelled_watts - arms[CEILING].modelled_watts
-        summary = tables.table(
+        summary = table(
             ["", "modelled core watts", "share of the ceiling's saving", tables.ASLEEP, "time parked"],
             [
                 [

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from tools.guest.lab import tables
 from tools.guest.lab.lab import FILES, RUN, Lab
 from tools.guest.lab.measurement import measure
 from tools.guest.lab.scenario import Options, Results
 from tools.guest.qemu import wait_for
+from tools.markdown import table
 
 ON_REQUEST = {
     "shell": "nproc from a shell",
@@ -73,7 +73,7 @@ class Nproc:
         return results
 
     def report(self, results: Results) -> str:
-        return tables.table(
+        return table(
             ["", "CPUs counted", "times", "CPUs of a re-pinned program meanwhile"],
             [
                 [title, _span(each.seen), len(each.seen), _span(each.witness)]

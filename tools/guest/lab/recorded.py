@@ -9,10 +9,10 @@ import numpy as np
 from gpenergyd.config import Config
 from gpenergyd.formats.trace import read_trace
 from gpenergyd.replay.machine import run_controller
-from tools.guest.lab import tables
 from tools.guest.lab.lab import RUN, Lab
 from tools.guest.lab.measurement import measure
 from tools.guest.lab.scenario import Options, Results
+from tools.markdown import table
 
 UNIT = "trace-requests"
 WORK_MS = 1
@@ -46,6 +46,6 @@ class Recorded:
         return {"lab": 1 - fmean(sizes) / lab.cpus, "replay": 1 - replayed.active[settle:].mean() / lab.cpus}
 
     def report(self, results: Results) -> str:
-        return tables.table(
+        return table(
             [self.path.name, "CPUs parked"], [[where, f"{share:.0%}"] for where, share in results.items()]
         )

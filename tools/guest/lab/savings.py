@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from tools.guest.lab import tables
 from tools.guest.lab.lab import Lab
 from tools.guest.lab.measurement import measure
 from tools.guest.lab.scenario import Options, Results
+from tools.markdown import table
 
 WAKE_COST = "/sys/module/sleepy/parameters/wake_microjoules"
 REFUND_MICROJOULES = -1400
@@ -81,4 +81,4 @@ class Savings:
             "true figure (before, after)": f"{fmean(results['true']):.3f} ({before:.3f}, {after:.3f})",
             "time parked afterwards": results["parked afterwards"],
         }
-        return tables.table(list(row), [row.values()])
+        return table(list(row), [row.values()])

@@ -4,9 +4,9 @@ import random
 from dataclasses import dataclass
 from statistics import median
 
-from tools.guest.lab import tables
 from tools.guest.lab.lab import RUN, Lab
 from tools.guest.lab.scenario import Options, Results
+from tools.markdown import table
 
 SIGNALS = {"fixed threads": "USR1", "threads that follow the mask": "WINCH"}
 """See programs/workload.c."""
@@ -42,7 +42,7 @@ class Step:
         return results
 
     def report(self, results: Results) -> str:
-        return tables.table(
+        return table(
             ["step to full load", "median ms until every CPU is back", "each trial: ms (from CPUs)"],
             [
                 [

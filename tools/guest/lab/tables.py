@@ -1,16 +1,12 @@
 """Measurements as Markdown tables."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from tools.guest.lab.measurement import QUIET_WAKEUPS, Latency, Measurement
 from tools.guest.lab.scenario import ALONE, DAEMON
+from tools.markdown import table
 
 ASLEEP = f"cores under {QUIET_WAKEUPS} wake-ups a second"
-
-
-def table(header: list[str], rows: Iterable[Iterable[object]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
 def watts(measurement: Measurement) -> str:

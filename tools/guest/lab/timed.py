@@ -7,6 +7,7 @@ from tools.guest.lab import tables
 from tools.guest.lab.lab import Lab
 from tools.guest.lab.measurement import measure, set_rates
 from tools.guest.lab.scenario import ALONE, DAEMON, Options, Results
+from tools.markdown import table
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Timed:
     def report(self, results: Results) -> str:
         loads = [title.split(",")[0] for title in results if title.endswith(DAEMON)]
         arms = {f"{load}, {arm}": results[f"{load}, {arm}"] for load in loads for arm in (ALONE, DAEMON)}
-        summary = tables.table(
+        summary = table(
             ["load", "modelled core watts", tables.ASLEEP, "time parked", "mean CPUs in its mask"],
             [
                 [
