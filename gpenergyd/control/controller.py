@@ -138,7 +138,8 @@ class Controller:
         self._active, self._ranking, why = choose_cores(
             layout, floors, self._active, self._ranking, self._forecast, self._offlining.cpus
         )
-        observing = self._told_to_observe() or self._pointless()
+        told_to_observe = self._told_to_observe()
+        observing = told_to_observe or self._pointless()
         depth, offline_note = self._rest(sample, may_test=not observing and self._given_back is None)
         if self._active.resting and not depth:
             costs = self.experiment and not self.experiment.proven(config)
@@ -158,9 +159,7 @@ class Controller:
             blocking=self._sizer.blocking(active.servers),
             forecast=self._forecast,
             reserved=layout.reserved,
-            active_latency_us=0
-            if self._hands_off or self._told_to_observe()
-            else config.idle.active_latency_us,
+            active_latency_us=0 if self._hands_off or told_to_observe else config.idle.active_latency_us,
         )
         return self.plan
 
@@ -207,14 +206,14 @@ class Controller:
     def _depth(self, sample: Sample | None, may_test: bool, may_offline: bool) -> Depth:
         """How deep the resting cores may sleep, by the settings, the meter's evidence and any experiment."""
         experiment, config, forecast = self.experiment, self._config, self._forecast
-        if experiment and not (may_test and config.savings.experiments and self._trial is None):
+        testing = may_test and config.savings.experiments and self._trial is None
+        if experiment and not testing:
             experiment.abandon()
-            may_test = False
         if self._trial is not None:
             return self._trial
         if experiment is None:
             return Depth.OFFLINE if config.migrator.offline == "always" else Depth.PARKED
-        if may_test and sample and forecast and self._active.resting:
+        if testing and sample and forecast and self._active.resting:
             due = may_offline and experiment.is_due(Depth.OFFLINE)
             if due and self._offlining.could_take_one(sample, forecast, self._layout, config):
                 experiment.begin(Depth.OFFLINE, sample)

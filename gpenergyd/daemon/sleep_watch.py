@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from gpenergyd.daemon.job import Job, Steps
 from gpenergyd.host.sensors.sleep import Sleep, SleepReading, SleepSensor
 from gpenergyd.model.cpus import NO_CPUS, CpuSet
-from gpenergyd.model.status import AWAKE_LOAD, AWAKE_WAKEUPS
+from gpenergyd.model.status import is_awake
 from gpenergyd.model.topology import Core, Topology
 
 _PERIOD_SECONDS = 30.0
@@ -117,5 +117,4 @@ class SleepWatch:
         if not self._parked.issuperset(core.cpus):
             return False
         siblings = [self.cpus[cpu] for cpu in core.cpus if cpu in self.cpus]
-        wakeups = sum(each.wakeups for each in siblings)
-        return wakeups >= AWAKE_WAKEUPS or any(each.busy >= AWAKE_LOAD for each in siblings)
+        return is_awake((each.wakeups for each in siblings), (each.busy for each in siblings))

@@ -71,7 +71,8 @@ class Host:
         ledger.accept_damage()
         self._own_mask = frozenset(os.sched_getaffinity(0))
         self.tasks = Tasks(root, procfs, ledger, config, tree_only)
-        self.tasks.inheritance.listen(subscribe_to_processes)
+        self._inheritance = self.tasks.inheritance
+        self._inheritance.listen(subscribe_to_processes)
         self._hotplug = Hotplug(root, ledger)
         self._interrupts = Interrupts(root, ledger)
         self._limits, self._limit_us = LatencyLimits(root, ledger), 0
@@ -110,12 +111,12 @@ class Host:
     @property
     def due(self) -> float:
         queued = self._step_due(min(self._queue)) if self._queue else math.inf
-        return min(queued, self.tasks.inheritance.sweep_due, self._services.due)
+        return min(queued, self._inheritance.sweep_due, self._services.due)
 
     def handlers(self) -> dict[int, Callable[[], float | None]]:
         """Descriptors to watch, and what to call when each is readable. It may return seconds to rest."""
         handlers: dict[int, Callable[[], float | None]] = {self._hotplug.fileno(): self._on_hotplug}
-        if watch := self.tasks.inheritance.watch:
+        if watch := self._inheritance.watch:
             handlers[watch.fileno()] = self._on_fork
         return handlers
 
@@ -130,7 +131,7 @@ class Host:
     def is_whole(self) -> bool:
         """Every mask is wide and every CPU online, but for what is `stuck`."""
         on_their_way = self._hotplug.offlined - self._hotplug.troubles.keys()
-        queued = min(self._queue, default=_Step.SCAN) < _Step.SCAN or not self.tasks.inheritance.sweep_due
+        queued = min(self._queue, default=_Step.SCAN) < _Step.SCAN or not self._inheritance.sweep_due
         return not (self._resting or on_their_way or queued or self._interrupts.is_waiting)
 
     @property
@@ -193,8 +194,8 @@ class Host:
         now = time.monotonic()
         self._follow_cpus(now)
         self._follow_devices()
-        if self._forked and not self.tasks.inheritance.forks:
-            self.tasks.inheritance.request_sweep(now)
+        if self._forked and not self._inheritance.forks:
+            self._inheritance.request_sweep(now)
         if _Step.SCAN not in self._queue and self._scan.is_due(now, self._load):
             self._start_scan(thorough=False)
         if self._offline or self._hotplug.offlined:
@@ -224,8 +225,8 @@ class Host:
     def work(self) -> None:
         """Do the most urgent slice of what is left to do."""
         now = time.monotonic()
-        if now >= self.tasks.inheritance.sweep_due:
-            self.tasks.inheritance.sweep(now + _SLICE_SECONDS)
+        if now >= self._inheritance.sweep_due:
+            self._inheritance.sweep(now + _SLICE_SECONDS)
         if now >= self._services.due:
             self._services.look(now)
         try:
@@ -246,7 +247,7 @@ class Host:
         """Give everything back for good, blocking until it is done. Lists what could not be undone."""
         self._pin_self(self._own_mask)
         problems = give_back(self._ledger, self._hotplug, self.tasks, self._interrupts, self._limits)
-        if watch := self.tasks.inheritance.watch:
+        if watch := self._inheritance.watch:
             watch.close()
         if self._uevents:
             self._uevents.close()
@@ -382,7 +383,7 @@ class Host:
         self._disturbed = True
 
     def _on_fork(self) -> float:
-        self.tasks.inheritance.hear()
+        self._inheritance.hear()
         now = time.monotonic()
         self._forks_paid_until = max(self._forks_paid_until, now) + _FORK_BATCH_SECONDS
         return _FORK_BATCH_SECONDS if self._forks_paid_until > now + _FORK_FLOOD_SECONDS else 0.0

@@ -1,5 +1,6 @@
 """What the daemon reports. `gpenergyctl status --json` prints these fields."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -11,6 +12,11 @@ AWAKE_WAKEUPS = 25.0
 """A second, from which a core counts as awake. The kernel's own housekeeping causes up to about so many."""
 AWAKE_LOAD = 0.1
 """The load from which a CPU counts as awake, however seldom it wakes."""
+
+
+def is_awake(wakeups: Iterable[float], loads: Iterable[float]) -> bool:
+    """Whether a core whose CPUs have these figures fails to sleep."""
+    return sum(wakeups) >= AWAKE_WAKEUPS or any(load >= AWAKE_LOAD for load in loads)
 
 
 @dataclass(frozen=True)

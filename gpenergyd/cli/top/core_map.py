@@ -6,14 +6,12 @@ from itertools import groupby
 from rich.text import Text
 
 from gpenergyd.cli.states import COLOURS, band, by_core, core_sleep, sleep_columns
-from gpenergyd.model.status import AWAKE_WAKEUPS, CpuState, CpuStatus
+from gpenergyd.model.status import AWAKE_WAKEUPS, CpuState, CpuStatus, is_awake
 
 Siblings = Sequence[CpuStatus]
 Packages = dict[int, list[Siblings]]
 
 _LOADS = "▁▂▃▄▅▆▇█"
-_IN_USE = 0.05
-"""The load from which a parked CPU is marked as working, as it does for pinned tasks and launchers."""
 _BAR_TEXT = 37
 """The width of a CPU's line, less its bar."""
 _MIN_BAR = 10  # characters: a shorter bar could not show steps of 10%
@@ -139,7 +137,7 @@ def _legend(unit: str, states: set[CpuState]) -> Text:
 def _mark(cpus: Siblings) -> Text:
     state = min((cpu.state for cpu in cpus), key=list(COLOURS).index)
     load = sum(cpu.utilization for cpu in cpus) / len(cpus)
-    awake = load >= _IN_USE or sum(cpu.wakeups for cpu in cpus) >= AWAKE_WAKEUPS
+    awake = is_awake((cpu.wakeups for cpu in cpus), (cpu.utilization for cpu in cpus))
     marks = {
         "active": _LOADS[min(len(_LOADS) - 1, int(load * len(_LOADS)))],
         "parked": "o" if awake else "·",

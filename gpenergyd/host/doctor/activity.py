@@ -8,7 +8,7 @@ from statistics import fmean
 
 from gpenergyd.host.sensors.meters import find_meter
 from gpenergyd.host.sensors.sleep import SleepReading, SleepSensor
-from gpenergyd.model.status import AWAKE_LOAD, AWAKE_WAKEUPS
+from gpenergyd.model.status import is_awake
 from gpenergyd.model.topology import Topology
 
 
@@ -40,14 +40,12 @@ def watch(root: Path, topology: Topology, seconds: float) -> Activity | None:
     if len(cpus) < len(topology.cpus):
         return None
     cores = [[cpus[cpu] for cpu in core.cpus] for core in topology.cores]
-    wakeups = [sum(each.wakeups for each in core) for core in cores]
-    busiest = [max(each.busy for each in core) for core in cores]
     deep = [each.deep for each in cpus.values() if each.deep is not None]
     return Activity(
         seconds=seconds,
         demand=sum(each.busy for each in cpus.values()),
-        wakeups=fmean(wakeups),
-        awake_cores=sum(w >= AWAKE_WAKEUPS or b >= AWAKE_LOAD for w, b in zip(wakeups, busiest, strict=True)),
+        wakeups=sum(each.wakeups for each in cpus.values()) / len(cores),
+        awake_cores=sum(is_awake((c.wakeups for c in core), (c.busy for c in core)) for core in cores),
         deep_sleep=fmean(deep) if deep else None,
         watts=watts,
     )
