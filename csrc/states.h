@@ -116,11 +116,16 @@ INLINE void apply_move(int size, const struct model *model, const double *move, 
             }
             continue;
         }
-        move_matern(count, move + start, backward, vector + start, 1);
-        for (int i = 0; matrix && i < size; i++)
-            move_matern(count, move + start, backward, matrix + start * size + i, size);
-        for (int i = 0; matrix && i < size; i++)
-            move_matern(count, move + start, backward, matrix + i * size + start, 1);
+#pragma GCC unroll 3 /* A copy for each order keeps the move in registers. */
+        for (int order = 1; order <= MAX_ORDER; order++) {
+            if (order != count)
+                continue;
+            move_matern(order, move + start, backward, vector + start, 1);
+            for (int i = size < LANES ? 0 : model->nodes; matrix && i < size; i++)
+                move_matern(order, move + start, backward, matrix + start * size + i, size);
+            for (int i = 0; matrix && i < size; i++)
+                move_matern(order, move + start, backward, matrix + i * size + start, 1);
+        }
     }
 }
 
