@@ -141,22 +141,25 @@ static enum status smooth_window(struct smoother *s, struct place at, struct pla
     return is_sparse(s, at, end) ? follow_targets(s, at, end) : there_and_back(s, at, end);
 }
 
-/* A window takes in targets while their halos overlap, going by how many samples its first one's holds. Where
- * halos are short, filtering them twice costs less than checkpoints do, so the window ends with its chunk. */
+/* A window takes in targets while their halos overlap, going by the most samples that it has seen in one.
+ * Where halos are short, filtering them twice costs less than checkpoints do, so it ends with its chunk. */
 static struct place window_end(const struct smoother *s, struct place at, long m)
 {
     const double *times = s->series.times;
     long n = s->series.count, last = at.target, here = count_until(times, n, s->targets[last], 0);
-    long spare = 2 * (here - at.sample) + 32,
-         full = 3 * spare < s->capacity ? at.sample + s->capacity * 3 / 4 : n;
-    for (; last + 1 < m; last++) {
-        double next = s->targets[last + 1];
-        if ((here + spare < n && times[here + spare] < next) || (full < n && times[full] < next))
-            break;
-        while (here < n && times[here] <= next)
-            here++;
+    for (long halo = here - at.sample;;) {
+        long spare = 2 * halo + 32, full = 3 * spare < s->capacity ? at.sample + s->capacity * 3 / 4 : n;
+        for (; last + 1 < m; last++) {
+            double next = s->targets[last + 1];
+            if ((here + spare < n && times[here + spare] < next) || (full < n && times[full] < next))
+                break;
+            while (here < n && times[here] <= next)
+                here++;
+        }
+        halo = halo_edge(s->kernel, s->series, s->targets[last], s->reach, 1) - here;
+        if (halo <= spare || last + 1 == m)
+            return (struct place){here + halo, last + 1};
     }
-    return (struct place){halo_edge(s->kernel, s->series, s->targets[last], s->reach, 1), last + 1};
 }
 
 /* Returns the one allocation that everything points into. */

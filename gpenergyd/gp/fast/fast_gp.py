@@ -129,16 +129,9 @@ def _is_plain(values: object) -> TypeGuard[Array]:
 def _posterior(window: _Window, solver: str, terms: Terms, halo: float, with_variance: bool) -> Array:
     """A row of means and, if asked, a row of variances divided by the noise variance."""
     rows = np.empty((1 + with_variance, len(window.targets)))
+    variances = rows[1] if with_variance else None
     try:
-        _SOLVERS[solver](
-            terms,
-            window.times,
-            window.values,
-            halo,
-            window.targets,
-            rows[0],
-            rows[1] if with_variance else None,
-        )
+        _SOLVERS[solver](terms, window.times, window.values, halo, window.targets, rows[0], variances)
     except ArithmeticError as cause:
         raise solver_error(cause, terms) from None
     return rows
