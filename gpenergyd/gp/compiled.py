@@ -93,9 +93,9 @@ class Compiled(Kernel):
 
 def compiled(kernel: Kernel, dimensions: int) -> Kernel:
     """The kernel in its `Compiled` form, if it has one."""
-    suits = len(kernel.terms) <= _native.MAX_TERMS and all(
-        type(term) in (SquaredExponential, Matern, TiltedMatern)
-        and term.names.count("length") in (1, dimensions)
-        for term in kernel.terms
+    terms: Any = kernel.terms
+    suits = len(terms) <= _native.MAX_TERMS and all(
+        type(term) in (SquaredExponential, Matern, TiltedMatern) and np.size(term.length) in (1, dimensions)
+        for term in terms
     )
     return Compiled(kernel, dimensions) if suits else kernel

@@ -27,6 +27,7 @@ _WIDTH = 4.0  # the prior's guess at the data's diagonal, in lengths
 _NOISE = 0.5  # its guess at the noise, as a share of the targets' spread
 _LOG_SD = 1.5  # of each guess: a factor of 20 either way is plausible
 _PLAUSIBLE = 2 * _LOG_SD * np.array([[-1], [1]])
+_Process = tuple[Posterior, float]  # with its noise
 
 
 class Doubt:
@@ -46,8 +47,7 @@ class Doubt:
                 starts.append(np.clip(likelihood.pack(*learned), *self._centre + _PLAUSIBLE))
             peaks = [minimise(self._expand, start, bounds, tolerance=0.05, max_iter=30) for start in starts]
             peak = min(peaks, key=lambda each: each.current.value)
-            draws = _slice_sample(self._cost, peak.theta, peak.metric / 2)
-            self._processes = [self._process(theta) for theta in draws]
+            self._processes = _slice_sample(self._process, peak.theta, peak.metric / 2)
 
     def squared_error(self, X: Array, mean: Array) -> Array:
         """The expected square of the distance between `mean` and a new observation at X."""
@@ -65,19 +65,15 @@ class Doubt:
         objective = partial(learning.expand, X=self._X, y=self._y)
         return likelihood.expand_at(objective, self._kernel, theta) + self._prior(theta)
 
-    def _process(self, theta: Array) -> tuple[Posterior, float]:
+    def _process(self, theta: Array) -> tuple[float, _Process | None]:
+        """The cost of these log parameters, and their process unless its matrix is singular."""
         kernel, noise = likelihood.unpack(self._kernel, theta)
-        return Posterior(compiled(kernel + self._level, self._X.shape[1]), noise, self._X, self._y), noise
-
-    def _cost(self, theta: Array) -> float:
         try:
-            posterior, _ = self._process(theta)
+            posterior = Posterior(compiled(kernel + self._level, self._X.shape[1]), noise, self._X, self._y)
         except ConvergenceError:
-            return math.inf
-        return (
-            likelihood.factored_deviance(posterior.factor, self._y, posterior.weights)
-            + self._prior(theta).value
-        )
+            return math.inf, None
+        deviance = likelihood.factored_deviance(posterior.factor, self._y, posterior.weights)
+        return deviance + self._prior(theta).value, (posterior, noise)
 
 
 def _guess(kernel: Kernel, X: Array, unit: float) -> Kernel:
@@ -91,22 +87,25 @@ def _guess(kernel: Kernel, X: Array, unit: float) -> Kernel:
     return kernel.rescaled(unit / math.sqrt(float(kernel.diagonal(X).mean())))
 
 
-def _slice_sample(cost: Callable[[Array], float], peak: Array, precision: Array) -> list[Array]:
+def _slice_sample(
+    at: Callable[[Array], tuple[float, _Process | None]], peak: Array, precision: Array
+) -> list[_Process]:
     """Draws from exp(−cost/2), by elliptical slice sampling (Murray et al., 2010) around its peak."""
     rng, root = np.random.default_rng(0), np.linalg.inv(np.linalg.cholesky(precision)).T
-
-    def excess(white: Array) -> float:
-        return cost(peak + root @ white) - float(white @ white)
-
-    white, draws = np.zeros(len(peak)), []
-    current = excess(white)
+    white, draws, excess = np.zeros(len(peak)), [], at(peak)[0]
     for _ in range(_DRAWS):
-        other, limit = rng.normal(size=len(peak)), current + rng.exponential(2)
+        other, limit = rng.normal(size=len(peak)), excess + rng.exponential(2)
         angle = rng.uniform(0, 2 * math.pi)
         low, high = angle - 2 * math.pi, angle
-        while not (current := excess(trial := white * math.cos(angle) + other * math.sin(angle))) <= limit:
+        while True:
+            trial = white * math.cos(angle) + other * math.sin(angle)
+            cost, process = at(peak + root @ trial)
+            if (excess := cost - float(trial @ trial)) <= limit:
+                break
             low, high = (angle, high) if angle < 0 else (low, angle)
             angle = rng.uniform(low, high)
+        if process is None:
+            raise ConvergenceError("the covariance matrix is not positive definite: check the kernel")
         white = trial
-        draws.append(peak + root @ white)
+        draws.append(process)
     return draws
