@@ -64,12 +64,9 @@ class Learning:
         return _better(self._tempered(best), given)[1:]
 
     def _at(self, kernel: Kernel, noise: float) -> Start:
+        quick = compiled(kernel, self._X.shape[1])
         try:
-            return (
-                likelihood.deviance(compiled(kernel, self._X.shape[1]), noise, self._X, self._y),
-                kernel,
-                noise,
-            )
+            return likelihood.deviance(quick, noise, self._X, self._y), kernel, noise
         except ConvergenceError:
             return math.inf, kernel, noise
 
@@ -86,7 +83,7 @@ class Learning:
     def _from_scan(self, kernel: Kernel, noise: float) -> Start:
         X, y = self._X, self._y
         rows, even = lengths.entries(kernel, X.shape[1]), lengths.in_proportion(kernel, X)
-        starts = lengths.scan(even, rows, np.arange(X.shape[1]), X, y)
+        starts = lengths.scan(even, rows, np.arange(X.shape[1]), X, y, math.inf)
         best = self._descend(*starts[0][1:] if starts else (kernel, noise))
         if kernel.names.count("scale") > 1 or np.any(abs(even.theta - kernel.theta) > _HINT):
             # Parts and axes compete to explain the same variation, and the given values may say which should.
@@ -104,7 +101,7 @@ class Learning:
         if agreement[axis := agreement.argmax()] <= _PATTERN * (residuals @ residuals):
             return best
         row = kernel.theta[rows[:, axis]].argmin()
-        starts = lengths.scan(kernel, rows[[row]], np.array([axis]), X, y)
+        starts = lengths.scan(kernel, rows[[row]], np.array([axis]), X, y, 0.0)
         entry = rows[row, axis]
         return self._try(
             [each for each in starts if each[1].theta[entry] < kernel.theta[entry] - lengths.RUNG][:1], best

@@ -38,17 +38,18 @@ def in_proportion(kernel: Kernel, X: Array) -> Kernel:
     return kernel.with_theta(theta)
 
 
-def scan(kernel: Kernel, rows: Indices, axes: Indices, X: Array, y: Array) -> list[Start]:
+def scan(kernel: Kernel, rows: Indices, axes: Indices, X: Array, y: Array, most: float) -> list[Start]:
     """Stretch the lengths in these `rows` and `axes` of `entries`, from the data's width down to its spacing.
 
     Each length gets the scale and noise that suit it. Returns those that beat both neighbours, best first.
+    Stretches whose logarithm is over `most` are left out.
     """
     theta, direction, shifts = kernel.theta, np.zeros(len(kernel.theta)), [0.0]
     if len(rows):
         direction[rows[:, axes]] = 1
         shifts = _shifts(X[:, axes] / np.exp(theta[rows[:, axes]].min(axis=0)))
     ladder, ratio = [], 1
-    for shift in shifts:
+    for shift in (each for each in shifts if each <= most):
         start, ratio = _with_best_scales(kernel.with_theta(theta + shift * direction), ratio, X, y)
         ladder.append(start)
     costs = [math.inf, *(start[0] for start in ladder), math.inf]

@@ -128,12 +128,8 @@ def _subset(count: int) -> slice | NDArray[np.intp]:
 
 def _spectrum_slices(count: int) -> list[slice]:
     """The samples to take periodograms of: the latest, and for a long series an even thinning of all."""
-    latest = slice(-_SPECTRUM_SAMPLES, None)
-    return (
-        [latest, slice(None, None, math.ceil(count / _SPECTRUM_SAMPLES))]
-        if count > _SUBSET_SIZES[0]
-        else [latest]
-    )
+    latest, thinned = slice(-_SPECTRUM_SAMPLES, None), slice(None, None, math.ceil(count / _SPECTRUM_SAMPLES))
+    return [latest, thinned] if count > _SUBSET_SIZES[0] else [latest]
 
 
 def _whittle_starts(search: Search, times: Array, values: Array) -> list[Point]:

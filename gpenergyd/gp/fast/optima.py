@@ -53,15 +53,19 @@ def best_length(search: Search, t: Array, y: Array, best: Optimum, term: int, ma
     scale = min(best.noise * math.hypot(math.exp(point[2 * term + 1]), 1), whole)
     point[1::2] += math.log(best.noise / noise)
     point[2 * term + 1] = math.log(scale / noise)
-    profile = []
+    profile, margin = [], EVIDENCE + _PEAK_NATS * len(t)
     for length in np.arange(math.log(search.spacing), math.log(2 * search.span), math.log(2)):
         point[2 * term] = length
         profile.append(search.exact(t, y, [point.tolist()], 1, min(max_iter, 1)))
+        # A cost is at least that of its noise alone, and past the leader's length the noise only grows.
+        leader, least = min(best, *profile, key=_cost), len(t) * (0.5 + math.log(profile[-1].noise))
+        if length > leader.point[2 * term] and least > leader.cost + margin:
+            break
     costs = [math.inf, *map(_cost, profile), math.inf]
     for peak in sorted(
         (at for i, at in enumerate(profile) if costs[i] >= at.cost <= costs[i + 2]), key=_cost
     ):
-        if peak.cost < best.cost + EVIDENCE + _PEAK_NATS * len(t):
+        if peak.cost < best.cost + margin:
             best = min(best, search.exact(t, y, [peak.point], 1, max_iter), key=_cost)
     return best
 

@@ -3,6 +3,7 @@ import pytest
 
 from gpenergyd import gp
 from gpenergyd.gp import Matern, SquaredExponential
+from gpenergyd.gp.fast.search import Search
 from tests.gp.draws import TIMES, draw
 
 
@@ -170,3 +171,18 @@ def test_a_cycle_on_a_long_steep_trend_is_not_called_a_random_walk():
     model = gp.FastGP().fit(t, t / 100 + np.sin(t / 20) + 0.1 * np.random.default_rng(0).normal(size=len(t)))
     assert len(model.kernel_.terms) == 2
     assert model.noise_ == pytest.approx(0.1, rel=0.1)
+
+
+def test_lengths_far_too_long_for_the_series_are_not_tried(monkeypatch):
+    tried, exact = [], Search.exact
+
+    def spy(search, t, y, starts, descents, max_iter):
+        tried.extend([np.exp(starts[0][0])] * (max_iter == 1))
+        return exact(search, t, y, starts, descents, max_iter)
+
+    monkeypatch.setattr(Search, "exact", spy)
+    t = np.arange(2000.0)
+    y = 5 * np.sin(t / 100) + np.sin(t / 4) + 0.1 * np.random.default_rng(0).normal(size=len(t))
+    model = gp.FastGP(SquaredExponential(200)).fit(t, y)
+    assert model.noise_ == pytest.approx(0.1, rel=0.2)
+    assert model.kernel_.length < max(tried) < 600
