@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
 from rich.cells import cell_len
+from rich.text import Text
 
 from gpenergyd.cli.conventions import console
 from gpenergyd.model.text import printable
@@ -58,13 +59,20 @@ def fleet_json(fleet: Fleet, max_blocking: float) -> dict[str, object]:
     }
 
 
+def _print_wrapped(*paragraphs: str, style: str | None = None) -> None:
+    """Rich alone would leave a space at the end of each line that it breaks."""
+    terminal = console()
+    for line in Text("\n".join(paragraphs)).wrap(terminal, terminal.width):
+        terminal.print(line.plain.rstrip(), style=style, soft_wrap=True)
+
+
 def _print_advice(advice: Recommendation) -> None:
     terminal = console()
-    terminal.print(advice.headline, style="bold")
-    terminal.print(*advice.reasons, sep="\n")
+    _print_wrapped(advice.headline, style="bold")
+    _print_wrapped(*advice.reasons)
     for warning in advice.warnings:
-        terminal.print(f"Warning: {warning}", style="yellow")
-    terminal.print(f"\nNext, {printable(advice.where)}:")
+        _print_wrapped(f"Warning: {warning}", style="yellow")
+    _print_wrapped(f"\nNext, {printable(advice.where)}:")
     width = max(len(command) for command, _ in advice.next_steps)
     for command, purpose in advice.next_steps:
         terminal.print(f"  {command:{width}}  # {purpose}", soft_wrap=True)
@@ -74,8 +82,8 @@ def print_host(result: Replay, advice: Recommendation, extras: Mapping[str, Sequ
     terminal = console()
     _print_advice(advice)
     for lines in extras.values():
-        terminal.print("", *lines, sep="\n")
-    terminal.print(
+        _print_wrapped("", *lines)
+    _print_wrapped(
         f"\n{describe_trace(result)}.\n\n{'rule':12}" + "".join(f"{name:>10}" for name in MEANINGS)
     )
     for outcome in result.outcomes:
@@ -84,7 +92,7 @@ def print_host(result: Replay, advice: Recommendation, extras: Mapping[str, Sequ
         over = f"  over the limit of {100 * result.max_blocking:g}%"
         terminal.print(over if outcome.scores.blocking > result.max_blocking else "", style="red")
     meanings = " ".join(f"{name.capitalize()} is {meaning}." for name, meaning in MEANINGS.items())
-    terminal.print(f"\n{describe_forecast(result)}\n\n{meanings} {describe_scoring(result)}", style="dim")
+    _print_wrapped(f"\n{describe_forecast(result)}\n\n{meanings} {describe_scoring(result)}", style="dim")
 
 
 def print_fleet(fleet: Fleet) -> None:
@@ -107,4 +115,4 @@ def print_fleet(fleet: Fleet) -> None:
         f"{verdict.capitalize()}: {meaning}." for verdict, meaning in VERDICTS.items() if verdict in shown
     ]
     key = f"Mean and peak are the host's load. Blocking is {MEANINGS['blocking']}."
-    terminal.print(f"\n{key}", *verdicts, FLEET_CAVEAT, style="dim")
+    _print_wrapped(" ".join([f"\n{key}", *verdicts, FLEET_CAVEAT]), style="dim")
