@@ -35,8 +35,7 @@ class NoTableError(FormatError):
 
 def quoted(text: str) -> str:
     """A short quotation for an error message."""
-    text = text.strip()
-    return repr(text if len(text) <= 60 else text[:57] + "...")
+    return repr(text if len(text := text.strip()) <= 60 else text[:57] + "...")
 
 
 def check_size(rows: int, columns: int) -> None:

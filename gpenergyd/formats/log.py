@@ -25,7 +25,7 @@ OTHER_SECTION: Names = ("",)
 _KINDS = dict.fromkeys(("Unix time", "Busy%", "%idle", "%iowait", "%steal"), "f8")
 _KINDS |= {"time": "U32", "CPU": "S8"}
 _LINE_END = re.compile(b"\n")
-_PIECE_BYTES = 1 << 18  # parsed at once: enough to repay NumPy's call, and they fit the cache
+_PIECE_BYTES = 1 << 17  # parsed at once: enough to repay NumPy's call, and so few that memory is reused
 _HOPELESS = 10_000  # once the damaged rows outnumber the others by so many, the rest is not tried
 
 
@@ -61,11 +61,10 @@ class Log(Readings):
 
     def _pieces(self, content: Content) -> Iterator[tuple[int, list[str]]]:
         """The lines, with decimal points, some at a time; and the number of the first."""
-        start, line = 0, 1
+        start, line, size = 0, 1, _PIECE_BYTES * (1 + self._ragged)  # widths are judged within a piece
         while start < len(content):
-            found = _LINE_END.search(content, start + _PIECE_BYTES, len(content) - _PIECE_BYTES)
-            end = found.end() if found else len(content)
-            piece = decoded(content[start:end])
+            found = _LINE_END.search(content, start + size, len(content) - size)
+            piece = decoded(content[start : (end := found.end() if found else len(content))])
             piece = piece if found else self.damage.uncut(piece, self._separator, line)
             yield line, (texts := (piece if self._separator == "," else piece.replace(",", ".")).split("\n"))
             start, line = end, line + len(texts) - 1
