@@ -26,6 +26,7 @@ _SERIES_NAME = re.compile(
     r"_?(?:series|metric|field|host|instance|server|node|machine|vm|pod|cpu|core)(?:[ _]?(?:name|id))?|name",
     re.IGNORECASE,
 )
+IDLE = re.compile(r"idle|\bidl\b|^%?id$|cpu[ _]free|free[ _]cpu", re.IGNORECASE)
 _PACKED = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)?(\d\d)?(\d\d)?(\d\d)?")  # such as 20240131
 _ONE_ROW_A_TIME = "Name each row's series in a column called series, and keep the seconds and zone of times"
 _SERIAL_1970, _SERIAL_2050 = 25569, 54789  # the day numbers that spreadsheets give the start of these years
@@ -148,8 +149,10 @@ def parse_csv_trace(content: Content) -> Trace:
     numbers = np.array(list(map(cpu_number, names)), float)
     order = np.argsort(numbers, kind="stable")
     notes = [*table.remarks(), *notes, *moved, *dict.fromkeys(note for one in series for note in one.notes)]
-    # A column that says the same in every row, such as mode=idle, tells what the values are.
-    fixed = [text[rows[0]] for text in table.text.values() if (text[rows] == text[rows[0]]).all()]
+    # A column that says the same in every row, such as mode=idle, tells what the values are. So may a title.
+    fixed = [text[rows[0]] for text in table.text.values() if all(map(text[rows[0]].__eq__, text[rows]))]
+    if not all(re.search("busy|util", name, re.IGNORECASE) for name in columns):
+        fixed += filter(IDLE.search, table.titles)
     trace = Trace(seconds, tuple(names[i] for i in order), values.reshape(len(seconds), -1)[:, order])
     trace = replace(trace, dates=times.dates, cpus=int((numbers >= 0).sum()) or None, notes=tuple(notes))
     measures = tuple(" ".join([name, *fixed]) for name in columns) if labels else (" ".join(fixed),)

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from itertools import compress, pairwise
 from statistics import mode
 
+import numpy as np
+
 from gpenergyd.formats.damage import Damage
 from gpenergyd.formats.files import FormatError, NoTableError, check_size, quoted
 from gpenergyd.formats.numbers import decimal_mark, is_missing, is_number
@@ -46,8 +48,7 @@ def _is_word(cell: str) -> bool:
 
 def _separator(head: Sequence[str]) -> str:
     for separator in "\t;,":
-        divided = [separator in line and len(split(line, separator)) > 1 for line in head]
-        if 2 * sum(divided) > len(head):
+        if 2 * sum(separator in line and len(split(line, separator)) > 1 for line in head) > len(head):
             break
     else:
         return ";" if any("," in line and is_number(line) for line in head) else ","
@@ -95,25 +96,28 @@ class Layout:
     """The table among titles, comments, units, empty rows, repeated headers and rows of totals."""
 
     def __init__(self, text: str, damage: Damage) -> None:
-        every = _lines(text)
-        lines = [n for n, line in enumerate(every, 1) if line[:1].isdigit() or not _NO_CONTENT.match(line)]
-        if not (top := [every[n - 1] for n in lines[:_HEAD_LINES]]):
+        every = np.array(_lines(text), object)
+        filled = np.strings.isalnum(initials := every.astype("U1")) & (initials != "s")  # as sep= begins
+        filled[~filled] = [not _NO_CONTENT.match(line) for line in every[~filled]]
+        lines = np.flatnonzero(filled) + 1
+        if not (top := every[lines[:_HEAD_LINES] - 1].tolist()):
             raise NoTableError("no rows of numbers") if text.strip() else FormatError("the file is empty")
         if max(line.count(separator) for line in top for separator in ",;\t") > MAX_COLUMNS:
             raise FormatError(f"more than the limit of {MAX_COLUMNS:,} columns")
         self.separator = separator = _separator(top)
         header, start = _header(head := [split(line, separator) for line in top])
         heading, names = (None, [""] * len(head[0])) if header is None else (top[header], head[header])
-        first_line, lines = lines[0], [n for n in lines[start:] if every[n - 1] != heading]
-        if lines[-1:] == [len(every)] and len(damage.uncut(text, separator)) < len(text):
-            lines.pop()
-        while lines and _TOTAL.match(every[lines[-1] - 1]):
-            lines.pop()
-        if not lines:
+        self.titles = [line.strip(' \t,;"#') for line in every[: lines[header or 0] - 1]]
+        first_line, lines = lines[0], lines[start:][(every != np.array(heading, object))[lines[start:] - 1]]
+        if len(every) in lines[-1:] and len(damage.uncut(text, separator)) < len(text):
+            lines = lines[:-1]
+        while len(lines) and _TOTAL.match(every[lines[-1] - 1]):
+            lines = lines[:-1]
+        if not len(lines):
             raise NoTableError(f"no rows of numbers under {quoted(top[0])}", first_line)
         check_size(len(lines), len(names))
         self.names = [" ".join(name.split()) for name in names]  # empty where the header gives none
-        self.lines, self.rows = lines, [every[n - 1] for n in lines]
+        self.lines, self.rows = lines, every[lines - 1]
         step = 1 + len(lines) // max(20, _SAMPLE_CELLS // len(names))
         sample = [split(row, separator) for row in self.rows[::step]]
         # A row that is cut within its first cell tells nothing of that column.

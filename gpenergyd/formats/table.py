@@ -3,7 +3,7 @@
 import csv
 import io
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache, partial
 from pathlib import Path
@@ -32,6 +32,7 @@ class Table(NamedTuple):
     has_header: bool
     damage: Damage
     notes: tuple[str, ...] = ()
+    titles: Sequence[str] = ()  # the lines above the header
 
     def remarks(self) -> tuple[str, ...]:
         """What was assumed or damaged. Raises FormatError if most rows are damaged."""
@@ -40,8 +41,8 @@ class Table(NamedTuple):
 
 def _read_chunk(layout: Layout, start: int, number: Callable[[str], float], damage: Damage) -> NDArray[Any]:
     """Some rows' cells. NumPy reads plain numbers with none missing, and `number` all other spellings."""
-    rows, width = layout.rows[start : start + _CHUNK_ROWS], len(layout.names)
-    table = np.empty(len(rows), [(str(i), float if one else object) for i, one in enumerate(layout.numeric)])
+    rows, width = layout.rows[start : start + _CHUNK_ROWS].tolist(), len(layout.names)
+    kinds = np.dtype([(str(i), float if one else object) for i, one in enumerate(layout.numeric)])
     if layout.decimal_mark == "." or (layout.decimal_mark == "," and layout.separator != ","):
         # NumPy knows only decimal points, so the marks are swapped for it, and back again in text.
         swap = layout.decimal_mark == ","
@@ -50,8 +51,8 @@ def _read_chunk(layout: Layout, start: int, number: Callable[[str], float], dama
         text = cache(lambda cell: (cell.translate(_SWAP) if swap else cell).strip())
         load = partial(np.loadtxt, converters={i: text for i, one in enumerate(layout.numeric) if not one})
         with suppress(ValueError):
-            return load(plain, table.dtype, None, layout.separator, quotechar='"').reshape(len(rows))
-    cells = [split(row, layout.separator) for row in rows]
+            return load(plain, kinds, None, layout.separator, quotechar='"').reshape(len(rows))
+    table, cells = np.empty(len(rows), kinds), [split(row, layout.separator) for row in rows]
     needed = max((i + 1 for i, name in enumerate(layout.names) if name and layout.numeric[i]), default=width)
     for at in [at for at, row in enumerate(cells) if len(row) != width]:
         if len(cells[at]) < needed or any(map(str.strip, cells[at][width:])):
@@ -92,9 +93,10 @@ def parse_table(content: Content) -> Table:
         i, line = kept[wrong[row].argmax()], layout.lines[row]
         damage.add([line], fault(names[i], split(layout.rows[row], layout.separator)[i], line))
     values[wrong.any(axis=1)] = np.nan
-    if np.isin(lines := np.array(layout.lines), list(damage.causes)).mean() > 0.5:
+    if np.isin(layout.lines, list(damage.causes)).mean() > 0.5:
         raise NoTableError(damage.causes[min(damage.causes)], min(damage.causes))
-    return Table(tuple(names[i] for i in kept), values, lines, words, has_header, damage, layout.notes)
+    named = tuple(names[i] for i in kept)
+    return Table(named, values, layout.lines, words, has_header, damage, layout.notes, layout.titles)
 
 
 def read_table(path: Path) -> Table:
@@ -109,9 +111,8 @@ def format_header(names: Iterable[str]) -> str:
     return line.getvalue()
 
 
-def format_rows(columns: Iterable[NDArray[np.generic]], digits: int = 15) -> str:
+def format_rows(arrays: Collection[NDArray[np.generic]], digits: int = 15) -> str:
     """Lines of numbers, to `digits` significant digits and empty for NaN. Columns of dates are ISO 8601."""
-    arrays = list(columns)
     line = ",".join("%s" if array.dtype.kind == "M" else f"%.{digits}g" for array in arrays) + "\n"
     cells = ((array.astype(str) if array.dtype.kind == "M" else array).tolist() for array in arrays)
     return "".join(line % row for row in zip(*cells, strict=True)).replace("nan", "")
@@ -119,4 +120,4 @@ def format_rows(columns: Iterable[NDArray[np.generic]], digits: int = 15) -> str
 
 def write_table(path: Path, names: Iterable[str], columns: Iterable[NDArray[np.generic]]) -> None:
     """Write a CSV file whole, or leave what was there."""
-    write_output(path, (format_header(names) + format_rows(columns)).encode())
+    write_output(path, (format_header(names) + format_rows([*columns])).encode())

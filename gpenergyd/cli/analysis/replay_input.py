@@ -1,7 +1,6 @@
 """The hosts in one of replay's files, read as the command line says."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,15 +8,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from gpenergyd.cli.analysis.traces import load_trace, own_rows, unclear
+from gpenergyd.cli.analysis.traces import labelled, load_trace, own_rows, unclear
+from gpenergyd.formats.csv_trace import IDLE
 from gpenergyd.formats.files import FormatError
 from gpenergyd.model.errors import InputError
 from gpenergyd.model.trace import Trace
 from gpenergyd.replay.fleet import Failure, Source
 from gpenergyd.replay.hosts import Host, find_hosts, matches
 from gpenergyd.replay.load import Load, host_load, told_cpus
-
-_IDLE = re.compile(r"idle|\bidl\b|^%?id$|cpu[ _]free|free[ _]cpu", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -64,10 +62,11 @@ def _own_times(load: Load, known: NDArray[np.bool_]) -> Load:
 
 
 def _load(trace: Trace, host: Host, source: Source, options: Options, alone: bool) -> Load:
-    shared = trace.measures if len(trace.measures) == 1 else ()
-    for name in (*(trace.names[column] for column in host.columns), *shared):
-        if _IDLE.search(name) and not (options.values or trace.meaning):
+    if not (options.values or trace.meaning):
+        for name in filter(IDLE.search, (trace.names[column] for column in host.columns)):
             raise unclear(Path(source.file), f"column {name!r}")
+        if trace.measures and all(map(IDLE.search, trace.measures)):
+            raise unclear(Path(source.file), labelled(trace.measures[0]))
     told = told_cpus(trace, host)
     # Among hosts of several sizes, one number can be meant only for those whose file does not tell.
     cpus = (options.cpus or told) if alone else (told or options.cpus)

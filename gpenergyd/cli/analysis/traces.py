@@ -39,6 +39,12 @@ def left_out(trace: Trace, what: str, count: int, row: int, column: int, when: s
     return f"{what} are left out: {count:,}, the first {first}"
 
 
+def labelled(measure: str) -> str:
+    from gpenergyd.formats.files import quoted
+
+    return f"values with the title or label {quoted(measure)}"
+
+
 def unclear(path: Path, what: str) -> InputError:
     return InputError(
         f"{path}: {what} may be idle time or, after a query such as 1 - rate(...), busy time. "
@@ -79,8 +85,9 @@ def load_trace(path: Path, values: str | None, full: float = 100) -> Trace:
             raise InputError(f"{path} tells idle time from busy time itself; leave out --values")
         return trace
     # A series named cpu0 does not show that its column was named idle.
-    if not values and (trace.meaning or (trace.cpus and "idle" in "".join(trace.measures).lower())):
-        raise unclear(path, "values that are labelled idle")
+    idle = [measure for measure in trace.measures if trace.cpus and "idle" in measure.lower()]
+    if not values and (trace.meaning or idle):
+        raise unclear(path, labelled(idle[0] if idle else "idle"))
     trace = _without_lone_rows(trace)
     # A machine at rest can be fully busy for a moment, so no percentage is a stray.
     stray = (trace.values < 0) | (trace.values > 100)

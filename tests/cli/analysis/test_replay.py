@@ -249,3 +249,26 @@ def test_power_samples_decide_the_recommendation(folder, watts_per_cpu, expected
     watts = 100 + 5 * demand + watts_per_cpu * awake + random.normal(0, 0.5, 60)
     np.savetxt("power.csv", np.c_[demand, awake, watts], "%g", ",", header="demand,awake,watts", comments="")
     assert expected in " ".join(replay("--cpus", "16", "--power", "power.csv").stdout.split())
+
+
+@pytest.mark.parametrize("title", ["CPU Idle", '"CPU Idle",,\n', "Report\n# CPU Idle"])
+@pytest.mark.parametrize("header", ["time,value\n", "time,cpu0\n", ""])
+def test_values_under_a_title_that_says_idle_need_their_meaning(folder, title, header):
+    title = title if header else "# CPU Idle"
+    (folder / "trace.csv").write_text(f"{title}\n{header}10,95\n20,75\n30,50\n")
+    with pytest.raises(InputError, match=r"title or label 'CPU Idle' may be idle .* --values idle or"):
+        replay("--cpus", "1")
+    assert_allclose(steps("--cpus", "1", "--values", "idle")["demand"], [0.05, 0.25, 0.5])
+
+
+def test_a_column_named_busy_outweighs_its_title(folder):
+    (folder / "trace.csv").write_text("A mostly idle host\ntime,busy\n10,5\n20,25\n")
+    assert_allclose(steps("--cpus", "1")["demand"], [0.05, 0.25])
+
+
+@pytest.mark.parametrize("names", ["cpu0,cpu1,cpu2,cpu3", "a,b,c,d"])
+def test_wrapped_lines_end_without_spaces(names):
+    save(names, PERCENT[:20])
+    lines = replay("--cpus", "4", *["--series", "*"] * (names == "a,b,c,d")).stdout.splitlines()
+    assert len(lines) > 10
+    assert lines == [line.rstrip() for line in lines]
