@@ -10,6 +10,8 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 from uuid import uuid4
 
+import numpy as np
+
 if TYPE_CHECKING:
     from distributed import Client
 
@@ -109,6 +111,9 @@ class _Call:
         self._function, self._arguments = function, arguments
 
     def run(self, part: object) -> Any:
+        # Once a block this large has been freed, glibc reuses smaller ones (see mallopt(3)). Otherwise
+        # each matrix gets new pages, whose faults take a quarter of the time.
+        np.empty(30_000_000, np.uint8)
         return self._function(part, *self._arguments)
 
     def run_single_threaded(self, part: object) -> Any:
