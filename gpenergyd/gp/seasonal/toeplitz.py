@@ -7,14 +7,17 @@ import math
 from abc import ABC, abstractmethod
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy.fft import irfft, next_fast_len, rfft
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from gpenergyd.gp import _native, likelihood
 from gpenergyd.gp.exact import MAX_POINTS
 from gpenergyd.gp.kernels import Array
 from gpenergyd.gp.model import ConvergenceError, Indices
+
+_LEAP = 16  # the most steps of the rows' recursion that one matrix product takes
 
 
 class GridInverse(ABC):
@@ -87,20 +90,18 @@ class DurbinInverse(GridInverse):
             empty = np.delete(np.arange(self._size), slots)
             rows = self._rows(empty)
             factor = likelihood.cholesky(rows[:, empty], 0.0)
-            self._gaps = likelihood.whiten(factor, rows)
+            self._gaps = blas.dtrsm(1.0, factor, rows.T, side=1, lower=True, trans_a=True, overwrite_b=True).T
             self.log_determinant += 2 * float(np.log(factor.diagonal()).sum())
 
     def _rows(self, wanted: Indices) -> Array:
         """Rows of A, each made from the one before: A[i+1, j+1] = A[i, j] + x[i+1]·x[j+1] − v[i+1]·v[j+1]."""
-        (x, v), size = self._generators, self._size
-        rows, last = np.empty((len(wanted), size)), -1
-        for index, slot in enumerate(wanted.tolist()):
-            between = slice(slot, last if last >= 0 else None, -1)
-            rows[index] = (np.convolve(x[between], x) - np.convolve(v[between], v))[:size]
-            if index:
-                rows[index, slot - last :] += rows[index - 1, : last - slot]
-            last = slot
-        return rows
+        stops = np.union1d(wanted, np.arange(0, wanted[-1], _LEAP))
+        leaps, padded = np.diff(stops, prepend=-1), np.pad(self._generators, [(0, 0), (_LEAP - 1, 0)])
+        delayed = sliding_window_view(padded, self._size, axis=1)[:, ::-1].reshape(2 * _LEAP, -1)
+        rows: Array = (delayed[:, stops].T * np.kron([1, -1], np.arange(_LEAP) < leaps[:, None])) @ delayed
+        for row, before, leap in zip(rows[1:], rows, leaps[1:].tolist(), strict=False):
+            row[leap:] += before[:-leap]
+        return rows[np.searchsorted(stops, wanted)]
 
     def solve(self, vectors: Array) -> Array:
         plus, minus = self._rfft(self._triangular_products(vectors)) * self._spectra[:, None]
@@ -109,8 +110,8 @@ class DurbinInverse(GridInverse):
     def lag_sums(self, weights: Array) -> Array:
         tapered = self._rfft(self._generators * np.arange(self._size, 0, -1))
         plus, minus = self._spectra.conj() * tapered
-        subtracted = self._rfft(np.vstack([self._gaps, weights]))
-        sums = self._irfft(plus - minus - (subtracted.real**2 + subtracted.imag**2).sum(axis=0))
+        subtracted = self._rfft(np.vstack([self._gaps, weights])).T
+        sums = self._irfft(plus - minus - np.vecdot(subtracted, subtracted))
         sums[1:] *= 2
         return sums
 
