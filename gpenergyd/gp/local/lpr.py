@@ -15,6 +15,8 @@ from gpenergyd.gp.local.readings import Readings
 from gpenergyd.gp.model import Indices, checked_count
 
 _LISTED = 4_000_000  # queries times neighbours that are predicted at once, which bounds the lists' memory
+_SIZES = 81, 648  # the default's range: cache conflicts make 640 points take 40% longer to factor
+_WHOLE = 6  # On so many experts' worth of points, one exact GP costs what 70 queries do, and errs less.
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class LPR(LocalModel):
     """A mixture of small GPs around each query, weighted by their precision. For any dimension.
 
     experts: T, the number of the query's nearest training points that each centre an expert.
-    neighbours: S, the points that an expert holds; by default 80, or up to 640 where more would help.
+    neighbours: S, the points that an expert holds; by default 81, or more where that would help.
     shared: one set of hyper-parameters, or with False those of the site nearest to each expert.
     sites: R, the most random locations that learn their own.
     See `LocalModel` for the other settings.
@@ -60,12 +62,13 @@ class LPR(LocalModel):
 
     def _condition(self, data: Readings, rng: np.random.Generator) -> None:
         units = self._units(data.X)
-        self._size = self.neighbours or data.enough_neighbours(self.kernel_, self.noise_, 80, 640)
+        self._size = self.neighbours or data.enough_neighbours(self.kernel_, self.noise_, *_SIZES)
+        if self.shared and not self.neighbours and len(data) <= _WHOLE * self._size:
+            self._size = len(data)
         # In this order, points with nearby indices are near each other, and so are the experts of a task.
         self._data = data = data[np.concatenate(leaves(bisect(data.X, 500, units)))]
-        X = data.X
+        X, size = data.X, max(self._size, 200)
         self._neighbours = Neighbours(X, units)
-        size = max(self._size, 200)
         self.sites_ = X[rng.choice(len(X), min(self.sites, max(1, len(X) // size)), replace=False)]
         self._sites = Neighbours(self.sites_, units)
         blocks = [data[rows] for rows in self._neighbours.nearest(self.sites_, size)]

@@ -65,9 +65,9 @@ def test_repeats_of_a_few_points_do_not_crowd_out_the_others(kind):
 
 
 def test_experts_grow_where_every_dimension_matters():
-    X, y = noisy(lambda X: np.sin(3 * X + np.arange(10)).sum(axis=1), 400, 10)
+    X, y = noisy(lambda X: np.sin(3 * X + np.arange(10)).sum(axis=1), 800, 10)
     errors = [
-        scores.mean_squared_error(y[300:], model.fit(X[:300], y[:300]).predict(X[300:]))
+        scores.mean_squared_error(y[700:], model.fit(X[:700], y[:700]).predict(X[700:]))
         for model in (
             kind(gp.SquaredExponential(2, 10), 0.1, optimize=False) for kind in (gp.LPR, gp.ExactGP)
         )
