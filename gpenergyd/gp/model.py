@@ -233,9 +233,10 @@ class Model(ABC):
     def predict(self, X: ArrayLike, return_std: bool = False) -> Array | tuple[Array, Array]:
         """The mean at X and, if asked, the standard deviation of a new observation there."""
         points = self._checked_queries(X)
-        mean, variance = self._predict(points, return_std and not self._few)
-        if return_std and self._few:
-            variance = self._few.doubt.squared_error(points, mean)
+        with np.errstate(over="ignore"):  # A distance that overflows is as good as an infinite one.
+            mean, variance = self._predict(points, return_std and not self._few)
+            if return_std and self._few:
+                variance = self._few.doubt.squared_error(points, mean)
         if return_std and variance is not None:
             return mean + self.mean_, np.sqrt(variance)
         return mean + self.mean_

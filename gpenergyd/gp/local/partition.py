@@ -96,7 +96,8 @@ class Neighbours:
 
     def nearest(self, X: Array, number: int = 1) -> Indices:
         """Shape (len(X), number), or fewer columns if there are not so many points."""
-        rows: Indices = self._tree.query(X / self._units, min(number, self._tree.n))[1]
+        scaled = np.clip(X / self._units, -1e150, 1e150)  # The tree finds nothing where squares overflow.
+        rows: Indices = self._tree.query(scaled, min(number, self._tree.n))[1]
         return rows.reshape(len(X), -1)
 
 

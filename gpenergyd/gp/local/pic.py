@@ -26,7 +26,7 @@ _BLOCK_POINTS = 200  # the default size of a block, whose cost grows with its cu
 _INDUCING = 128  # the default; on maps, more predict no better
 # A block's halo is found by searching around a few probes: some of its own points, and random locations.
 _POINTS_PER_PROBE = 8
-_PROBE_NEIGHBOURS = 60  # enough to reach past the block's own points
+_PROBE_NEIGHBOURS = 4, 60  # tried in turn: a few fill the halo in many dimensions, where a search is slow
 _REDUNDANT = 1e-11  # An inducing point is dropped if the others leave it this share of the prior variance.
 
 
@@ -101,7 +101,7 @@ def _predict_block(
     moments = []
     for part in np.array_split(targets, len(targets) // 256 + 1):
         own = prior.features(part)
-        remainder = prior.kernel.matrix(block.X, part).T
+        remainder = prior.kernel.matrix(part, block.X)
         remainder = blas.dtrsm(1.0, factor, remainder, side=1, lower=True, trans_a=True, overwrite_b=True)
         remainder -= (white_features.T @ own).T
         latent = prior.kernel.diagonal(part) - _squares(own) - _squares(remainder.T)
@@ -169,25 +169,21 @@ class PIC(LocalModel):
 
     def _moments(self, X: Array) -> tuple[Array, Array]:
         groups = self._regions.assign(X)
-        tasks = [self._task(label, X[rows]) for label, rows in groups.items()]
+        tasks = [(self._data[self._with_halo(label)], X[rows]) for label, rows in groups.items()]
         moments = self._each("predicting", _predict_block, tasks, self._prior, self._posterior)
         return in_row_order(list(groups.values()), moments)
 
-    def _task(self, label: int, X: Array) -> tuple[Readings, Array]:
-        rows = self._regions.members[label]
-        if self._halo:
-            rows = np.append(rows, self._halo_rows(rows, self._probes.get(label)))
-        return self._data[rows], X
-
-    def _halo_rows(self, rows: Indices, probes: Array | None) -> Indices:
-        """The points of other blocks that are nearest to the area that a block predicts, even across a gap.
+    def _with_halo(self, label: int) -> Indices:
+        """A block's rows, then the others that are nearest to the area that it predicts, even across a gap.
 
         They do not depend on the queries, so a prediction does not depend on what else is predicted.
         """
+        rows = self._regions.members[label]
         own = self._data.X[rows[::_POINTS_PER_PROBE]]
-        by_rank = self._regions.nearest(
-            own if probes is None else np.vstack([own, probes]), _PROBE_NEIGHBOURS
-        ).T.ravel()
-        others, first = np.unique(by_rank[~np.isin(by_rank, rows)], return_index=True)
-        nearest: Indices = others[np.argsort(first)[: self._halo]]
-        return nearest
+        probes = np.vstack([own, self._probes.get(label, own[:0])])
+        for number in _PROBE_NEIGHBOURS:
+            by_rank = self._regions.nearest(probes, number).T.ravel()
+            others, first = np.unique(by_rank[~np.isin(by_rank, rows)], return_index=True)
+            if len(others) >= self._halo:
+                break
+        return np.append(rows, others[np.argsort(first)[: self._halo]])

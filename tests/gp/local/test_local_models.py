@@ -73,8 +73,9 @@ def test_constant_targets_are_predicted(kind, n):
 def test_far_outside_the_data_the_prior_returns(kind):
     X, y = field(900)
     model = kind(gp.SquaredExponential(0.2), 0.1, optimize=False).fit(X, y)
-    mean, sd = model.predict([[-50, 0.5], [1e9, 1e9]], return_std=True)
-    np.testing.assert_allclose([mean, sd], [[y.mean()] * 2, [1.01**0.5] * 2])
+    mean, sd = model.predict([[-1.7e308, 0], [1e300, 1e300], [-50, 0.5], [1e9, 1e9], *X], return_std=True)
+    np.testing.assert_allclose([mean[:4], sd[:4]], [[y.mean()] * 4, [1.01**0.5] * 4])
+    np.testing.assert_allclose(mean[4:], model.predict(X), atol=1e-8)
 
 
 @pytest.mark.parametrize("kind", MODELS)
