@@ -16,7 +16,6 @@ from gpenergyd.gp.model import Indices, checked_count
 
 _LISTED = 4_000_000  # queries times neighbours that are predicted at once, which bounds the lists' memory
 _SIZES = 81, 648  # the default's range: cache conflicts make 640 points take 40% longer to factor
-_WHOLE = 6  # On so many experts' worth of points, one exact GP costs what 70 queries do, and errs less.
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,8 @@ class LPR(LocalModel):
     def _condition(self, data: Readings, rng: np.random.Generator) -> None:
         units = self._units(data.X)
         self._size = self.neighbours or data.enough_neighbours(self.kernel_, self.noise_, *_SIZES)
-        if self.shared and not self.neighbours and len(data) <= _WHOLE * self._size:
+        # One expert of all points errs less, and is quicker while a query costs it a fifth of a factoring.
+        if self.shared and not self.neighbours and len(data) ** 2 <= self._size**3 / 3 / 5:
             self._size = len(data)
         # In this order, points with nearby indices are near each other, and so are the experts of a task.
         self._data = data = data[np.concatenate(leaves(bisect(data.X, 500, units)))]
