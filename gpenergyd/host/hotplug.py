@@ -65,7 +65,8 @@ class Hotplug:
         self._left_alone = {cpu: held for cpu, held in self._left_alone.items() if held[0] > now}
 
     def start_online(self, cpus: CpuSet) -> None:
-        if wanted := cpus - self._left_alone.keys():
+        # One that someone else has just brought online is left for `accept` to find.
+        if cpus and (wanted := cpus - self._left_alone.keys() - read_cpus(self._root, "online")):
             self._start(min(wanted), True)
 
     def offlinable(self, cpus: CpuSet) -> CpuSet:

@@ -8,7 +8,8 @@ import pytest
 from gpenergyd.config import ProtectConfig
 from gpenergyd.host.irq.interrupts import Interrupts
 from gpenergyd.host.irq.irqs import Irqs
-from gpenergyd.host.irq.targets import find_housekeepers
+from gpenergyd.host.irq.steering import Steering
+from gpenergyd.host.irq.targets import Workqueues, find_housekeepers
 from gpenergyd.host.ledger import Ledger, LedgerError, Offlined, Steered
 from gpenergyd.model.cpus import parse_cpus
 from tests.host.steered_machine import Kernel, SteeredMachine
@@ -466,3 +467,22 @@ def test_machine_without_interrupt_files_is_left_in_peace(tmp_path):
 
 def test_counts_come_from_the_stat_file(machine):
     assert Irqs(machine.fire(25, 3).fire(1, 9).root).counts() == {1: 9, 25: 3}
+
+
+@pytest.mark.parametrize("undoing", [False, True])
+def test_mask_that_someone_sets_between_the_look_and_the_write_stays_theirs(rig, monkeypatch, undoing):
+    def record_once(*entries):
+        monkeypatch.undo()
+        Ledger.record(*entries)
+        rig.machine.write(WORKQUEUES, "81")
+
+    def move(cpus):
+        steering.move([workqueues], lambda _, original, __: (original, parse_cpus(cpus)))
+
+    rig.machine.write(WORKQUEUES, "ff")
+    steering, workqueues = Steering(rig.root, rig.ledger()), Workqueues(rig.root)
+    move("0-5")
+    monkeypatch.setattr(Ledger, "record", record_once)
+    steering.undo(wait=True) if undoing else move("0-3")
+    assert steering.undo(wait=False, last=True) == []
+    assert workqueues.read() == {0, 7} and not rig.ledger_path.exists()

@@ -439,28 +439,51 @@ def test_pin_made_between_the_look_and_the_write_stands(rig, parked, monkeypatch
     assert mask(parked.pid) == LAST
 
 
-def test_isolated_cpus_that_a_new_cpuset_hands_out_are_given_back_whatever_plans_follow(rig, monkeypatch):
-    """Masks are played, since it takes more CPUs than a test may have."""
-    worker, masks, everything = rig.worker(), defaultdict(lambda: parse_cpus("0-5")), parse_cpus("0-7")
-    machine = Sysroot(rig.root / "eight").add_cores([[cpu] for cpu in everything])
-    machine.write(f"{CPU}/isolated", "6-7").write(f"{CPU}/present", "0-7")
-    with monkeypatch.context() as patch:
+class Played:
+    """One movable worker on eight CPUs. Its masks are played, since a test may have fewer CPUs."""
+
+    def __init__(self, rig, patch, isolated):
+        self.pid, everything = rig.worker().pid, parse_cpus("0-7")
+        self._masks = masks = defaultdict(lambda: everything - parse_cpus(isolated))
+        self._machine = Sysroot(rig.root / "eight").add_cores([[cpu] for cpu in everything])
+        self._machine.write(f"{CPU}/isolated", isolated).write(f"{CPU}/present", "0-7")
         patch.setattr(os, "sched_getaffinity", masks.__getitem__)
         patch.setattr(os, "sched_setaffinity", lambda tid, cpus: masks.update({tid: cpus & everything}))
         patch.setattr(rig.family, "stored_mask", lambda _, tid: masks[tid])
         patch.setattr(rig.family, "cgroups", lambda _: b"0::/box")
-        tasks = Tasks(machine.root, rig.family, rig.ledger(), configured(), tree_only=False)
-        wait_for(lambda: list(tasks.scan(thorough=True)) and tasks.table.in_scope[worker.pid].movable)
+        self.tasks = tasks = Tasks(
+            self._machine.root, rig.family, rig.ledger(), configured(), tree_only=False
+        )
+        wait_for(lambda: list(tasks.scan(thorough=True)) and tasks.table.in_scope[self.pid].movable)
 
-        def follow(avoid):
-            tasks.avoid(parse_cpus(avoid))
-            tasks.repin()
-            return format_cpus(masks[worker.pid])
+    def follow(self, avoid):
+        self.tasks.avoid(parse_cpus(avoid))
+        self.tasks.repin()
+        return format_cpus(self._masks[self.pid])
 
-        assert follow("2-5") == "0-1"
-        machine.write("sys/fs/cgroup/box/cpuset.cpus.effective", "0-7")
-        masks[worker.pid] = everything
-        assert [follow("4-5"), follow("2-5"), follow("")] == ["0-3", "0-1", "0-7"]
+    def enter_cpuset(self):
+        """As on Linux 6.1, which resets the mask."""
+        self._machine.write("sys/fs/cgroup/box/cpuset.cpus.effective", "0-7")
+        self._masks[self.pid] = parse_cpus("0-7")
+
+
+def test_isolated_cpus_that_a_new_cpuset_hands_out_are_given_back_whatever_plans_follow(rig, monkeypatch):
+    with monkeypatch.context() as patch:
+        played = Played(rig, patch, isolated="6-7")
+        assert played.follow("2-5") == "0-1"
+        played.enter_cpuset()
+        assert [played.follow(avoid) for avoid in ("4-5", "2-5", "")] == ["0-3", "0-1", "0-7"]
+
+
+def test_reset_by_a_cpuset_that_arrives_during_a_scan_is_not_taken_for_the_owners_choice(rig, monkeypatch):
+    with monkeypatch.context() as patch:
+        played = Played(rig, patch, isolated="")
+        assert played.follow("2-7") == "0-1"
+        with monkeypatch.context() as meanwhile:
+            meanwhile.setattr(rig.family, "tids", lambda pid: played.enter_cpuset() or [pid])
+            list(played.tasks.scanner.scan(played.tasks.table.in_scope[played.pid], now=1e9))
+        list(played.tasks.scan(thorough=True))
+        assert played.follow("4-7") == "0-3"
 
 
 def test_pin_made_since_the_last_scan_keeps_its_cpu_online(rig, parked):

@@ -47,6 +47,8 @@ class _Change:
     """The kernel changed our mask, and may remember it: even the same one must be written."""
     returning: bool = False
     """Whether it has yet to get back to its first CPU."""
+    overtaken: bool = False
+    """Someone changed the mask after our look, so it was not written. The next look tells whose it is."""
     error: OSError | None = None
 
     def entry(self, *later: CpuSet) -> Steered:
@@ -58,6 +60,9 @@ class _Change:
         return self.entry(self.first_cpu, self.wanted) if self.returning else self.entry(self.wanted)
 
     def make(self, may_wait: bool = True) -> None:
+        self.overtaken = self.target.read() != self.mask
+        if self.overtaken:
+            return
         try:
             if self.returning and self.mask != self.first_cpu:
                 self.mask = self.target.write(self.first_cpu)
@@ -82,7 +87,7 @@ class Steering:
         self._displaced: dict[tuple[Target, CpuSet], CpuSet] = {}
         """For an interrupt and the CPU that `undo` had to leave it on, its first CPU."""
         self.waiting = False
-        """Whether `undo` waits for an interrupt to fire."""
+        """Whether `undo` waits for an interrupt to fire, or must look again."""
 
     def move(self, targets: Iterable[Target], choose: Choice) -> None:
         """Give each target the mask chosen for it. Raises LedgerError, having changed nothing."""
@@ -114,6 +119,8 @@ class Steering:
         for change in changes:
             change.make(may_wait=recorded)  # A full disk must not stop it, but nothing unrecorded may last.
             target, cpus = change.target, format_cpus(change.original)
+            if change.overtaken:
+                continue
             if change.error:
                 failures.append(f"cannot give CPUs {cpus} back to {target.key}: {change.error.strerror}")
             elif last and change.mask != change.original:
@@ -121,7 +128,7 @@ class Steering:
                 change.original = change.mask
             elif not wait and change.first_cpu:
                 self._displaced[target, target.effective()] = change.first_cpu
-        self.waiting = any(change.returning for change in changes)
+        self.waiting = any(change.returning or change.overtaken for change in changes)
         self._record(changes, lambda _: True)
         if not changes:
             self._earlier.clear()
@@ -172,6 +179,7 @@ class Steering:
 
     def _record(self, changes: list[_Change], is_back: Callable[[_Change], bool]) -> None:
         """Forget what is as it was, and record the masks that the rest have now."""
+        changes = [change for change in changes if not change.overtaken]
         undone = {change.target for change in changes if change.mask == change.original and is_back(change)}
         self._ledger.forget(*(change.entry() for change in changes if change.target in undone))
         # Without this record the earlier one stands, and is enough to undo the change.

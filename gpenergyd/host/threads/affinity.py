@@ -56,7 +56,7 @@ class Tracked:
     """Changed so lately that a fork or clone may still be under way with the old mask."""
     changed_at: float = 0.0
     failure: str = ""
-    """Why one of its threads could not be widened, the last time that this was tried."""
+    """Why one of its threads could not be set, the last time that this was tried."""
 
     @property
     def heritable(self) -> Collection[CpuSet]:
@@ -146,7 +146,8 @@ class Repinner:
             return Owner.OTHERS, mask
         if tracked and given:
             # In a cpuset, or when one changes, it may be the kernel that reset our mask.
-            if default.confined or not process.scan or process.scan.default != default:
+            now = self._cpusets.default_affinity(process.pid).without(default.spared)
+            if default.confined or not process.scan or not process.scan.default == default == now:
                 tracked.given[tid] = NO_CPUS
             else:
                 process.chosen.add(tid)
@@ -157,7 +158,6 @@ class Repinner:
 
         Raises LedgerError, and then narrows no more.
         """
-        # A mask that changes under us twice running is left to the next scan.
         if overtaken := self._attempt(processes, avoid):
             self._attempt(overtaken, avoid)
 
@@ -275,7 +275,9 @@ class Repinner:
             if not done:
                 # Reading a cgroup waits for any change of cpusets, which may so have come after our look.
                 if self._has_changed(tid, change.seen[tid]):
-                    process.last_mask = NO_CPUS
+                    tracked.failure = (
+                        f"the mask of {printable(process.stat.name)} keeps changing"
+                    )
                     return False
                 given[tid] = self._write(tracked, tid, target, default)
         with suppress(*GONE):
