@@ -1,5 +1,7 @@
 """The active set grows when it is full, and only then."""
 
+from contextlib import suppress
+
 import pytest
 
 from tests.vm.conftest import PARKING, run_with
@@ -59,8 +61,16 @@ def test_container_throttled_by_its_quota_is_no_burst(parking):
 @pytest.mark.one_kernel("6.1")
 def test_core_that_was_just_offline_stays_online_by_default(stopped):
     stopped.configure(PARKING | {"migrator.offline": "always", "migrator.offline_after": 1})
-    stopped.start()
-    gone = CPUS - wait_for(stopped.online, lambda online: online < CPUS)
+
+    def goes_offline():
+        """A burst on the way down uses up a core's turn, so each attempt has a daemon of its own."""
+        stopped.stop()
+        stopped.start()
+        with suppress(TimeoutError):
+            return CPUS - wait_for(stopped.online, lambda online: online < CPUS, timeout=90)
+        return None
+
+    gone = wait_for(goes_offline)
     stopped.give_back_briefly()
     wait_for(stopped.status, lambda status: any(status["cpus"][cpu]["state"] != "active" for cpu in gone))
     stopped.wait_ticks(8)

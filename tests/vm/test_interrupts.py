@@ -106,6 +106,7 @@ def test_what_the_kernel_makes_of_the_masks_is_given_back_through_partitions_and
     whole = look()
     isolate(True)
     partitioned, outside = look(), stopped.workqueue_mask()
+    stopped.override("WatchdogSec=600")  # The daemon will be frozen for a whole suspend.
     stopped.start()
     pid = stopped.show("MainPID")
     wait_for(is_steered)

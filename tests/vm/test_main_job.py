@@ -6,6 +6,8 @@ from tools.guest.qemu import CPUS, wait_for
 from tools.guest.service import Load
 
 CORES = [{cpu, cpu + 1} for cpu in range(0, len(CPUS), 2)]
+# A burst while a core is on its way down would otherwise keep it online for ten minutes.
+SOON_OFFLINE = {"migrator.offline": "always", "migrator.offline_after": 3, "migrator.offline_interval": 0}
 
 
 @pytest.fixture(scope="session")
@@ -24,7 +26,7 @@ def test_install_leaves_the_service_enabled_and_running(service, workers):
 
 @pytest.mark.parametrize("ending", ["systemctl stop", "kill -9"])
 def test_parks_offlines_wakes_and_gives_everything_back(stopped, workers, ending):
-    stopped.configure({"migrator.offline": "always", "migrator.offline_after": 3})
+    stopped.configure(SOON_OFFLINE)
     before = stopped.state()
     stopped.start()
 
@@ -42,7 +44,7 @@ def test_parks_offlines_wakes_and_gives_everything_back(stopped, workers, ending
 
 @pytest.mark.one_kernel("6.1")
 def test_stress_brings_every_cpu_back(service, workers):
-    service.configure({"migrator.offline": "always", "migrator.offline_after": 3})
+    service.configure(SOON_OFFLINE)
     service.run("systemctl reset-failed; systemctl restart gpenergyd")
     service.wait_parked(workers)
     wait_for(service.online, lambda online: online < CPUS)

@@ -80,10 +80,19 @@ def test_young_program_stays_wide(stopped):
     stopped.configure(PARKING | {"migrator.settle": 14})
     witness = stopped.load()
     stopped.start()
-    stopped.wait_parked(witness)
-    young = stopped.load()
-    assert_stays_wide(stopped, young, witness)
-    stopped.wait_parked(young)
+
+    def stays_wide_while_young():
+        stopped.wait_parked(witness)
+        young = stopped.load()
+        stopped.wait_ticks(12)
+        stopped.wait_parked(witness)
+        masks = stopped.masks(young.pid)
+        if int(stopped.run(f"ps -o etimes= -p {young.pid}")) >= 14:
+            return None  # A burst kept the cores awake until it had settled.
+        assert masks == {CPUS}
+        return young
+
+    stopped.wait_parked(wait_for(stays_wide_while_young))
 
 
 def test_child_has_the_full_mask_after_the_daemon_stops_without_hearing_of_it(parked):
@@ -94,7 +103,7 @@ def test_child_has_the_full_mask_after_the_daemon_stops_without_hearing_of_it(pa
         service.run(f"kill -CONT {daemon}")
         service.wait_parked(workers)
         service.run(f"kill -STOP {daemon}")
-        return service.masks(workers.pid) != {CPUS}
+        return CPUS not in service.masks(workers.pid)
 
     wait_for(freeze_while_parked)
     service.run(f"kill -HUP {workers.pid}")

@@ -86,9 +86,14 @@ def test_cpus_offline_at_the_start_stay_offline_and_the_rest_keep_their_numbers(
 
 def test_hotplug_by_someone_else_is_accepted(offlining):
     daemon = offlining.show("MainPID")
-    ours = max(CPUS - wait_for(offlining.online, lambda online: len(online) == 4))
-    offlining.set_online(ours, True)
-    offlining.wait_ticks(5)
+
+    def is_noticed():
+        """Not if a burst brought the CPU back just before we did."""
+        offlining.set_online(cpu := max(CPUS - wait_for(offlining.online, lambda on: len(on) == 4)), True)
+        offlining.wait_ticks(5)
+        return f"brought CPU {cpu} online" in offlining.explanation() and cpu
+
+    ours = wait_for(is_noticed)
     assert ours in offlining.online()
 
     try:

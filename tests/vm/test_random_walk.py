@@ -39,6 +39,7 @@ def twins(kernel, seed):
         alone = Service(stack.enter_context(booted(hardware)))
         installed.result()
         managed.stop()
+        managed.override("WatchdogSec=600")  # An emulated suspend can outlast the usual limit.
         yield Twins(managed, alone, pool)
 
 
@@ -64,11 +65,14 @@ class Twins:
         results = self._both(lambda service: service.guest.attempt(script))
         assert results[0].status == results[1].status, (self.history, results)
 
+    def whole(self):
+        """The witness's mask without the daemon."""
+        [mask] = self.alone.masks(self._witnesses[1])
+        return mask
+
     def wait_parked(self, offlining):
         """Returns the witness's mask."""
-        [whole] = self.alone.masks(self._witnesses[1])
-
-        enough = self.managed.status()["ticks"] + OFFLINING_TICKS
+        whole, enough = self.whole(), self.managed.status()["ticks"] + OFFLINING_TICKS
 
         def is_parked():
             status = self.managed.status()
@@ -131,7 +135,7 @@ def by_name(state, online):
 
 @pytest.mark.stage(2)
 @pytest.mark.parametrize("seed", SEEDS)
-def test_at_every_pause_and_at_the_end_the_machine_is_as_without_the_daemon(twins, seed):
+def test_at_every_pause_and_at_the_end_the_machine_is_as_without_the_daemon(twins, kernel, seed):
     operator, managed = Operator(seed, CPUS), twins.managed
     isolated = parse_cpus("" if seed % 2 else ISOLATED)
 
@@ -151,7 +155,10 @@ def test_at_every_pause_and_at_the_end_the_machine_is_as_without_the_daemon(twin
         # On Linux 6.1, the return of a CPU wipes any pin that was made in its cpuset meanwhile.
         offlining = not isolated and operator.random.random() < 0.7 and operator.taskset not in some
         twins.history.append(f"# offlining: {offlining}")
-        settings = (OFFLINING if offlining else PARKING) | {"migrator.min_active": 1}
+        # Linux 6.12 remembers a release made just before a cpuset first hands out the isolated CPUs, which is
+        # among the manual's limits. Until then, spare cores keep our own commands from causing one.
+        steady = kernel == "6.12" and isolated and isolated.isdisjoint(twins.whole())
+        settings = (OFFLINING if offlining else PARKING) | {"migrator.min_active": 3 if steady else 1}
         run_with(managed, settings)
         managed.ask("resume")
         # The scripts depend on the seed alone, and not on what the daemon does.

@@ -21,8 +21,8 @@ T = TypeVar("T")
 KERNELS = ("6.1", "6.12")
 CPUS = frozenset(range(8))
 """Those of the tests' guest: four cores, with the siblings 0-1, 2-3, 4-5 and 6-7."""
-PATIENCE = float(os.environ.get("GPENERGYD_GUEST_PATIENCE", 240))
-"""Seconds to wait for anything. Emulation on a busy machine is slow, and only a failure waits this long."""
+PATIENCE = float(os.environ.get("GPENERGYD_GUEST_PATIENCE", 480))
+"""Seconds to wait for anything. After a few bursts the daemon may rightly keep cores awake for half of it."""
 BOOT_ATTEMPTS = 4
 MEMORY_MB = 4096
 KERNEL_ARGUMENTS = (
