@@ -133,3 +133,11 @@ def test_an_even_series_can_be_asked_about_times_in_a_far_smaller_unit():
     y = np.sin(np.arange(50.0))
     model = gp.DistributedGP(gp.Matern(1.5), 0.1, optimize=False).fit(np.arange(50.0), y)
     assert model.predict([1.7e18]) == pytest.approx(y.mean())
+
+
+@pytest.mark.parametrize("model", MOST_DIMENSIONS)
+def test_a_far_query_gets_the_prior(model):
+    X, y, _, _ = draw("steps", 200, 1)
+    fit = getattr(gp, model)(gp.Matern(1.5, 50), 0.1, optimize=False).fit(X, y)
+    mean, sd = fit.predict([1e300, -1e100], return_std=True)
+    np.testing.assert_allclose([mean, sd], [[y.mean()] * 2, [1.01**0.5] * 2])

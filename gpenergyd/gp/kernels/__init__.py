@@ -147,6 +147,7 @@ class Matern(Radial):
 
     def _parts(self, r2: Array) -> tuple[Array, Array, Array]:
         """a = √(2·nu)·r, exp(−a) and the profile."""
+        r2 = np.minimum(r2, _MIN_EXPONENT**2)  # The decay has a floor, so the polynomial needs a ceiling.
         a = np.sqrt(r2 if self.nu == 0.5 else 2 * self.nu * r2)
         decay = _decay(-a)
         if self.nu == 0.5:
