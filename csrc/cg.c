@@ -21,14 +21,6 @@ struct system {
     double *residual, *direction, *image;
 };
 
-static double inner(const double *a, const double *b, long n)
-{
-    double sum = dot(a, b, n - n % LANES);
-    for (long i = n - n % LANES; i < n; i++)
-        sum += a[i] * b[i];
-    return sum;
-}
-
 static void multiply(const struct system *s, const double *x)
 {
     long n = s->events.count;
@@ -51,16 +43,17 @@ static enum status iterate(const struct system *s, const double *b, double unit,
     long n = s->events.count;
     for (long i = 0; i < n; i++)
         s->residual[i] = b[i] / unit, s->direction[i] = 0;
-    double size = inner(s->residual, s->residual, n), last_energy = 1;
-    for (int step = 0; step < MAX_STEPS && inner(s->residual, s->residual, n) > GOAL * GOAL * size; step++) {
+    double size = long_dot(s->residual, s->residual, n), last_energy = 1;
+    double goal = GOAL * GOAL * size;
+    for (int step = 0; step < MAX_STEPS && long_dot(s->residual, s->residual, n) > goal; step++) {
         if (interrupted(n * (100 + 10 * s->model.size)))
             return NOT_CONVERGED;
         const double *guess = precondition_residual(s);
-        double energy = inner(s->residual, guess, n), kept = energy / last_energy;
+        double energy = long_dot(s->residual, guess, n), kept = energy / last_energy;
         for (long i = 0; i < n; i++)
             s->direction[i] = guess[i] + kept * s->direction[i];
         multiply(s, s->direction);
-        double length = energy / inner(s->direction, s->image, n);
+        double length = energy / long_dot(s->direction, s->image, n);
         for (long i = 0; i < n; i++)
             x[i] += length * s->direction[i], s->residual[i] -= length * s->image[i];
         last_energy = energy;
@@ -68,7 +61,7 @@ static enum status iterate(const struct system *s, const double *b, double unit,
     multiply(s, x);
     for (long i = 0; i < n; i++)
         s->residual[i] = b[i] / unit - s->image[i], x[i] *= unit;
-    return inner(s->residual, s->residual, n) <= ACCEPTED * ACCEPTED * size ? OK : NOT_CONVERGED;
+    return long_dot(s->residual, s->residual, n) <= ACCEPTED * ACCEPTED * size ? OK : NOT_CONVERGED;
 }
 
 static enum status solve_one(const struct system *s, const double *b, double *x)

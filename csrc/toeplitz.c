@@ -5,21 +5,6 @@
 #include "interrupt.h"
 #include "vector.h"
 
-/* Two sums, so that each addition need not wait for the last. */
-INLINE double long_dot(const double *a, const double *b, size_t n)
-{
-    vec even = splat(0), odd = splat(0);
-    size_t i = 0;
-    for (; i + 2 * LANES <= n; i += 2 * LANES) {
-        even += AT(a + i) * AT(b + i);
-        odd += AT(a + i + LANES) * AT(b + i + LANES);
-    }
-    double total = lane_sum(even + odd);
-    for (; i < n; i++)
-        total += a[i] * b[i];
-    return total;
-}
-
 INLINE void reflect(double *restrict forward, double *restrict backward, size_t n, double reflection)
 {
     for (size_t i = 0; i < n; i++) {

@@ -88,4 +88,19 @@ INLINE double dot(const double *a, const double *b, long size)
     return lane_sum(sum);
 }
 
+/* For any n. Two sums, so that each addition need not wait for the last. */
+INLINE double long_dot(const double *a, const double *b, size_t n)
+{
+    vec even = splat(0), odd = splat(0);
+    size_t i = 0;
+    for (; i + 2 * LANES <= n; i += 2 * LANES) {
+        even += AT(a + i) * AT(b + i);
+        odd += AT(a + i + LANES) * AT(b + i + LANES);
+    }
+    double total = lane_sum(even + odd);
+    for (; i < n; i++)
+        total += a[i] * b[i];
+    return total;
+}
+
 #endif

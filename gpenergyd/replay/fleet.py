@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain, count
 from typing import TypeVar
 
 from gpenergyd.config import Config
@@ -96,11 +97,9 @@ def _names(sources: list[Source]) -> dict[Source, str]:
     files = Counter(name for name, _ in {(plain[source], source.file) for source in sources})
     names: dict[str, Source] = {}
     for source, name in plain.items():
-        name = unique = f"{source.label}: {name}" if source.shared and files[name] > 1 else name
-        number = 1
-        while unique in names:
-            unique = f"{name} #{(number := number + 1)}"
-        names[unique] = source
+        name = f"{source.label}: {name}" if source.shared and files[name] > 1 else name
+        spellings = chain([name], (f"{name} #{number}" for number in count(2)))
+        names[next(each for each in spellings if each not in names)] = source
     return {source: name for name, source in names.items()}
 
 

@@ -49,7 +49,8 @@ class Service:
         """Signal the daemon, and leave the rest to systemd but for the restart. Returns the unit's result."""
         self.override("Restart=no")
         try:
-            assert (pid := self.show("MainPID")) != "0", "the daemon has already ended"
+            pid = self.show("MainPID")
+            assert pid != "0", "the daemon has already ended"
             self.run(f"kill -{signal} {pid}")
             wait_for(lambda: self.show("ActiveState"), lambda state: state in ("failed", "inactive"))
             return self.show("Result")

@@ -70,7 +70,7 @@ def on_own_steps(times: Array, values: Array, percent: bool, dates: bool) -> Ser
 
 def forecast_rows(series: Series, rows: int) -> SeriesForecast | str:
     """The forecast, or why there is none."""
-    outcome = forecast_or_reason((series.times, series.values, series.percent), rows)
+    outcome = forecast_or_reason(series.times, series.values, rows, series.percent)
     if isinstance(outcome, str) or not series.calendar:
         return outcome
     times, outliers = (

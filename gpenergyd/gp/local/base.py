@@ -7,6 +7,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
@@ -26,7 +27,7 @@ StageProgress = Callable[[str, int, int], None]
 LEARNING_POINTS = 15_000  # the default subset to learn from, so that learning takes no longer on more data
 
 
-def _each(batch: Sequence[Item], function: Callable[..., Result], *shared: object) -> list[Result]:
+def _over_batch(batch: Sequence[Item], function: Callable[..., Result], *shared: object) -> list[Result]:
     return [function(item, *shared) for item in batch]
 
 
@@ -106,9 +107,7 @@ class LocalModel(Model):
         self, stage: str, function: Callable[..., Result], items: Sequence[Item], *shared: object
     ) -> list[Result]:
         """`function(item, *shared)` for each of many small items."""
-        return [
-            result for batch in self._map(stage, _each, batches(items), function, *shared) for result in batch
-        ]
+        return list(chain.from_iterable(self._map(stage, _over_batch, batches(items), function, *shared)))
 
     def _fit(self, X: Array, y: Array) -> None:
         rng = np.random.default_rng(self.seed)

@@ -67,9 +67,8 @@ def _outliers_and_scale(times: Array, y: Array, log: bool | None) -> tuple[Indic
         if _is_multiplicative(np.delete(times, rows), np.delete(y, rows)):
             return rows, True
     rows = events.outliers(times, y)
-    return rows, log is None and len(rows) > 0 and _is_multiplicative(
-        np.delete(times, rows), np.delete(y, rows)
-    )
+    without = np.delete(times, rows), np.delete(y, rows)
+    return rows, log is None and len(rows) > 0 and _is_multiplicative(*without)
 
 
 def _is_rounding(residuals: Array, y: Array) -> bool:

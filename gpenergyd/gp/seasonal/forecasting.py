@@ -55,9 +55,8 @@ def trace_step(times: Array) -> float:
     return next((plain for plain in rounded if abs(plain - step) < 0.01 * step), float(f"{step:.4g}"))
 
 
-def forecast_or_reason(series: tuple[Array, Array, bool], horizon: int) -> SeriesForecast | str:
+def forecast_or_reason(times: Array, values: Array, horizon: int, percent: bool) -> SeriesForecast | str:
     """The forecast, or why there is none, so that one bad series does not stop a fleet's forecasts."""
-    times, values, percent = series
     try:
         with np.errstate(over="raise", invalid="raise", divide="raise"):
             return forecast_series(times, values, horizon, percent=percent)
@@ -159,9 +158,8 @@ class _BinnedModel:
         self._excess_variances: dict[float, Array] = {}
         binned = times - self._origin > bins[0] - width / 2
         times, y = times[binned], y[binned]
-        if len(real := _unaliased(self._model.periods_, times, y, self._origin, width)) < len(
-            self._model.periods_
-        ):
+        real = _unaliased(self._model.periods_, times, y, self._origin, width)
+        if real != self._model.periods_:
             self._model = _centred_model(bins, means, real)
         self.periods = _seen_to_repeat(self._model.periods_, bins)
         detail = y - self.lasting(times)
@@ -219,6 +217,5 @@ def _phase_profile(phases: NDArray[np.intp], detail: Array, size: int) -> tuple[
     own = scatter / np.maximum(counts - 1, 1)
     pooled = scatter.sum() / max(1, len(phases) - np.count_nonzero(counts))
     significant = (counts > 1) & (means**2 * counts > _SIGNIFICANT**2 * np.maximum(own, pooled))
-    return np.where(significant, means, 0.0), np.where(
-        significant & (own > _SIGNIFICANT * pooled), own - pooled, 0.0
-    )
+    noisier = significant & (own > _SIGNIFICANT * pooled)
+    return np.where(significant, means, 0.0), np.where(noisier, own - pooled, 0.0)

@@ -145,9 +145,8 @@ class CholeskyInverse(GridInverse):
     def lag_sums(self, weights: Array) -> Array:
         triangle = lapack.dpotri(self._factor, lower=True)[0].T
         spectrum = self._rfft(weights)
-        sums: Array = np.bincount(self._lags.ravel(), triangle.ravel(), self._size) - self._irfft(
-            spectrum * spectrum.conj()
-        )
+        sums: Array = np.bincount(self._lags.ravel(), triangle.ravel(), self._size).astype(np.float64)
+        sums -= self._irfft(spectrum * spectrum.conj())
         sums[1:] *= 2
         return sums
 

@@ -275,9 +275,7 @@ class Repinner:
             if not done:
                 # Reading a cgroup waits for any change of cpusets, which may so have come after our look.
                 if self._has_changed(tid, change.seen[tid]):
-                    tracked.failure = (
-                        f"the mask of {printable(process.stat.name)} keeps changing"
-                    )
+                    tracked.failure = f"the mask of {printable(process.stat.name)} keeps changing"
                     return False
                 given[tid] = self._write(tracked, tid, target, default)
         with suppress(*GONE):
