@@ -247,3 +247,13 @@ def test_machine_comes_back_after_sigkill_at_200_seeded_points(tmp_path):
     killed, changed = map(int, run.stdout.split())
     assert killed == 200
     assert changed > 100
+
+
+def test_cpu_that_someone_brings_online_just_before_us_is_theirs(rig):
+    cpu, ledger = max(ALL), rig.ledger()
+    ledger.record(Offlined(cpu))
+    switch = hotplug.Hotplug(rig.root, ledger)
+    switch.start_online(switch.offlined)
+    switch.accept(ALL, now=0)
+    switch.release()
+    assert "someone else" in switch.troubles[cpu]

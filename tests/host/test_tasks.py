@@ -486,6 +486,20 @@ def test_reset_by_a_cpuset_that_arrives_during_a_scan_is_not_taken_for_the_owner
         assert played.follow("4-7") == "0-3"
 
 
+def test_thread_that_keeps_pinning_itself_does_not_hold_back_the_others(rig, monkeypatch):
+    def tids(pid):
+        os.sched_setaffinity(restless, {0, 1})
+        return [restless, pid]
+
+    with monkeypatch.context() as patch:
+        played, restless = Played(rig, patch, isolated=""), 4_194_303
+        patch.setattr(rig.family, "tids", lambda pid: [restless, pid])
+        assert played.follow("2-7") == "0-1"
+        patch.setattr(rig.family, "tids", tids)
+        patch.setattr(Ledger, "record", lambda *_: os.sched_setaffinity(restless, {0}))
+        assert played.follow("") == "0-7"
+
+
 def test_pin_made_since_the_last_scan_keeps_its_cpu_online(rig, parked):
     idle = rig.worker("idle")
     rig.scan()

@@ -96,5 +96,7 @@ class LPR(LocalModel):
         return fusion.mixture(means, variances, fusion.precision_weights(variances))
 
     def _moments(self, X: Array) -> tuple[Array, Array]:
+        if self._size >= len(self._data):  # Each group would factor the one expert again.
+            return self._mix(X)
         groups = leaves(bisect(X, _LISTED / self._size, self._units(self._data.X)))
         return in_row_order(groups, [self._mix(X[rows]) for rows in groups])

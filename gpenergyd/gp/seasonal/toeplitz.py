@@ -18,6 +18,7 @@ from gpenergyd.gp.kernels import Array
 from gpenergyd.gp.model import ConvergenceError, Indices
 
 _LEAP = 16  # the most steps of the rows' recursion that one matrix product takes
+_ROWS = 64  # of that recursion that are held at once, so that memory stays O(n)
 
 
 class GridInverse(ABC):
@@ -98,10 +99,15 @@ class DurbinInverse(GridInverse):
         stops = np.union1d(wanted, np.arange(0, wanted[-1], _LEAP))
         leaps, padded = np.diff(stops, prepend=-1), np.pad(self._generators, [(0, 0), (_LEAP - 1, 0)])
         delayed = sliding_window_view(padded, self._size, axis=1)[:, ::-1].reshape(2 * _LEAP, -1)
-        rows: Array = (delayed[:, stops].T * np.kron([1, -1], np.arange(_LEAP) < leaps[:, None])) @ delayed
-        for row, before, leap in zip(rows[1:], rows, leaps[1:].tolist(), strict=False):
+        weights = delayed[:, stops].T * np.kron([1, -1], np.arange(_LEAP) < leaps[:, None])
+        made = (row for at in range(0, len(stops), _ROWS) for row in weights[at : at + _ROWS] @ delayed)
+        rows, before, index = np.empty((len(wanted), self._size)), np.zeros(self._size), 0
+        for row, stop, leap in zip(made, stops.tolist(), leaps.tolist(), strict=True):
             row[leap:] += before[:-leap]
-        return rows[np.searchsorted(stops, wanted)]
+            before = row
+            if stop == wanted[index]:
+                rows[index], index = row, index + 1
+        return rows
 
     def solve(self, vectors: Array) -> Array:
         plus, minus = self._rfft(self._triangular_products(vectors)) * self._spectra[:, None]

@@ -146,8 +146,8 @@ class Repinner:
             return Owner.OTHERS, mask
         if tracked and given:
             # In a cpuset, or when one changes, it may be the kernel that reset our mask.
-            now = self._cpusets.default_affinity(process.pid).without(default.spared)
-            if default.confined or not process.scan or not process.scan.default == default == now:
+            steady = not default.confined and process.scan and process.scan.default == default
+            if not steady or self._cpusets.default_affinity(process.pid).without(default.spared) != default:
                 tracked.given[tid] = NO_CPUS
             else:
                 process.chosen.add(tid)
@@ -257,11 +257,11 @@ class Repinner:
         return _Change(tracked, entry, default, seen, threads, targets, masks)
 
     def _carry_out(self, change: _Change) -> bool:
-        """Returns False at a mask that is no longer the one seen."""
+        """Returns False if a mask was left because it was no longer the one seen."""
         tracked, default, process = change.tracked, change.default, change.tracked.process
         self.tracked[process.key] = tracked
         tracked.entry, tracked.default, tracked.failure = change.entry, default, ""
-        written = tracked.given
+        written, overtaken = tracked.given, False
         tracked.masks |= dict.fromkeys(filter(None, [*written.values(), *change.masks]), time.monotonic())
         given = tracked.given = {
             tid: mask if owner is Owner.US else NO_CPUS for tid, (owner, mask) in change.threads.items()
@@ -276,11 +276,12 @@ class Repinner:
                 # Reading a cgroup waits for any change of cpusets, which may so have come after our look.
                 if self._has_changed(tid, change.seen[tid]):
                     tracked.failure = f"the mask of {printable(process.stat.name)} keeps changing"
-                    return False
-                given[tid] = self._write(tracked, tid, target, default)
+                    overtaken = True
+                else:
+                    given[tid] = self._write(tracked, tid, target, default)
         with suppress(*GONE):
             process.last_mask = _mask(process.pid)
-        return True
+        return not overtaken
 
     def _has_changed(self, tid: int, seen: CpuSet) -> bool:
         with suppress(*GONE):

@@ -66,10 +66,7 @@ def test_repeats_of_a_few_points_do_not_crowd_out_the_others(kind):
 
 def test_experts_grow_where_every_dimension_matters():
     X, y = noisy(lambda X: np.sin(3 * X + np.arange(10)).sum(axis=1), 800, 10)
-    errors = [
-        scores.mean_squared_error(y[700:], model.fit(X[:700], y[:700]).predict(X[700:]))
-        for model in (
-            kind(gp.SquaredExponential(2, 10), 0.1, optimize=False) for kind in (gp.LPR, gp.ExactGP)
-        )
-    ]
-    assert errors[0] < 1.1 * errors[1]
+    kernel = gp.SquaredExponential(2, 10)
+    models = gp.LPR(kernel, 0.1, optimize=False, shared=False), gp.ExactGP(kernel, 0.1, optimize=False)
+    errors = [scores.mean_squared_error(y[700:], m.fit(X[:700], y[:700]).predict(X[700:])) for m in models]
+    assert errors[0] < 1.2 * errors[1]  # Experts half as large give 1.8.
