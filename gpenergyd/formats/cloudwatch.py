@@ -31,7 +31,8 @@ def parse_cloudwatch(content: memoryview) -> Trace:
     results, points = reply.metric_data_results, list[tuple[str, Any, Any]]()
     labelled = len({one.label for one in results if one.label}) == len({one.id for one in results})
     for one in results:
-        points += [(one.label if labelled else one.id, *at) for at in zip_longest(one.timestamps, one.values)]
+        name = one.label if labelled else one.id
+        points += [(name, *point) for point in zip_longest(one.timestamps, one.values)]
     for point in reply.datapoints:
         point |= more if isinstance(more := point.pop("ExtendedStatistics", None), dict) else {}
         statistics = sorted(point.keys() - {"Timestamp", "Unit"})

@@ -40,7 +40,8 @@ class Damage:
         self._doubts: list[str] = []
 
     def add(self, places: Iterable[int], cause: str) -> None:
-        self.causes |= {int(place): cause for place in places if place not in self.causes}
+        for place in places:
+            self.causes.setdefault(int(place), cause)
 
     def uncut(self, text: str, separator: str | None, first_line: int = 1) -> str:
         """The text, less a last line that has no line end and stops in a shorter cell than those above."""

@@ -35,7 +35,8 @@ class NoTableError(FormatError):
 
 def quoted(text: str) -> str:
     """A short quotation for an error message."""
-    return repr(text if len(text := text.strip()) <= 60 else text[:57] + "...")
+    text = text.strip()
+    return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
 def check_size(rows: int, columns: int) -> None:

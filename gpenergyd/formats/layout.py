@@ -48,7 +48,8 @@ def _is_word(cell: str) -> bool:
 
 def _separator(head: Sequence[str]) -> str:
     for separator in "\t;,":
-        if 2 * sum(separator in line and len(split(line, separator)) > 1 for line in head) > len(head):
+        divided = [separator in line and len(split(line, separator)) > 1 for line in head]
+        if 2 * sum(divided) > len(head):
             break
     else:
         return ";" if any("," in line and is_number(line) for line in head) else ","

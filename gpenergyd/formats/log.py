@@ -64,7 +64,8 @@ class Log(Readings):
         start, line, size = 0, 1, _PIECE_BYTES * (1 + self._ragged)  # widths are judged within a piece
         while start < len(content):
             found = _LINE_END.search(content, start + size, len(content) - size)
-            piece = decoded(content[start : (end := found.end() if found else len(content))])
+            end = found.end() if found else len(content)
+            piece = decoded(content[start:end])
             piece = piece if found else self.damage.uncut(piece, self._separator, line)
             yield line, (texts := (piece if self._separator == "," else piece.replace(",", ".")).split("\n"))
             start, line = end, line + len(texts) - 1

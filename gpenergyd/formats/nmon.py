@@ -8,6 +8,8 @@ from gpenergyd.formats.log import NO_ROW, Log, Names
 from gpenergyd.model.trace import Trace
 
 NMON = re.compile(r"\A\s*(?:AAA,.*\n)*AAA,progname,")
+_SNAPSHOT = re.compile(rb"ZZZZ,(T\d+),([^,\r\n]*),([^,\r\n]*)")
+_COUNT = re.compile(r"AAA,cpus,(?:\d+,)?(\d{1,4})\b")
 _OTHER_TAG = re.compile(r"(?!CPU(?:\d|_ALL))[A-Z][-\w]*,")
 
 
@@ -21,10 +23,10 @@ def _names(line: str) -> Names | None:
 
 
 def parse_nmon(content: Content) -> Trace:
-    snapshots = re.findall(rb"ZZZZ,(T\d+),([^,\r\n]*),([^,\r\n]*)", content)
+    snapshots = _SNAPSHOT.findall(content)
     stamps = {name.decode(): decoded(date + b" " + clock) for name, clock, date in snapshots}
     if len(stamps) < len(snapshots):
         raise FormatError("holds several recordings of nmon; use a file for each")
-    log, cpus = Log(content, _names, None, ","), re.search(r"AAA,cpus,(?:\d+,)?(\d{1,4})\b", head_of(content))
+    log, count = Log(content, _names, None, ","), _COUNT.search(head_of(content))
     times = log_times([stamps.get(name, "") for name in log.stamps])
-    return log.trace(times, int(cpus[1]) if cpus else None, "nmon -f -s 1")
+    return log.trace(times, int(count[1]) if count else None, "nmon -f -s 1")

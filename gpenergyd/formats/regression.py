@@ -51,11 +51,12 @@ def _whole_rows(path: Path, table: Table, values: Floats, notes: list[str]) -> M
 def read_split(train_path: Path, test_path: Path) -> Split:
     """Read a training and a test set. Raises InputError with the file and the cause."""
     train, test = read_table(train_path), read_table(test_path)
-    text, target = ", ".join(map(quoted, train.text)), quoted(train.names[-1])
+    text, notes = ", ".join(map(quoted, train.text)), list[str]()
     if len(train.names) < 2:
         cause = "expected two or more columns of numbers: the inputs, then the target"
         raise InputError(f"{train_path}: {cause}" + f"; found text or dates in {text}" * bool(text))
-    notes = [f"{train_path}: left out the text in {text}; the target is {target}"] * bool(text)
+    if text:
+        notes.append(f"{train_path}: left out the text in {text}; the target is {quoted(train.names[-1])}")
     if others := ", ".join(quoted(name) for name in test.text if name not in train.text):
         notes.append(f"{test_path}: left out the text in {others}")
     whole = _whole_rows(train_path, train, train.values, notes)

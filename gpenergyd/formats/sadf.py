@@ -18,6 +18,7 @@ from gpenergyd.model.trace import Trace
 SADF = re.compile(r"^(?=.*\binterval\b)(?=.*\btimestamp\b)(?=.*\bhostname\b).*?([;,\t]).*", re.I | re.M)
 _CPU_LOAD = ("-d", "-U", "--", "-u", "-P", "ALL")
 _COMMAND = "sadf -d FILE -- -u -P ALL"
+_NO_ROW = re.compile(r"LINUX-RESTART|[;,\t]COM ")
 _ROLES = {"hostname": "time", "timestamp": "time", "cpu": "CPU"}
 
 
@@ -31,7 +32,7 @@ def _names(line: str) -> Names | None:
 def _mend(row: str, _: Names) -> str:
     """A spreadsheet may have saved the table with quotes, decimal commas and empty cells that pad rows."""
     row = re.sub(r'"([^"]*)"', lambda cell: cell[1].replace(",", "."), row).rstrip(";,\t")
-    return "" if re.search(r"LINUX-RESTART|[;,\t]COM ", row) else row
+    return "" if _NO_ROW.search(row) else row
 
 
 def parse_sadf(content: Content) -> Trace:

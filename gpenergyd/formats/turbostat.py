@@ -94,7 +94,8 @@ class TurbostatLog:
     @property
     def summary(self) -> Table:
         """A row for each interval that has a summary, with the log's columns, such as PkgWatt."""
-        rows, number = [dict(zip(*row, strict=False)) for row in self._rows], lru_cache(1 << 16)(to_number)
+        rows = [dict(zip(*row, strict=False)) for row in self._rows]
+        number = lru_cache(1 << 16)(to_number)
         names = tuple(dict.fromkeys(name for row in rows for name in row))
         values = np.array([[number(row.get(name, ""), ".") for name in names] for row in rows])
         values[np.isinf(values) | np.isin(self._lines, list(self._damage.causes))[:, None]] = np.nan
