@@ -69,4 +69,4 @@ def test_experts_grow_where_every_dimension_matters():
     kernel = gp.SquaredExponential(2, 10)
     models = gp.LPR(kernel, 0.1, optimize=False, shared=False), gp.ExactGP(kernel, 0.1, optimize=False)
     errors = [scores.mean_squared_error(y[700:], m.fit(X[:700], y[:700]).predict(X[700:])) for m in models]
-    assert errors[0] < 1.2 * errors[1]  # Experts half as large give 1.8.
+    assert errors[0] < 1.1 * errors[1]  # Experts half as large give 1.8.
