@@ -67,8 +67,9 @@ def _outliers_and_scale(times: Array, y: Array, log: bool | None) -> tuple[Indic
         if _is_multiplicative(np.delete(times, rows), np.delete(y, rows)):
             return rows, True
     rows = events.outliers(times, y)
-    without = np.delete(times, rows), np.delete(y, rows)
-    return rows, log is None and len(rows) > 0 and _is_multiplicative(*without)
+    if log is not None or not len(rows):
+        return rows, False
+    return rows, _is_multiplicative(np.delete(times, rows), np.delete(y, rows))
 
 
 def _is_rounding(residuals: Array, y: Array) -> bool:

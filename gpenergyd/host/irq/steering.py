@@ -60,6 +60,8 @@ class _Change:
         return self.entry(self.first_cpu, self.wanted) if self.returning else self.entry(self.wanted)
 
     def make(self, may_wait: bool = True) -> None:
+        if not (self.returning or self.rewrite or self.mask != self.wanted):
+            return
         self.overtaken = self.target.read() != self.mask
         if self.overtaken:
             return
