@@ -50,6 +50,14 @@ def test_one_burst_gets_the_whole_machine_and_is_then_forgiven():
     assert (active[39], active[40], active[-1]) == (1, 8, 1)
 
 
+@pytest.mark.parametrize("ticks_before", [40, 600])
+@pytest.mark.parametrize("burst", [[16.0], [16.0] * 10, [1.0] * 5])
+def test_one_burst_leaves_the_expected_blocking_within_the_limit(ticks_before, burst):
+    rig = Rig(16)
+    counts(rig, [0.05] * ticks_before + burst + [0.05] * 15)
+    assert all(plan.parked and plan.blocking <= 0.1 for plan in rig.run(60, 0.05))
+
+
 def test_demand_counts_parked_cpus_and_run_queues_only_when_the_active_are_full():
     rig = Rig(16)
     plan = rig.settle(0.5)

@@ -16,7 +16,7 @@ def run(sizer, demands, forecast, total):
     """The servers chosen after each demand, under a forecast that never changes."""
     servers, chosen = total, []
     for demand in demands:
-        servers = math.ceil(sizer.update(forecast, min(demand, servers), servers, total).servers)
+        servers = math.ceil(sizer.update(forecast, min(demand, servers), servers, total))
         chosen.append(servers)
     return chosen
 
@@ -48,7 +48,14 @@ def test_expected_blocking_is_that_of_the_servers_asked_about():
     assert sizer.blocking(4) == pytest.approx(erlang_c(4, 3.0), abs=0.002)
 
 
+def test_expected_blocking_counts_errors_that_keep_coming():
+    sizer = Sizer(0.1)
+    for demand in [0.5, 0.5, 0.5, 2.0] * 50:
+        sizer.update(expect(0.5), demand, 2, 8)
+    assert sizer.blocking(2) > 0.5 > erlang_c(2, 0.5)
+
+
 def test_machine_may_change_size():
     sizer = Sizer(0.1)
     run(sizer, [3.0] * 20, expect(3.0), 32)
-    assert sizer.update(expect(3.0), 3.0, 4.5, 4.5).servers == 4.5
+    assert sizer.update(expect(3.0), 3.0, 4.5, 4.5) == 4.5

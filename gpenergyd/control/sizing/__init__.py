@@ -1,7 +1,6 @@
 """How many servers the forecast demand needs."""
 
 import math
-from typing import NamedTuple
 
 from gpenergyd.control.sizing.errors import Errors
 from gpenergyd.control.sizing.queueing import erlang_c, exact_servers
@@ -25,11 +24,6 @@ _CAP_TICKS = 600
 """The whole budget is worth one machine at most for each so many ticks behind it: an early debt is chance."""
 
 
-class Sizing(NamedTuple):
-    servers: float
-    """The fewest that will do, at most the machine. Round it up to whole cores."""
-
-
 class Sizer:
     """Erlang C's answer for the forecast demand, and as many more servers as its errors make worthwhile.
 
@@ -41,14 +35,14 @@ class Sizer:
         self.max_blocking = max_blocking
         self._errors, self._by_errors = Errors(1), [0.0, 0.0]
         self._ticks, self._weight = 0, 0.0
-        self._forecast = self._offered = self._blocked = self._worst = 0.0
+        self._forecast = self._offered = self._blocked = self._worst = self._caused = 0.0
 
     @property
     def is_warm(self) -> bool:
         return self._ticks >= WARM_UP
 
-    def update(self, forecast: Forecast, demand: float, servers: float, total: float) -> Sizing:
-        """Size the next tick. In the last one, `demand` met `servers` of the machine's `total`."""
+    def update(self, forecast: Forecast, demand: float, servers: float, total: float) -> float:
+        """The fewest servers for the next tick. In the last, `demand` met `servers` of the `total`."""
         if self._errors.most != (most := max(1, math.ceil(total))):
             self._errors = Errors(most)
         if self._ticks:
@@ -60,13 +54,17 @@ class Sizer:
         first = min(math.ceil(least), most)
         costs = [extra + price * blocked for extra, blocked in enumerate(self._by_errors[first:])]
         extra = costs.index(min(costs))
-        return Sizing(min(total, first + extra if extra else least) if self.is_warm else total)
+        return min(total, first + extra if extra else least) if self.is_warm else total
 
     def blocking(self, servers: float) -> float:
-        """The blocking rate expected in the next tick with this many servers."""
-        work = self._forecast * erlang_c(servers, self._forecast)
+        """The blocking rate expected in the next tick with this many servers.
+
+        Errors raise it no higher than the rate that parking has caused, so one burst is forgiven here too.
+        """
+        rate = erlang_c(servers, self._forecast)
         by_errors = self._by_errors[min(math.ceil(servers), len(self._by_errors) - 1)]
-        return min(1.0, max(0.0, (work + by_errors) / max(self._forecast + self._by_errors[0], 1e-9)))
+        with_errors = (self._forecast * rate + by_errors) / max(self._forecast + self._by_errors[0], 1e-9)
+        return max(rate, min(with_errors, self._caused))
 
     def _charge(self, demand: float, servers: float, total: float) -> float:
         """Enter the blocking that parking added to the last tick. Returns the price of a blocked CPU."""
@@ -81,6 +79,7 @@ class Sizer:
         blocked = min(self._blocked, 2 * (self._blocked - self._worst))
         mean = self._offered / self._weight
         opening = _OPENING_TICKS * mean + 1e-9
-        spent = (blocked / self.max_blocking + _AIM * opening) / (self._offered + opening)
+        self._caused = blocked / (self._offered + opening)
+        spent = self._caused / self.max_blocking + _AIM * opening / (self._offered + opening)
         price = _PRICE / math.sqrt(1 + mean) * math.exp(_GAIN * min(spent - _AIM, 1))
         return min(price, self._weight / _CAP_TICKS * total / (mean + 1e-9)) / self.max_blocking
