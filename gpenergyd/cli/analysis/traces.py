@@ -76,6 +76,7 @@ def load_trace(path: Path, values: str | None, full: float = 100) -> Trace:
     """The trace without stray values, and with idle turned into busy. The two add up to `full`."""
     import numpy as np
 
+    from gpenergyd.formats.csv_trace import IDLE
     from gpenergyd.formats.damage import strays
     from gpenergyd.formats.trace import read_trace
 
@@ -85,7 +86,7 @@ def load_trace(path: Path, values: str | None, full: float = 100) -> Trace:
             raise InputError(f"{path} tells idle time from busy time itself; leave out --values")
         return trace
     # A series named cpu0 does not show that its column was named idle.
-    idle = [measure for measure in trace.measures if trace.cpus and "idle" in measure.lower()]
+    idle = [measure for measure in trace.measures if trace.cpus and IDLE.search(measure)]
     if not values and (trace.meaning or idle):
         raise unclear(path, labelled(idle[0] if idle else "idle"))
     trace = _without_lone_rows(trace)

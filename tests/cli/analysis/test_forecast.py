@@ -196,3 +196,11 @@ def test_last_working_days_are_continued_as_month_ends():
 def test_months_that_begin_in_a_zone_with_summer_time_follow_the_calendar():
     dated([f"2023-{month:02}-01T00:00:00+0{1 + (3 < month < 11)}:00" for month in range(1, 13)], range(12))
     assert days_ahead("1y")[::11] == ["2023-12-31", "2024-11-30"]
+
+
+@pytest.mark.parametrize("measure", ["idle", "%id", "idl"])
+def test_cpus_that_hide_an_idle_column_need_its_meaning(measure):
+    rows = [f"{time:g},{cpu},90" for time in HOURS for cpu in (0, 1)]
+    Path("trace.csv").write_text("\n".join([f"time,cpu,{measure}", *rows]))
+    with pytest.raises(InputError, match="--values idle or --values busy"):
+        forecast()
