@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from gpenergyd.gp.kernels import Array, Kernel
 from gpenergyd.gp.kernels.algebra import strips
@@ -58,6 +58,12 @@ def solve(factor: Array, values: Array) -> Array:
 def whiten(factor: Array, values: Array) -> Array:
     """L⁻¹·values, for the lower factor L."""
     solution: Array = lapack.dtrtrs(factor, values, lower=True)[0]
+    return solution
+
+
+def whiten_rows(factor: Array, rows: Array) -> Array:
+    """rows·L⁻ᵀ, which is `whiten` of each row. It may overwrite them."""
+    solution: Array = blas.dtrsm(1.0, factor, rows, side=1, lower=True, trans_a=True, overwrite_b=True)
     return solution
 
 

@@ -76,8 +76,7 @@ def _whitened(features: Array, y: Array, factor: Array) -> Array:
     """V, with y as a last row, times the inverse of the factor's transpose."""
     rows = np.empty((len(features) + 1, len(y)), order="F")
     rows[:-1], rows[-1] = features, y
-    white: Array = blas.dtrsm(1.0, factor, rows, side=1, lower=True, trans_a=True, overwrite_b=True)
-    return white
+    return likelihood.whiten_rows(factor, rows)
 
 
 def _sufficient_statistics(batch: Sequence[Readings], prior: _Prior) -> Array:
@@ -101,8 +100,7 @@ def _predict_block(
     moments = []
     for part in np.array_split(targets, len(targets) // 256 + 1):
         own = prior.features(part)
-        remainder = prior.kernel.matrix(part, block.X)
-        remainder = blas.dtrsm(1.0, factor, remainder, side=1, lower=True, trans_a=True, overwrite_b=True)
+        remainder = likelihood.whiten_rows(factor, prior.kernel.matrix(part, block.X))
         remainder -= (white_features.T @ own).T
         latent = prior.kernel.diagonal(part) - _squares(own) - _squares(remainder.T)
         loading = own - (remainder @ white_features.T).T

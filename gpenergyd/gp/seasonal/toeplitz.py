@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy.fft import irfft, next_fast_len, rfft
-from scipy.linalg import blas, lapack
+from scipy.linalg import lapack
 
 from gpenergyd.gp import _native, likelihood
 from gpenergyd.gp.exact import MAX_POINTS
@@ -91,7 +91,7 @@ class DurbinInverse(GridInverse):
             empty = np.delete(np.arange(self._size), slots)
             rows = self._rows(empty)
             factor = likelihood.cholesky(rows[:, empty], 0.0)
-            self._gaps = blas.dtrsm(1.0, factor, rows.T, side=1, lower=True, trans_a=True, overwrite_b=True).T
+            self._gaps = likelihood.whiten_rows(factor, rows.T).T
             self.log_determinant += 2 * float(np.log(factor.diagonal()).sum())
 
     def _rows(self, wanted: Indices) -> Array:
