@@ -71,9 +71,9 @@ class Controller:
             load.demand, sample.utilization + in_force.mask, load.is_burst
         )
 
-        servers = self._sizer.update(self._forecast, self._predictor.last, self._active.servers, layout.total)
+        sizing = self._sizer.update(self._forecast, self._predictor.last, self._active.servers, layout.total)
         floors.advance(sample.time, load.demand)
-        floors.follow_forecast(sample.time, servers)
+        floors.follow_forecast(sample.time, sizing.servers)
         floors.add(*needs(sample, layout, self._active.cpus, config.migrator))
         self._backoff.update(sample, load, layout, in_force, config)
 

@@ -16,7 +16,7 @@ def run(sizer, demands, forecast, total):
     """The servers chosen after each demand, under a forecast that never changes."""
     servers, chosen = total, []
     for demand in demands:
-        servers = math.ceil(sizer.update(forecast, min(demand, servers), servers, total))
+        servers = math.ceil(sizer.update(forecast, min(demand, servers), servers, total).servers)
         chosen.append(servers)
     return chosen
 
@@ -58,4 +58,4 @@ def test_expected_blocking_counts_errors_that_keep_coming():
 def test_machine_may_change_size():
     sizer = Sizer(0.1)
     run(sizer, [3.0] * 20, expect(3.0), 32)
-    assert sizer.update(expect(3.0), 3.0, 4.5, 4.5) == 4.5
+    assert sizer.update(expect(3.0), 3.0, 4.5, 4.5).servers == 4.5

@@ -1,6 +1,7 @@
 """How many servers the forecast demand needs."""
 
 import math
+from typing import NamedTuple
 
 from gpenergyd.control.sizing.errors import Errors
 from gpenergyd.control.sizing.queueing import erlang_c, exact_servers
@@ -24,6 +25,11 @@ _CAP_TICKS = 600
 """The whole budget is worth one machine at most for each so many ticks behind it: an early debt is chance."""
 
 
+class Sizing(NamedTuple):
+    servers: float
+    """The fewest that will do, at most the machine. Round it up to whole cores."""
+
+
 class Sizer:
     """Erlang C's answer for the forecast demand, and as many more servers as its errors make worthwhile.
 
@@ -41,8 +47,8 @@ class Sizer:
     def is_warm(self) -> bool:
         return self._ticks >= WARM_UP
 
-    def update(self, forecast: Forecast, demand: float, servers: float, total: float) -> float:
-        """The fewest servers for the next tick. In the last, `demand` met `servers` of the `total`."""
+    def update(self, forecast: Forecast, demand: float, servers: float, total: float) -> Sizing:
+        """Size the next tick. In the last one, `demand` met `servers` of the machine's `total`."""
         if self._errors.most != (most := max(1, math.ceil(total))):
             self._errors = Errors(most)
         if self._ticks:
@@ -54,7 +60,7 @@ class Sizer:
         first = min(math.ceil(least), most)
         costs = [extra + price * blocked for extra, blocked in enumerate(self._by_errors[first:])]
         extra = costs.index(min(costs))
-        return min(total, first + extra if extra else least) if self.is_warm else total
+        return Sizing(min(total, first + extra if extra else least) if self.is_warm else total)
 
     def blocking(self, servers: float) -> float:
         """The blocking rate expected in the next tick with this many servers.
